@@ -1,0 +1,140 @@
+"""What the benchmarks share: their data sets, pools trained once and kept, and tables."""
+
+import argparse
+import functools
+import hashlib
+import logging
+import os
+import platform
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import dataclass
+from multiprocessing import get_context
+from pathlib import Path
+
+import numpy as np
+
+from ecoc_tune.data.dataset import load_dataset
+from ecoc_tune.data.named import read_named
+from ecoc_tune.ensemble.codes import Codebook, Pool
+from ecoc_tune.ensemble.combiners import Output
+from ecoc_tune.spec.schema import Data, Network
+from ecoc_tune.training.jobs import Job, Workload
+from ecoc_tune.training.recipes import resolve_blueprint
+
+# Sized for two CPU cores.
+TRAINING = {
+    "letters": {
+        "network": "mlp",
+        "options": {"hidden": [128, 128]},
+        "epochs": 20,
+        "batch_size": 128,
+        "lr": 1e-2,
+    },
+    "digits": {"network": "mlp", "options": {"hidden": [64]}, "epochs": 20},
+    "soybean": {"network": "mlp"},
+    "fashion": {"network": "mlp", "options": {"hidden": [64, 64]}, "epochs": 10, "lr": 3e-3},
+    "omniglot": {"network": "small_cnn", "options": {"width": 16}, "epochs": 20},
+    "omniglot-mlp": {"network": "mlp", "options": {"hidden": [128]}, "epochs": 10},
+    "cifar100": {"network": "small_cnn", "options": {"width": 12}, "epochs": 4, "batch_size": 64},
+}
+
+
+@dataclass(frozen=True)
+class Places:
+    data: Path
+    out: Path
+
+    def source(self, name):
+        """The `data` section of a search space."""
+        if name == "letters":
+            train, test = (str(self.data / f"letter-{part}.csv") for part in ("train", "test"))
+            return {"source": train, "test": test, "label": "lettr"}
+        if name == "soybean":
+            return {"source": str(self.data / "soybean.csv"), "label": "Class"}
+        if name == "fashion":
+            return {"source": str(self._fashion_sample()), "validation": 0.3}
+        files = {
+            "omniglot": "omniglot242.npz",
+            "omniglot-mlp": "omniglot242.npz",
+            "cifar100": "cifar100-18k.npz",
+        }
+        return {"source": str(self.data / files[name]) if name in files else name}
+
+    def _fashion_sample(self):
+        path = self.out / "fashion-12k.npz"
+        if not path.exists():
+            (x, y), (x_test, y_test) = read_named("fashion_mnist", None).values()
+            np.savez(path, x_train=x[:12_000], y_train=y[:12_000], x_test=x_test[:4000], y_test=y_test[:4000])
+        return path
+
+
+def arguments(description, **parts):
+    """Parses --data, --out and, for each keyword, an option whose default is all of its choices."""
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("--data", type=Path, default=Path("data"), help="the folder of data files")
+    parser.add_argument("--out", type=Path, default=Path("runs/benchmarks"), help="where work is kept")
+    for name, choices in parts.items():
+        parser.add_argument(f"--{name}", nargs="+", default=list(choices), type=type(next(iter(choices))))
+    parsed = parser.parse_args()
+    parsed.out.mkdir(parents=True, exist_ok=True)
+    parsed.places = Places(parsed.data.absolute(), parsed.out.absolute())
+    print(f"{platform.system()} {platform.machine()}, {os.cpu_count()} cores\n", flush=True)
+    return parsed
+
+
+@functools.cache
+def dataset_of(places, name):
+    logging.getLogger("ecoc_tune").setLevel(logging.ERROR)
+    return load_dataset(Data(**places.source(name)))
+
+
+def blueprint_of(dataset, training):
+    return resolve_blueprint(Network(**training), dataset.input_format, len(dataset.splits.train), None)
+
+
+def jobs_of(pool, n_classes, seed, indices):
+    codebook = Codebook(pool, n_classes, seed)
+    return [Job(pool, index, codebook.column(index), pool.seed(seed, index)) for index in indices]
+
+
+def trained_pool(places, name, n, learners, seed=0, changes=None):
+    """{part: [Output, ...]} of the first learners of a pool. Each is trained once and kept under --out."""
+    import torch
+
+    from ecoc_tune.training.trainer import Trainer
+
+    torch.set_num_threads(1)
+    dataset = dataset_of(places, name)
+    blueprint = blueprint_of(dataset, TRAINING[name] | (changes or {}))
+    pool = Pool.of(n, len(dataset.classes), "optimised")
+    recipe = blueprint.recipe.model_copy(update={"class_head": 0.0} if pool.method == "plain" else {})
+    key = hashlib.sha256(recipe.model_dump_json().encode()).hexdigest()[:8]
+    folder = places.out / "pools" / f"{name}-{key}-{pool.name}-{seed}"
+    folder.mkdir(parents=True, exist_ok=True)
+    jobs = jobs_of(pool, len(dataset.classes), seed, range(learners))
+    missing = [job for job in jobs if not (folder / f"{job.index}.npz").exists()]
+    trainer, size = Trainer(Workload(dataset, [blueprint])), 8 if blueprint.stacks else 1
+    for start in range(0, len(missing), size):
+        pack = missing[start : start + size]
+        for job, trained in zip(pack, trainer.train(pack), strict=True):
+            np.savez(folder / f"{job.index}.npz", **trained.outputs)
+    return {
+        part: [Output(job.column, np.load(folder / f"{job.index}.npz")[part]) for job in jobs]
+        for part in ("validation", "test")
+    }
+
+
+def _train_only(request):
+    trained_pool(*request)
+
+
+def train_pools(requests):
+    """Fills the store for many `trained_pool` calls, on every core."""
+    with ProcessPoolExecutor(mp_context=get_context("spawn")) as processes:
+        list(processes.map(_train_only, requests))
+
+
+def print_table(header, rows):
+    for row in [header, ["---"] * len(header), *rows]:
+        print("| " + " | ".join(map(str, row)) + " |")
+    print(flush=True)

@@ -1,0 +1,26 @@
+"""Finds the best N-ary ECOC ensemble of neural networks, and says whether it beats a plain one.
+
+The names here are the whole public interface. The modules below them are free to change.
+"""
+
+from typing import TYPE_CHECKING, Any
+
+from ecoc_tune.errors import EcocTuneError, InputError
+
+if TYPE_CHECKING:
+    from ecoc_tune.api.functions import Run, load_model, open_run, search
+
+__all__ = ["EcocTuneError", "InputError", "Run", "load_model", "open_run", "search"]
+
+
+def __getattr__(name: str) -> Any:
+    """Loaded on first use, because every Ray worker imports this package and most need little of it."""
+    if name not in __all__:
+        raise AttributeError(f"module 'ecoc_tune' has no attribute {name!r}")
+    from ecoc_tune.api import functions
+
+    return getattr(functions, name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,3 @@
+from ecoc_tune.cli.main import main
+
+main()

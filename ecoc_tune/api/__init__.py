@@ -1,0 +1,1 @@
+"""The package's own functions: they join the floors below into whole jobs."""

@@ -1,0 +1,140 @@
+"""A search's results, as Python callers hold them."""
+
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from ecoc_tune.errors import InputError
+from ecoc_tune.report.text import leaderboard
+from ecoc_tune.spec.loading import is_remote
+from ecoc_tune.storage.run_folder import RunFolder
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from ecoc_tune.predictor import Model
+
+
+class Figures(dict[str, Any]):
+    """One ensemble's figures. `figures.accuracy` and `figures["accuracy"]` are the same."""
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in self:
+            raise AttributeError(f"There is no figure {name!r}; there are {', '.join(self)}.")
+        return self[name]
+
+
+class Run:
+    """A run as it stood when it was opened. `print(run)` gives its leaderboard."""
+
+    def __init__(self, path: str | os.PathLike[str], functions: dict[str, Any] | None = None) -> None:
+        self.path = os.fspath(path)
+        self._functions = functions or {}
+        self._mirror = None
+        if is_remote(self.path):
+            from ecoc_tune.storage.mirror import Mirror
+
+            self._mirror = Mirror(self.path, "copies")
+            if not self._mirror.pull(with_bank=False):
+                raise InputError(f"There is no run at {self.path}.")
+        self._folder = self._mirror.folder if self._mirror else RunFolder(Path(path).expanduser().absolute())
+        self._manifest, self._results = self._folder.manifest(), self._folder.results()
+
+    def __repr__(self) -> str:
+        return leaderboard(self._results)
+
+    @property
+    def state(self) -> str:
+        """`running`, `finished`, `failed` or `interrupted`."""
+        return self._results["state"]
+
+    @property
+    def trainings(self) -> int:
+        return self._results["trainings"]
+
+    @property
+    def best(self) -> Figures | None:
+        """The pick; until the search has finished, the leader, with no test figures."""
+        return self._results["best"] and Figures(self._results["best"])
+
+    @property
+    def baseline(self) -> Figures | None:
+        """The plain ensemble with as many learners as `best`."""
+        return self._results["baseline"] and Figures(self._results["baseline"])
+
+    @property
+    def verdict(self) -> Figures | None:
+        return self._results["verdict"] and Figures(self._results["verdict"])
+
+    @property
+    def comparisons(self) -> list[Figures]:
+        return [Figures(row) for row in self._results["comparisons"]]
+
+    @property
+    def candidates(self) -> "pd.DataFrame":
+        """A row for each point of the space that was scored, with its figures on validation rows."""
+        import pandas as pd
+
+        return pd.DataFrame(self._results["candidates"])
+
+    def model(self, *, n: int | None = None, learners: int | None = None) -> "Model":
+        """The pick, or another candidate, ready to predict."""
+        from ecoc_tune.export.ensembles import model_of
+
+        chosen, folder = self._candidate(n, learners), self._whole_folder()
+        return model_of(folder, folder.bank(), chosen["n"], chosen["learners"], self._functions)
+
+    def export(
+        self,
+        folder: str | os.PathLike[str],
+        *,
+        n: int | None = None,
+        learners: int | None = None,
+        pareto: bool = False,
+        onnx: bool = False,
+        test_scores: bool = False,
+    ) -> Path:
+        """Writes best.yaml, candidates.csv and model/ for the pick or another candidate, and returns `folder`."""
+        chosen, candidates = self._candidate(n, learners), self._results["candidates"]
+        if test_scores and self.state != "finished":
+            raise InputError(f"Test scores wait until the pick is final, and this run is {self.state}.")
+        if is_remote(os.fspath(folder)):
+            raise InputError(f"An export goes to a local folder; got {os.fspath(folder)}.")
+        from ecoc_tune.export.folders import write_export
+
+        out = Path(folder).expanduser()
+        write_export(
+            self._whole_folder(),
+            out,
+            chosen=chosen,
+            candidates=candidates,
+            front=[row for row in candidates if pareto and row["pareto"]],
+            onnx=onnx,
+            test_scores=test_scores,
+            functions=self._functions,
+        )
+        return out
+
+    def report(self) -> Path:
+        """Writes report.html in the run's folder, and returns its path."""
+        from ecoc_tune.report.page import write_report
+
+        return write_report(self._manifest, self._results, self._folder.path / "report.html")
+
+    def _candidate(self, n: int | None, learners: int | None) -> dict[str, Any]:
+        best = self._results["best"]
+        if best is None:
+            raise InputError(f"{self.path} has no complete ensemble yet; it is {self.state}.")
+        of_n = {row["learners"]: row for row in self._results["candidates"] if row["n"] == (n or best["n"])}
+        if not of_n:
+            scored = sorted({row["n"] for row in self._results["candidates"]})
+            raise InputError(f"N={n} was not scored in this run. Choose from {scored}.")
+        learners = learners or (best["learners"] if n in (None, best["n"]) else max(of_n))
+        if learners not in of_n:
+            raise InputError(f"L={learners} was not scored for N={n or best['n']}. Choose from {list(of_n)}.")
+        return of_n[learners]
+
+    def _whole_folder(self) -> RunFolder:
+        if self._mirror:
+            self._mirror.pull()
+        return self._folder

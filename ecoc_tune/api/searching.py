@@ -1,0 +1,176 @@
+"""One invocation of a search: start, resume or extend."""
+
+import dataclasses
+import errno
+import logging
+import time
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from typing import Any
+
+from ecoc_tune.api.preparing import Earlier, Prepared, prepare
+from ecoc_tune.cluster.connection import ray_session
+from ecoc_tune.cluster.job_driver import current_job, offer_for_fetching
+from ecoc_tune.data.arrays import fit_array
+from ecoc_tune.errors import EcocTuneError, InputError, first_line
+from ecoc_tune.planning.ledger import Ledger
+from ecoc_tune.planning.planner import Planner
+from ecoc_tune.planning.results import final_results, interim_results
+from ecoc_tune.report.progress import Progress
+from ecoc_tune.report.text import overview, status_line
+from ecoc_tune.spec.loading import is_remote
+from ecoc_tune.spec.schema import SearchSpace
+from ecoc_tune.storage.bank import Bank
+from ecoc_tune.storage.files import read_tensors, tensor_bytes, write_whole
+from ecoc_tune.storage.mirror import Mirror
+from ecoc_tune.storage.run_folder import JOURNAL, LOG, Manifest, RunFolder
+from ecoc_tune.training.jobs import Workload
+from ecoc_tune.training.recipes import BUILT_IN
+
+log = logging.getLogger(__name__)
+
+_SNAPSHOT_SECONDS = 1.0
+_SNAPSHOT_SHARE = 0.02  # of the driver's time, however many candidates there are
+
+
+def run_search(
+    space: SearchSpace, data: Any, functions: dict[str, Any], out: str, address: str | None, command: str
+) -> None:
+    began = time.monotonic()
+    mirror = Mirror(out, "runs") if is_remote(out) else None
+    folder = mirror.folder if mirror else RunFolder(Path(out).expanduser())
+    try:
+        with Progress() as progress, folder.locked(), ExitStack() as stack:
+            if mirror:
+                stack.enter_context(mirror.mirroring())
+                folder.mark_as_copy(of_live_run=False)
+            bank = folder.bank()
+            earlier = _earlier(folder, bank)
+            prepared = prepare(space, data, functions, earlier, command, progress.warnings)
+            ledger = _ledger(folder, earlier, prepared.manifest, bank)
+            ledger.seconds += time.monotonic() - began
+            splits, is_default_budget = prepared.workload.dataset.splits, space.budget.trainings is None
+            planner = Planner(
+                prepared.manifest.resolved,
+                prepared.grid,
+                splits,
+                bank,
+                ledger,
+                may_stop_early=is_default_budget,
+            )
+            log.info(f"{overview(prepared.manifest, splits)}\nRun: {out}")
+            _Invocation(folder, prepared, planner, progress, stack).run(address)
+    except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            advice = "Every finished learner is kept: free some space and run the same command to resume."
+            raise EcocTuneError(f"The disk is full, while writing to {folder.path}. {advice}") from error
+        raise
+
+
+def _earlier(folder: RunFolder, bank: Bank) -> Earlier | None:
+    """A run with nothing banked has nothing to lose, and starts afresh."""
+    if not len(bank) and not bank.damaged:
+        return None
+    return Earlier(folder.manifest(), folder.splits(), bank.searched())
+
+
+def _ledger(folder: RunFolder, earlier: Earlier | None, manifest: Manifest, bank: Bank) -> Ledger:
+    if earlier is None:
+        return Ledger()
+    ledger = Ledger()
+    with suppress(InputError):  # results are derived, so a damaged file costs only the account of time
+        ledger = Ledger.model_validate(folder.results()["ledger"])
+    before, now = earlier.manifest.given, manifest.given
+    is_same_search = (before.space, before.strategy, before.budget) == (now.space, now.strategy, now.budget)
+    if not is_same_search or not all(failure.diverged for failure in ledger.failures):
+        ledger.ended_because = None
+    ledger.failures = [failure for failure in ledger.failures if failure.diverged]
+    if bank.damaged:
+        log.warning(
+            f"{len(bank.damaged)} banked learners are damaged and will be trained again, such as {next(iter(bank.damaged))}."
+        )
+        ledger.retrained += len(bank.damaged)
+    return ledger
+
+
+@dataclasses.dataclass
+class _Invocation:
+    folder: RunFolder
+    prepared: Prepared
+    planner: Planner
+    progress: Progress
+    cleanup: ExitStack  # Ray shuts down from here, after the run's last state is written
+    next_snapshot: float = 0.0
+
+    def run(self, address: str | None) -> None:
+        planner, demand = self.planner, None
+        # What the cluster refuses is refused before the run folder changes.
+        if planner.needs_workers() or current_job():
+            self.cleanup.enter_context(ray_session(address))
+            from ecoc_tune.cluster.capacity import Demand
+
+            blueprints = self.prepared.workload.blueprints
+            small = all(
+                b.stacks or b.recipe.network in BUILT_IN.keys() - {"nin", "alexnet"} for b in blueprints
+            )
+            demand = Demand.of(planner.space.resources, small_networks=small)
+        try:
+            self.folder.begin(self.prepared.manifest, planner.splits, interim_results(planner))
+            self.progress.log_to(self.folder.path / LOG)
+            planner.bank.remove_damaged()
+            planner.open_study(self.folder.path / JOURNAL)
+            if demand:
+                offer_for_fetching(self.folder.path)
+            if not planner.is_finished:
+                self._train(demand)
+            results = final_results(planner)
+        except BaseException as error:
+            state, reason = "failed", str(error) if isinstance(error, EcocTuneError) else first_line(error)
+            if isinstance(error, KeyboardInterrupt):
+                state, reason = "interrupted", "it was stopped"
+            with suppress(OSError):  # on a full disk, readers see a run whose process is gone
+                self.folder.save_results(interim_results(planner, state, reason))
+                log.debug(f"{state.capitalize()}: {reason}")
+            raise
+        self.folder.save_results(results)
+        log.debug(f"{status_line(results)}\n{results['verdict']['sentence']}")
+
+    def _train(self, demand: Any) -> None:
+        from ecoc_tune.cluster.metrics import Gauges
+        from ecoc_tune.cluster.tuning import run_trials
+
+        gauges = Gauges(self.folder.path.name)
+
+        def snapshot() -> None:
+            if (began := time.monotonic()) < self.next_snapshot:
+                return
+            results = interim_results(self.planner)
+            self.folder.save_results(results)
+            self.progress.update(results)
+            gauges.update(results)
+            self.next_snapshot = began + max(_SNAPSHOT_SECONDS, (time.monotonic() - began) / _SNAPSHOT_SHARE)
+
+        workload = self.prepared.workload
+        if workload.blueprints[0].recipe.freeze:
+            workload = self._on_features(workload, demand)
+        run_trials(self.planner, workload, demand, snapshot)
+        gauges.update(interim_results(self.planner))
+
+    def _on_features(self, workload: Workload, demand: Any) -> Workload:
+        """The same workload, with the frozen trunk's features in place of the images."""
+        from ecoc_tune.cluster.features import compute_features
+
+        manifest, dataset = self.prepared.manifest, workload.dataset
+        file = self.folder.shared_file("features", manifest)
+        try:
+            features = read_tensors(file)["features"]
+        except InputError:
+            log.info(f"Computing the trunk's features of {len(dataset.x):,} images, once.")
+            features = compute_features(workload, demand)
+            write_whole(file, tensor_bytes({"features": features}))
+        fitted = fit_array(features, dataset.splits.train)
+        scaling = {"/mean": fitted.mean, "/scale": fitted.scale}
+        write_whole(
+            self.folder.shared_file("trunk", manifest), tensor_bytes(workload.pretrained[0] | scaling)
+        )  # type: ignore[operator]
+        return Workload(dataclasses.replace(dataset, x=features, input_format=fitted), workload.blueprints)

@@ -1,0 +1,83 @@
+"""Commands that work on a Ray cluster, through its Jobs API."""
+
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Exit, Option
+
+from ecoc_tune.api.functions import open_run
+from ecoc_tune.cli.options import Overrides, Space
+from ecoc_tune.report.text import aligned, status_line
+from ecoc_tune.spec.loading import load_space
+
+if TYPE_CHECKING:
+    from ecoc_tune.cluster.jobs import Jobs
+
+Url = Annotated[
+    str, Option("--address", metavar="URL", help="The cluster's dashboard, as in http://127.0.0.1:8265.")
+]
+Job = Annotated[str, Argument(metavar="JOB", help="A job's id, or a run's name for its latest job.")]
+
+
+def submit(
+    space: Space,
+    url: Url,
+    name: Annotated[
+        str | None, Option(help="The run's name; the same name resumes. Default: SPACE's.")
+    ] = None,
+    out: Annotated[
+        str | None, Option(metavar="RUN", help="As the cluster sees it. Default: ~/ecoc-tune-runs/NAME.")
+    ] = None,
+    overrides: Overrides = None,
+    wait: Annotated[bool, Option("--wait", help="Follow the log until the job ends.")] = False,
+    data_on_cluster: Annotated[
+        bool, Option("--data-on-cluster", help="The head has the data at the same paths, so send none.")
+    ] = False,
+) -> None:
+    """Start or resume a search on a cluster, and print the job's id."""
+    checked = load_space(space, overrides or [])
+    from ecoc_tune.api.submitting import submit_search
+
+    cluster, job = submit_search(checked, url, name, Path(space).stem, out, data_on_cluster=data_on_cluster)
+    print(f"Submitted. Watch it at {cluster.page_of(job)}", file=sys.stderr)
+    try:
+        status = cluster.follow(job, sys.stderr) if wait else 0
+    finally:
+        print(job)
+    raise Exit(status)
+
+
+def jobs(url: Url) -> None:
+    """List the cluster's searches."""
+    print(aligned((["job", "name", "status", "started", "run"], _cluster(url).listing())))
+
+
+def logs(
+    job: Job,
+    url: Url,
+    follow: Annotated[bool, Option("--follow", help="Keep printing until it ends.")] = False,
+) -> None:
+    """Print a job's log, which holds its leaderboard."""
+    cluster = _cluster(url)
+    cluster.follow(job, sys.stdout) if follow else print(cluster.log_of(job), end="")
+
+
+def stop(job: Job, url: Url) -> None:
+    """Stop a job. Submitting its name again resumes it."""
+    print(_cluster(url).stop(job))
+
+
+def fetch(job: Job, url: Url, out: Annotated[str, Option(metavar="RUN", help="A local folder.")]) -> None:
+    """Bring a job's run here, also while it runs. Fetching again brings only what is new."""
+    from ecoc_tune.cluster.fetching import fetch_run
+
+    fetch_run(_cluster(url), job, Path(out).expanduser())
+    print(status_line(open_run(out)._results), file=sys.stderr)
+    print(out)
+
+
+def _cluster(url: str) -> "Jobs":
+    from ecoc_tune.cluster.jobs import Jobs
+
+    return Jobs(url)

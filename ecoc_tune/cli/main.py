@@ -1,0 +1,39 @@
+"""The `ecoc-tune` command: its subcommands, and its exit statuses."""
+
+import logging
+import os
+import signal
+import sys
+
+import typer
+
+from ecoc_tune.cli import jobs, runs
+from ecoc_tune.errors import EcocTuneError, InputError
+
+app = typer.Typer(
+    help="Find the best N-ary ECOC ensemble of neural networks, and whether it beats a plain one.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+for command in (runs.search, runs.plan, runs.show, runs.report, runs.export, runs.predict):
+    app.command(rich_help_panel="Runs")(command)
+for command in (jobs.submit, jobs.jobs, jobs.logs, jobs.stop, jobs.fetch):
+    app.command(rich_help_panel="Jobs on a cluster")(command)
+
+
+def main() -> None:
+    # Stopping a Ray job sends SIGTERM, and a shell starts background commands with SIGINT ignored.
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, signal.default_int_handler)
+    logging.lastResort.setFormatter(logging.Formatter("Warning: %(message)s"))  # type: ignore[union-attr]
+    sys.stdout.reconfigure(encoding="utf-8")  # type: ignore[union-attr]
+    sys.path.append(os.getcwd())  # for users' networks
+    try:
+        app(prog_name="ecoc-tune")
+    except (EcocTuneError, OSError) as error:
+        print(f"Error: {error}", file=sys.stderr)
+        about_a_path = isinstance(
+            error, PermissionError | NotADirectoryError | IsADirectoryError | FileExistsError
+        )
+        sys.exit(2 if isinstance(error, InputError) or about_a_path else 1)

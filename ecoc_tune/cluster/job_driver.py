@@ -1,0 +1,32 @@
+"""What a search does differently when it is the driver of a submitted job."""
+
+import json
+import os
+from pathlib import Path
+
+JOB_VARIABLE = "ECOC_TUNE_JOB"
+RUNS_IN_LOGS = "ecoc-tune"
+_JOB_CONFIG_VARIABLE = "RAY_JOB_CONFIG_JSON_ENV_VAR"
+
+
+def current_job() -> str | None:
+    return os.environ.get(JOB_VARIABLE)
+
+
+def keep_uploads_on_the_head() -> None:
+    """Workers would inherit the job's working folder, and so download the data a second time."""
+    config = json.loads(os.environ[_JOB_CONFIG_VARIABLE])
+    config["runtime_env"].pop("working_dir", None)
+    os.environ[_JOB_CONFIG_VARIABLE] = json.dumps(config)
+
+
+def offer_for_fetching(run_folder: Path) -> None:
+    """Jobs have no API for results, but the dashboard serves Ray's log folder and follows links in it."""
+    import ray
+
+    if job := current_job():
+        node = ray._private.worker.global_worker.node
+        assert node is not None
+        link = Path(node.get_logs_dir_path(), RUNS_IN_LOGS, job)
+        link.parent.mkdir(exist_ok=True)
+        link.symlink_to(run_folder.absolute(), target_is_directory=True)

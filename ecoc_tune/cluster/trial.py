@@ -1,0 +1,57 @@
+"""The Tune trial: it trains one pack, on a worker that is then reused."""
+
+import pickle
+from dataclasses import dataclass
+from typing import Any
+
+import ray
+from ray import tune
+
+from ecoc_tune.cluster.capacity import Demand
+from ecoc_tune.errors import first_line
+from ecoc_tune.training.jobs import Failed, Trained
+
+
+@dataclass(frozen=True)
+class Delivery:
+    results: list[Trained | Failed]
+    place: str  # for the log
+    unused_gpu: bool
+
+
+@dataclass(frozen=True)
+class Mishap:
+    reason: str
+    out_of_memory: bool
+
+
+class LearnerTrial(tune.Trainable):
+    def setup(self, config: dict[str, Any], *, desk: Any, workload: list[Any], demand: Demand) -> None:  # type: ignore[override]
+        # Until this returns, Tune counts the trial as pending. So torch and the data wait for `step`.
+        self._desk, self._workload, self._demand = desk, workload[0], demand
+        self._trainer: Any = None
+
+    def step(self) -> dict[str, Any]:
+        ticket, gpu_ids = self.config["ticket"], ray.get_gpu_ids()
+        jobs = pickle.loads(ray.get(self._desk.collect.remote(ticket)))
+        try:
+            if self._trainer is None:
+                self._trainer = ray.get(self._workload).trainer(self._demand.cpus, self._demand.gpus)
+            place = f"node {ray.get_runtime_context().get_node_id()[:8]}" + "".join(
+                f", GPU {i}" for i in gpu_ids
+            )
+            delivery = Delivery(
+                self._trainer.train(jobs), place, bool(gpu_ids) and not self._trainer.uses_gpu
+            )
+        except Exception as error:
+            reason = first_line(error)
+            out_of_memory = (
+                isinstance(error, MemoryError) or "out of memory" in reason or "allocate memory" in reason
+            )
+            ray.get(self._desk.deliver.remote(ticket, pickle.dumps(Mishap(reason, out_of_memory))))
+            raise  # a new process is the only sure way back to a clean device
+        ray.get(self._desk.deliver.remote(ticket, pickle.dumps(delivery)))
+        return {"done": True}
+
+    def reset_config(self, new_config: dict[str, Any]) -> bool:
+        return True

@@ -1,0 +1,173 @@
+"""Runs a planner's packs as Ray Tune trials."""
+
+import logging
+import pickle
+import tempfile
+import time
+from collections.abc import Callable
+from typing import Any
+
+import ray
+from ray import tune
+from ray.tune.schedulers import FIFOScheduler
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+from ecoc_tune.cluster.capacity import Demand
+from ecoc_tune.cluster.desk import Desk
+from ecoc_tune.cluster.trial import Delivery, LearnerTrial, Mishap
+from ecoc_tune.errors import EcocTuneError
+from ecoc_tune.planning.planner import Planner
+from ecoc_tune.training.jobs import Job, Trained, Workload, describe
+from ecoc_tune.training.user_code import local_modules
+
+log = logging.getLogger(__name__)
+
+_CAPACITY_SECONDS = 2.0
+_PATIENCE_SECONDS = 30.0
+
+
+def run_trials(planner: Planner, workload: Workload, demand: Demand, on_step: Callable[[], None]) -> None:
+    """Returns when the planner is finished. `on_step` is called several times a second."""
+    here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
+    desk = ray.remote(Desk).options(num_cpus=0, scheduling_strategy=here, max_concurrency=100_000).remote()
+    searcher = _PackSearcher(planner, desk, demand, on_step)
+    trial = tune.with_parameters(LearnerTrial, desk=desk, workload=[share(workload)], demand=demand)
+    try:
+        with tempfile.TemporaryDirectory(prefix="ecoc-tune-") as scratch:
+            tune.Tuner(
+                tune.with_resources(trial, {"cpu": demand.cpus, "gpu": demand.gpus}),
+                tune_config=tune.TuneConfig(
+                    search_alg=searcher,
+                    scheduler=_NewestFirst(),
+                    num_samples=-1,
+                    reuse_actors=True,
+                    trial_name_creator=lambda trial: trial.config["pack"],
+                    trial_dirname_creator=lambda trial: trial.trial_id,
+                ),
+                run_config=tune.RunConfig(
+                    name="ecoc-tune",
+                    storage_path=scratch,
+                    verbose=0,
+                    callbacks=[_EachStep(searcher)],
+                    checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
+                ),
+            ).fit()
+    except Exception as error:
+        raise searcher.error or error from None
+    finally:
+        ray.kill(desk)
+    if not planner.is_finished:
+        raise EcocTuneError("Ray Tune stopped before the search was over. Run the same command to resume.")
+
+
+def share(workload: Workload) -> Any:
+    """Puts the workload in the object store, with the code of any network that workers could not import."""
+    modules = local_modules(workload.functions.values())
+    for module in modules:
+        ray.cloudpickle.register_pickle_by_value(module)
+    try:
+        return ray.put(workload)
+    finally:
+        for module in modules:
+            ray.cloudpickle.unregister_pickle_by_value(module)
+
+
+class _PackSearcher(tune.search.Searcher):
+    def __init__(self, planner: Planner, desk: Any, demand: Demand, on_step: Callable[[], None]) -> None:
+        super().__init__(metric="done", mode="max")
+        self._planner, self._desk, self._demand, self._on_step = planner, desk, demand, on_step
+        self._open: dict[str, tuple[list[Job], Any]] = {}
+        self._ended: list[str] = []
+        self._slots, self._slots_counted_at = (-1, 0), -_CAPACITY_SECONDS
+        self._warned_of_unused_gpu = False
+        self.error: Exception | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Tune pickles its searcher for a restore that is never used: a run resumes from its bank."""
+        return {}
+
+    def suggest(self, trial_id: str) -> Any:
+        if not self.settle():
+            return self.FINISHED
+        if len(self._open) >= self._slots[1] or (jobs := self._planner.next_pack()) is None:
+            return None
+        order = self._desk.order.options(name=describe(jobs)).remote(trial_id, pickle.dumps(jobs))
+        self._open[trial_id] = jobs, order
+        return {"ticket": trial_id, "pack": describe(jobs)}
+
+    def on_trial_complete(self, trial_id: str, result: Any = None, error: bool = False) -> None:
+        self._ended.append(trial_id)  # only noted, because Tune swallows what is raised here
+
+    def settle(self) -> bool:
+        """Banks what has come back, and says whether there is more to do."""
+        try:
+            while self._ended:
+                self._take_results(self._ended.pop(0))
+            self._count_slots()
+            self._on_step()
+            return not self._planner.is_finished
+        except Exception as error:
+            self.error = error  # Tune wraps it in one of its own
+            raise
+
+    def _take_results(self, ticket: str) -> None:
+        if ticket not in self._open:
+            return
+        jobs, order = self._open.pop(ticket)
+        self._desk.deliver.remote(ticket, None)  # in case the worker died and never will
+        content = ray.get(order)
+        self._desk.forget.remote(ticket)
+        outcome: Delivery | Mishap | None = content and pickle.loads(content)
+        if outcome is None:
+            self._planner.record_loss(jobs, "its worker was lost", "lost")
+        elif isinstance(outcome, Mishap):
+            self._planner.record_loss(jobs, outcome.reason, "memory" if outcome.out_of_memory else "error")
+        else:
+            self._planner.record(jobs, outcome.results)
+            if times := [result.seconds for result in outcome.results if isinstance(result, Trained)]:
+                log.debug(f"Trained {describe(jobs)} in {sum(times):.1f} s on {outcome.place}.")
+            if outcome.unused_gpu and not self._warned_of_unused_gpu:
+                log.warning(
+                    f"torch cannot use the GPU of {outcome.place}, so training runs on the CPU there."
+                )
+                self._warned_of_unused_gpu = True
+
+    def _count_slots(self) -> None:
+        if time.monotonic() - self._slots_counted_at < _CAPACITY_SECONDS:
+            return
+        before, self._slots, self._slots_counted_at = self._slots, self._demand.slots(), time.monotonic()
+        self._planner.budget.slots = max(self._slots[0], 1)
+        if self._slots[0] != before[0]:
+            waiting = " Waiting for the cluster to add nodes." * (self._slots[0] == 0)
+            each = f"{self._demand.cpus:g} CPU and {self._demand.gpus:g} GPU"
+            log.info(f"Room for {self._slots[0]} trials at once, with {each} each.{waiting}")
+
+
+class _EachStep(tune.Callback):
+    def __init__(self, searcher: _PackSearcher) -> None:
+        self._searcher = searcher
+
+    def on_step_end(self, iteration: int, trials: Any, **info: Any) -> None:
+        self._searcher.settle()
+
+
+class _NewestFirst(FIFOScheduler):
+    """Gives a freed worker to the newest trial.
+
+    Tune's default gives it to the oldest pending one and kills the worker that was starting for it, so
+    with short trials the slots never fill. A trial that has waited long goes first, so none starves.
+    """
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._pending: list[tuple[Any, float]] = []
+
+    def on_trial_add(self, tune_controller: Any, trial: Any) -> None:
+        self._pending.append((trial, time.monotonic()))
+
+    def choose_trial_to_run(self, tune_controller: Any) -> Any:
+        self._pending = [(trial, since) for trial, since in self._pending if trial.status == trial.PENDING]
+        if not self._pending:
+            return None
+        oldest, since = self._pending[0]
+        return oldest if time.monotonic() - since > _PATIENCE_SECONDS else self._pending[-1][0]

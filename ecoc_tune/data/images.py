@@ -1,0 +1,109 @@
+"""Image files, read as they look in a viewer."""
+
+import logging
+import os
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager, nullcontext, suppress
+from pathlib import Path
+
+import joblib
+import numpy as np
+from PIL import ExifTags, Image, ImageOps
+
+from ecoc_tune.data.limits import require_room
+from ecoc_tune.errors import InputError, some_of
+
+log = logging.getLogger(__name__)
+
+Picture = str | Image.Image  # a file's path, or an image in memory
+IMAGE_SUFFIXES = (
+    *(".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".avif"),
+    *(".ppm", ".pgm", ".pbm"),
+)
+DEFAULT_LONGEST_SIDE = 64
+_CLUTTER = ("__macosx", "__pycache__", "thumbs.db", "desktop.ini")
+_GREY_MODES = ("1", "L", "LA", "I", "I;16", "I;16B", "I;16L", "F")
+_UNREADABLE = (OSError, SyntaxError, ValueError, Image.DecompressionBombError)
+_SAMPLE = 1000
+_CHUNK = 256
+
+
+def visible_entries(folder: str | Path) -> list[os.DirEntry[str]]:
+    with os.scandir(folder) as entries:
+        kept = [e for e in entries if not e.name.startswith(".") and e.name.lower() not in _CLUTTER]
+    return sorted(kept, key=lambda entry: entry.name)
+
+
+def image_files(folders: Sequence[str | Path]) -> list[list[str]]:
+    """For each folder, the images at any depth below it."""
+
+    def below(folder: str | Path) -> Iterator[str]:
+        for entry in visible_entries(folder):
+            yield from below(entry.path) if entry.is_dir() else [entry.path]
+
+    files = [list(below(folder)) for folder in folders]
+    if others := [file for found in files for file in found if not is_image(file)]:
+        log.warning(
+            f"Skipped {len(others):,} files that are not of a known image type: {some_of(others, 3)}."
+        )
+    return [[file for file in found if is_image(file)] for found in files]
+
+
+def is_image(file: str) -> bool:
+    return file.lower().endswith(IMAGE_SUFFIXES)
+
+
+def choose_shape(pictures: Sequence[Picture], side: int | None) -> tuple[int, int, int]:
+    """The size to keep images at: their usual one, but no larger than the network will see."""
+    sizes, channels = [], 1
+    for picture in pictures[:: max(1, len(pictures) // _SAMPLE)]:
+        with suppress(*_UNREADABLE), _opened(picture) as image:  # decode_images names unreadable files
+            is_sideways = image.getexif().get(ExifTags.Base.Orientation, 1) > 4
+            sizes.append(image.size if is_sideways else image.size[::-1])
+            channels = channels if image.mode in _GREY_MODES else 3
+    usual = np.median(sizes or [(1, 1)], axis=0)
+    kept = np.minimum(usual, side) if side else usual * min(1, DEFAULT_LONGEST_SIDE / usual.max())
+    height, width = (max(1, round(length)) for length in kept)
+    return height, width, channels
+
+
+def decode_images(pictures: Sequence[Picture], shape: tuple[int, int, int]) -> np.ndarray:
+    """uint8 [m, height, width, channels]. One error lists all the files that cannot be read."""
+    require_room(len(pictures) * int(np.prod(shape)), f"{len(pictures):,} images of {shape[0]}×{shape[1]}")
+    pixels = np.empty((len(pictures), *shape), np.uint8)
+
+    def decode_from(start: int) -> list[str]:
+        unreadable = []
+        for index in range(start, min(start + _CHUNK, len(pictures))):
+            try:
+                pixels[index] = _decode(pictures[index], shape)
+            except _UNREADABLE:
+                unreadable.append(str(pictures[index]))
+        return unreadable
+
+    with ThreadPoolExecutor(joblib.cpu_count()) as threads:
+        broken = [
+            file for found in threads.map(decode_from, range(0, len(pictures), _CHUNK)) for file in found
+        ]
+    if broken:
+        raise InputError(f"Mend or remove {len(broken)} unreadable images: {some_of(broken, len(broken))}.")
+    return pixels
+
+
+def _opened(picture: Picture) -> AbstractContextManager[Image.Image]:
+    return Image.open(picture) if isinstance(picture, str) else nullcontext(picture.copy())
+
+
+def _decode(picture: Picture, shape: tuple[int, int, int]) -> np.ndarray:
+    height, width, channels = shape
+    with _opened(picture) as image:
+        image.draft(None, (2 * max(shape), 2 * max(shape)))  # a large JPEG decodes faster at a smaller scale
+        image.load()
+        ImageOps.exif_transpose(image, in_place=True)
+        if image.mode.startswith("I"):  # Pillow's own conversion clips 16 bits instead of scaling them
+            image = Image.fromarray(np.rint(np.clip(np.asarray(image) / 257, 0, 255)).astype(np.uint8))
+        if image.has_transparency_data:
+            image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+        image = image.convert("L" if channels == 1 else "RGB")
+        return np.asarray(image.resize((width, height), Image.Resampling.BILINEAR)).reshape(shape)

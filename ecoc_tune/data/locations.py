@@ -1,0 +1,67 @@
+"""Local paths for data that may lie in object storage or in a zip file."""
+
+import tempfile
+import zipfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any
+
+from ecoc_tune.data.limits import require_room
+from ecoc_tune.errors import InputError, first_line
+from ecoc_tune.spec.loading import is_remote
+
+
+def object_store(address: str) -> tuple[Any, str]:
+    """pyarrow's file system for an `s3://` address, and the path within it."""
+    from pyarrow import fs
+
+    try:
+        return fs.FileSystem.from_uri(address)
+    except (OSError, ValueError) as error:
+        raise InputError(f"Cannot reach {address} ({first_line(error)}).") from None
+
+
+@contextmanager
+def local_path(location: str) -> Iterator[Path]:
+    with ExitStack() as stack:
+        path = Path(location).expanduser()
+        if is_remote(location):
+            path = _download(location, Path(stack.enter_context(tempfile.TemporaryDirectory())))
+        if not path.exists():
+            raise InputError(f"{path} does not exist.")
+        if path.suffix.lower() == ".zip" and path.is_file():
+            path = _unzip(path, Path(stack.enter_context(tempfile.TemporaryDirectory()), path.stem))
+        yield path
+
+
+def _download(address: str, folder: Path) -> Path:
+    from pyarrow import fs
+
+    store, source = object_store(address)
+    source = source.rstrip("/")
+    target = folder / source.rsplit("/", 1)[-1]
+    try:
+        found = store.get_file_info(source)
+        if found.type == fs.FileType.NotFound:
+            raise InputError(f"{address} does not exist.")
+        if not found.is_file:
+            target.mkdir()
+            for entry in store.get_file_info(fs.FileSelector(source, recursive=True)):
+                if entry.is_file:
+                    (target / entry.path[len(source) + 1 :]).parent.mkdir(parents=True, exist_ok=True)
+        fs.copy_files(source, str(target), source_filesystem=store)
+    except OSError as error:
+        raise InputError(f"Cannot read {address} ({first_line(error)}).") from None
+    return target
+
+
+def _unzip(path: Path, folder: Path) -> Path:
+    try:
+        with zipfile.ZipFile(path) as archive:
+            require_room(sum(entry.file_size for entry in archive.infolist()), f"{path.name}, unpacked,")
+            folder.mkdir()
+            archive.extractall(folder)
+    except zipfile.BadZipFile as error:
+        raise InputError(f"{path} is not a whole zip file ({error}).") from None
+    return folder

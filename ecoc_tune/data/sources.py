@@ -1,0 +1,202 @@
+"""Labelled examples from any source, in the parts that the source itself has."""
+
+import logging
+import os
+import unicodedata
+from collections.abc import Mapping
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from PIL import Image
+
+from ecoc_tune.data.arrays import read_npz
+from ecoc_tune.data.images import image_files, is_image, visible_entries
+from ecoc_tune.data.inputs import Inputs, as_inputs
+from ecoc_tune.data.locations import local_path
+from ecoc_tune.data.named import read_named
+from ecoc_tune.data.tables import TABLE_SUFFIXES, Table, as_text, read_table
+from ecoc_tune.errors import InputError, some_of
+from ecoc_tune.spec.loading import DATA_SET_NAMES
+from ecoc_tune.spec.schema import Data
+
+log = logging.getLogger(__name__)
+
+PARTS = ("train", "validation", "test")
+_PART_OF_NAME = {
+    **dict.fromkeys(["train", "training"], "train"),
+    **dict.fromkeys(["val", "valid", "validation"], "validation"),
+    **dict.fromkeys(["test", "testing"], "test"),
+}
+_ARRAY_SUFFIXES = {"": "train", **{f"_{name}": part for name, part in _PART_OF_NAME.items()}}
+
+
+@dataclass(frozen=True)
+class Examples:
+    inputs: Inputs
+    labels: np.ndarray  # as the user gave them
+    origin: str
+    groups: np.ndarray | None = None
+
+
+def read_parts(spec: Data, given: Any, cleanup: ExitStack) -> dict[str, Examples]:
+    """`given` is the `data` argument of a Python caller. Temporary files last until `cleanup` closes."""
+    if given is None and spec.source is None:
+        raise InputError(
+            "data.source is required: a data set's name, an image folder, an .npz file or a table."
+        )
+    parts = _read(spec.source if given is None else given, spec, "data", cleanup)
+    for part, choice in (("validation", spec.validation), ("test", spec.test)):
+        if isinstance(choice, str):
+            found = _read(choice, spec, part, cleanup)
+            parts[part] = found[part] if part in found else next(iter(found.values()))
+        elif choice is not None and parts.pop(part, None) is not None:
+            log.warning(f"data.{part} is a fraction, so the source's own {part} part is not used.")
+    if "train" not in parts:
+        raise InputError(f"{spec.source or 'data'} has no training part, only {some_of(parts)}.")
+    return {part: parts[part] for part in PARTS if part in parts}
+
+
+def _read(source: Any, spec: Data, origin: str, cleanup: ExitStack) -> dict[str, Examples]:
+    if isinstance(source, str) and source in DATA_SET_NAMES:
+        named = read_named(source, spec.download_folder)
+        return {part: _from_pair(x, y, spec, f"{source} ({part})") for part, (x, y) in named.items()}
+    if isinstance(source, str | os.PathLike):
+        return _from_path(cleanup.enter_context(local_path(os.fspath(source))), spec)
+    if isinstance(source, Mapping):
+        if set(source) <= set(_PART_OF_NAME):
+            return {
+                _PART_OF_NAME[name]: _read(value, spec, f"data[{name!r}]", cleanup)["train"]
+                for name, value in source.items()
+            }
+        return _from_arrays({key.lower(): value for key, value in source.items()}, spec, origin)
+    if isinstance(source, pd.DataFrame):
+        return {"train": _from_table(Table.of(source, origin), None, spec)}
+    if isinstance(source, tuple | list) and len(source) == 2:
+        return {"train": _from_pair(source[0], source[1], spec, origin)}
+    if any(kind.__name__ == "Dataset" for kind in type(source).__mro__):  # torch's, without importing it
+        return {"train": _from_torch_dataset(source, spec, origin)}
+    raise InputError(
+        f"{origin} should be (x, y), a DataFrame, a torch Dataset, or a dict of these under 'train', "
+        f"'validation' and 'test'; got {type(source).__name__}."
+    )
+
+
+def _from_path(path: Path, spec: Data) -> dict[str, Examples]:
+    if path.is_dir():
+        return _from_folder(path)
+    if path.suffix.lower() == ".npz":
+        wanted = {f"{key}{suffix}" for key in ("x", "y", spec.group or "x") for suffix in _ARRAY_SUFFIXES}
+        return _from_arrays(read_npz(path, {key.lower() for key in wanted} | {"classes"}), spec, str(path))
+    if path.suffix.lower() not in TABLE_SUFFIXES:
+        raise InputError(f"{path} should be an image folder or a .zip, .npz, .csv, .tsv or .parquet file.")
+    for table in read_table(path, [_label_column(spec, str(path))]):
+        return {"train": _from_table(table, None, spec)}
+    raise InputError(f"{path} has a header but no rows.")
+
+
+def _label_column(spec: Data, origin: str) -> str:
+    if spec.label is None:
+        raise InputError(f"data.label is required: the column of {origin} that holds the classes.")
+    return spec.label.strip()
+
+
+def _from_table(table: Table, labels: pd.Series | None, spec: Data) -> Examples:
+    aside = [*spec.drop, *([spec.group] if spec.group else [])]
+    if labels is None:
+        aside.append(_label_column(spec, table.origin))
+        labels = table.column(aside[-1])
+    for name in spec.drop:
+        table.column(name)
+    text = as_text(labels)
+    labelled = text != ""
+    if not labelled.all():
+        first = table.cells.index[labelled.argmin()]
+        log.warning(f"{table.origin}: left out {(~labelled).sum():,} rows with no label, from row {first}.")
+    is_numeric = pd.api.types.is_numeric_dtype(labels.to_numpy()[labelled].dtype)
+    return Examples(
+        Table(table.cells.drop(columns=aside)[labelled], table.origin),
+        (labels.to_numpy() if is_numeric else text)[labelled],
+        table.origin,
+        as_text(table.column(spec.group))[labelled] if spec.group else None,
+    )
+
+
+def _from_pair(x: Any, y: Any, spec: Data, origin: str, groups: Any = None) -> Examples:
+    inputs, labels = as_inputs(x, origin), np.asarray(y.cpu() if hasattr(y, "cpu") else y)
+    if labels.shape not in ((len(inputs),), (len(inputs), 1)):
+        raise InputError(
+            f"{origin} has {len(inputs):,} rows and needs one label each; got shape {labels.shape}."
+        )
+    labels = labels.reshape(-1).astype(str) if labels.dtype.kind == "S" else labels.reshape(-1)
+    if isinstance(inputs, Table):
+        return _from_table(inputs, pd.Series(labels), spec)
+    if (absent := pd.isna(labels)).any():
+        raise InputError(f"{origin} has no label at index {absent.argmax()}.")
+    if groups is not None and np.shape(groups) != labels.shape:
+        raise InputError(f"{origin} has {len(inputs):,} rows, but its groups have shape {np.shape(groups)}.")
+    return Examples(inputs, labels, origin, None if groups is None else as_text(pd.Series(groups)))
+
+
+def _from_arrays(arrays: Mapping[str, Any], spec: Data, origin: str) -> dict[str, Examples]:
+    parts = {}
+    for suffix, part in _ARRAY_SUFFIXES.items():
+        if f"x{suffix}" not in arrays:
+            continue
+        if f"y{suffix}" not in arrays:
+            raise InputError(f"{origin} has x{suffix} but no y{suffix}.")
+        labels, where = np.asarray(arrays[f"y{suffix}"]), f"{origin} (x{suffix})"
+        if "classes" in arrays and labels.dtype.kind in "iu" and labels.size:
+            if labels.min() < 0 or labels.max() >= len(arrays["classes"]):
+                raise InputError(
+                    f"{origin}: y{suffix} should index the {len(arrays['classes'])} classes, from 0."
+                )
+            labels = np.asarray(arrays["classes"])[labels]
+        groups = arrays.get(f"{spec.group.lower()}{suffix}") if spec.group else None
+        parts[part] = _from_pair(arrays[f"x{suffix}"], labels, spec, where, groups)
+    if not parts:
+        raise InputError(f"{origin} should hold x and y, or x_train and y_train with x_test and y_test.")
+    return parts
+
+
+def _from_torch_dataset(dataset: Any, spec: Data, origin: str) -> Examples:
+    items = (
+        [dataset[index] for index in range(len(dataset))] if hasattr(dataset, "__len__") else list(dataset)
+    )
+    if not items or not isinstance(items[0], tuple | list) or len(items[0]) != 2:
+        raise InputError(f"{origin} should yield pairs of an input and a label.")
+    inputs = [x if isinstance(x, Image.Image) else np.asarray(x) for x, _ in items]
+    labels = np.array([y.item() if hasattr(y, "item") else y for _, y in items])
+    return _from_pair(inputs, labels, spec, origin)
+
+
+def _from_folder(folder: Path) -> dict[str, Examples]:
+    subfolders = [Path(entry.path) for entry in visible_entries(folder) if entry.is_dir()]
+    if any(_PART_OF_NAME.get(sub.name.lower()) == "train" for sub in subfolders):
+        parts = {_PART_OF_NAME.get(sub.name.lower()): sub for sub in subfolders}
+        # Beside other classes, "train" is a vehicle.
+        if None not in parts or any(entry.is_dir() for entry in visible_entries(parts["train"])):
+            return {part: _from_class_folders(sub) for part, sub in parts.items() if part}
+    if len(subfolders) == 1 and any(entry.is_dir() for entry in visible_entries(subfolders[0])):
+        return _from_folder(subfolders[0])  # the wrapper that unpacking an archive leaves
+    return {"train": _from_class_folders(folder)}
+
+
+def _from_class_folders(folder: Path) -> Examples:
+    entries = visible_entries(folder)
+    classes = [entry for entry in entries if entry.is_dir()]
+    files = image_files([entry.path for entry in classes])
+    if not any(files):
+        raise InputError(f"{folder} should hold one folder of images for each class, and holds none.")
+    if loose := [entry.name for entry in entries if not entry.is_dir() and is_image(entry.name)]:
+        log.warning(
+            f"{folder}: left out {len(loose):,} images outside the class folders: {some_of(loose, 3)}."
+        )
+    if empty := [entry.name for entry, found in zip(classes, files, strict=True) if not found]:
+        log.warning(f"{folder}: no images in {some_of(empty)}.")
+    names = np.array([unicodedata.normalize("NFC", entry.name) for entry in classes], dtype=object)
+    labels = np.repeat(names, [len(found) for found in files])
+    return Examples([file for found in files for file in found], labels, str(folder))

@@ -1,0 +1,144 @@
+"""Codes: K × L matrices whose column j groups the classes for learner j."""
+
+import math
+import zlib
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from ecoc_tune.spec.schema import CodeKind
+
+_SWAP_SWEEPS = 3
+
+
+@dataclass(frozen=True, order=True)
+class Pool:
+    """A sequence of learners. The ensemble (N, L) is the first L of N's pool."""
+
+    method: Literal["ecoc", "plain", "bagging", "boosting", "random_forest", "gradient_boosting"]
+    n: int
+    code: CodeKind = "optimised"
+
+    @staticmethod
+    def of(n: int, n_classes: int, code: CodeKind) -> "Pool":
+        return Pool("plain", n) if n == n_classes else Pool("ecoc", n, code)
+
+    @property
+    def name(self) -> str:
+        return f"ecoc-{self.n}-{self.code}" if self.method == "ecoc" else self.method
+
+    @property
+    def title(self) -> str:
+        return f"N={self.n}" if self.method in ("ecoc", "plain") else self.method
+
+    def seed(self, run_seed: int, column: int) -> int:
+        """All of a learner's randomness. It comes from the run's seed and the learner's identity alone."""
+        entropy = [run_seed, zlib.crc32(self.name.encode()), column]
+        return int(np.random.SeedSequence(entropy).generate_state(1, np.uint64)[0] >> 1)
+
+
+class Codebook:
+    """A pool's code, grown on demand. Column j depends on the seed and the columns before it."""
+
+    def __init__(self, pool: Pool, n_classes: int, seed: int, stored: Mapping[int, np.ndarray] = {}) -> None:
+        """`stored` holds the columns of banked learners, which are never made again."""
+        self._pool, self._n_classes, self._seed, self._stored = pool, n_classes, seed, stored
+        self._columns: list[np.ndarray] = []
+        self._agreements = np.zeros((0, 0), np.int16)
+        self._used_splits: set[bytes] = set()
+
+    def column(self, index: int) -> np.ndarray:
+        """[K] meta-class of each class."""
+        if self._pool.method != "ecoc":
+            return np.arange(self._n_classes, dtype=np.int16)
+        while len(self._columns) <= index:
+            self._grow()
+        return self._columns[index]
+
+    def matrix(self, learners: int) -> np.ndarray:
+        return np.stack([self.column(index) for index in range(learners)], axis=1)
+
+    def shortest_distinct(self, longest: int) -> int | None:
+        """The least L at which no two classes share a row, if it is at most `longest`."""
+        for learners in range(1, longest + 1):
+            if self._pool.n**learners < self._n_classes:
+                continue
+            # An optimised code tells classes apart as early as is possible, so it need not be built.
+            if self._pool.code == "optimised":
+                return learners
+            if len(np.unique(self.matrix(learners), axis=0)) == self._n_classes:
+                return learners
+        return None
+
+    def _grow(self) -> None:
+        index, n, n_classes = len(self._columns), self._pool.n, self._n_classes
+        if index == 0:
+            self._agreements = np.zeros((n_classes, n_classes), np.int16)
+        if len(self._used_splits) == count_splits(n_classes, n):
+            self._used_splits.clear()
+        column = self._stored.get(index)
+        if column is None:
+            rng = np.random.default_rng([self._pool.seed(self._seed, index), 1])
+            column = _random_column(n_classes, n, rng)
+            if self._pool.code == "optimised" and index > 0:
+                column = _separating_column(self._agreements, index, n, rng)
+            while _split_key(column) in self._used_splits:
+                column = _random_column(n_classes, n, rng)
+        self._columns.append(column)
+        self._used_splits.add(_split_key(column))
+        self._agreements += column[:, None] == column
+
+
+def count_splits(n_classes: int, n: int) -> int:
+    """How many different balanced groupings there are."""
+    size, larger = divmod(n_classes, n)
+    within = math.factorial(size + 1) ** larger * math.factorial(size) ** (n - larger)
+    return math.factorial(n_classes) // (within * math.factorial(larger) * math.factorial(n - larger))
+
+
+def row_distances(code: np.ndarray) -> np.ndarray:
+    """Hamming distance of every pair of rows."""
+    differences = sum((column[:, None] != column).astype(np.int16) for column in code.T)
+    return np.asarray(differences)[np.triu_indices(len(code), k=1)]
+
+
+def _random_column(n_classes: int, n: int, rng: np.random.Generator) -> np.ndarray:
+    return (rng.permutation(n_classes) % n).astype(np.int16)
+
+
+def _split_key(column: np.ndarray) -> bytes:
+    """The same for two columns that differ only in how they number their meta-classes."""
+    _, first_member = np.unique(column, return_index=True)
+    return first_member[column].astype(np.int16).tobytes()
+
+
+def _separating_column(agreements: np.ndarray, length: int, n: int, rng: np.random.Generator) -> np.ndarray:
+    """A balanced column that keeps apart the pairs of classes that agree most over `length` columns."""
+    n_classes = len(agreements)
+    twins = agreements == length
+    # Dealing twins out in turn splits them evenly, so rows are distinct as soon as N^L reaches K.
+    order = np.lexsort((rng.random(n_classes), rng.permutation(n_classes)[twins.argmax(axis=1)]))
+    column = np.empty(n_classes, np.int16)
+    column[order] = np.arange(n_classes) % n
+
+    closest = agreements[~twins].max()
+    cost_of_joining = np.exp(np.minimum(np.arange(length + 1) - closest, 0))[agreements]
+    cost_of_joining[twins] = 4 * n_classes  # more than any swap can gain, so twins stay evenly split
+    np.fill_diagonal(cost_of_joining, 0)
+    cost_in_group = np.stack([cost_of_joining[column == group].sum(axis=0) for group in range(n)])
+    classes = np.arange(n_classes)
+    for _ in range(_SWAP_SWEEPS):
+        for a in rng.permutation(n_classes):
+            home = column[a]
+            change = cost_in_group[column, a] - cost_in_group[home, a] - 2 * cost_of_joining[a]
+            change += cost_in_group[home] - cost_in_group[column, classes]
+            change[column == home] = 0
+            b = change.argmin()
+            if change[b] < -1e-9:
+                moved = cost_of_joining[b] - cost_of_joining[a]
+                cost_in_group[home] += moved
+                cost_in_group[column[b]] -= moved
+                column[a], column[b] = column[b], home
+    return column

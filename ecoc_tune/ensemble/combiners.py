@@ -1,0 +1,191 @@
+"""Combiners. Each gives class c the score `bias[c] + Σ weight[j] · evidence(learner j)[code[c, j]]`."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from ecoc_tune.spec.schema import Combiner
+
+FOLDS = 5
+ABSTAIN = -1
+# One learner that is certain and wrong must not outweigh all the others.
+LOG_PROBABILITY_FLOOR = -30.0
+# Small enough that the log-probabilities of 1,000 learners cannot outweigh one vote.
+TIE_BREAK = 1e-5
+VOTES = ("vote", "majority", "weighted_vote")
+_BLOCK_CELLS = 1 << 17
+_RIDGE = 0.02
+
+
+@dataclass(frozen=True)
+class Output:
+    """What one learner says about m rows."""
+
+    column: np.ndarray  # [K] meta-class of each class
+    log_probabilities: np.ndarray  # [m, N]
+
+
+@dataclass(frozen=True)
+class Decoder:
+    """A combiner with everything that was fitted for it."""
+
+    combiner: Combiner
+    weights: np.ndarray  # [L]
+    bias: np.ndarray  # [K]
+
+    def scores(self, outputs: Iterable[Output]) -> np.ndarray:
+        """[m, K], from the outputs of the L learners in order."""
+        total = None
+        for weight, output in zip(self.weights, outputs, strict=True):
+            if total is None:
+                total = _no_scores(self.combiner, len(output.log_probabilities), len(self.bias))
+                total += self.bias
+            _add_evidence(total, self.combiner, output, np.full(len(total), weight))
+        assert total is not None
+        return total
+
+    def decide(self, scores: np.ndarray) -> np.ndarray:
+        return decide(self.combiner, scores, len(self.weights))
+
+
+def decide(combiner: Combiner, scores: np.ndarray, learners: int) -> np.ndarray:
+    """[m] predicted classes, with ABSTAIN where an absolute majority is asked for and missing."""
+    predicted = scores.argmax(axis=1)
+    if combiner == "majority":
+        runner_up, winner = np.rint(np.partition(scores, -2, axis=1)[:, -2:]).T
+        predicted[(winner <= learners / 2) | (winner == runner_up)] = ABSTAIN
+    return predicted
+
+
+def row_blocks(rows: int, width: int) -> Iterator[slice]:
+    """Slices that keep temporary arrays in the processor's cache."""
+    step = max(1, _BLOCK_CELLS // width)
+    return (slice(start, start + step) for start in range(0, rows, step))
+
+
+def fold_of_rows(labels: np.ndarray, groups: np.ndarray | None) -> np.ndarray:
+    """[m] fold numbers: a group's rows together, or else each class spread evenly."""
+    if groups is not None:
+        return np.unique(groups, return_inverse=True)[1] % FOLDS
+    return np.argsort(np.argsort(labels, kind="stable")) % FOLDS
+
+
+def skill_weight(accuracy: np.ndarray | float, n: int) -> np.ndarray:
+    """The best weight for an independent voter among n choices. It is also SAMME's."""
+    clipped = np.clip(accuracy, 1e-6, 1 - 1e-6)
+    return np.maximum(np.log((n - 1) * clipped / (1 - clipped)), 1e-3)
+
+
+class Combination:
+    """Class scores on labelled rows, as learners join one at a time.
+
+    A row is scored with weights that were fitted on the other folds.
+    """
+
+    def __init__(
+        self,
+        combiner: Combiner,
+        labels: np.ndarray,
+        folds: np.ndarray,
+        n_classes: int,
+        output_of: Callable[[int], Output],
+    ) -> None:
+        self._combiner, self._labels, self._folds, self._output_of = combiner, labels, folds, output_of
+        self.scores = _no_scores(combiner, len(labels), n_classes)
+        self._weights: list[float] = []
+        self._stacker = _Stacker(labels, folds, n_classes) if combiner == "stacking" else None
+
+    def add(self, output: Output) -> None:
+        row_weights, weight = None, 1.0
+        if self._combiner in ("weighted_vote", "weighted_average"):
+            right = output.log_probabilities.argmax(axis=1) == output.column[self._labels]
+            hits, rows = (_leave_each_fold_out(np.bincount(self._folds, w, FOLDS)) for w in (right, None))
+            by_fold = skill_weight((hits + 1) / (rows + 2), output.log_probabilities.shape[1])
+            row_weights, weight = by_fold[self._folds], by_fold[FOLDS]
+        self._weights.append(weight)
+        if self._stacker is None:
+            _add_evidence(self.scores, self._combiner, output, row_weights)
+            return
+        # A stacker weighs learners jointly, so a newcomer changes every weight.
+        self._stacker.add(output, map(self._output_of, range(len(self._weights))))
+        weights, bias = self._stacker.solve()
+        self.scores[:] = bias[self._folds]
+        for index, by_fold in enumerate(weights.T):
+            _add_evidence(self.scores, self._combiner, self._output_of(index), by_fold[self._folds])
+
+    def predictions(self) -> np.ndarray:
+        return decide(self._combiner, self.scores, len(self._weights))
+
+    def decoder(self) -> Decoder:
+        """Fitted on all the rows, for use on others."""
+        if self._stacker is None:
+            return Decoder(self._combiner, np.array(self._weights), np.zeros(self.scores.shape[1]))
+        weights, bias = self._stacker.solve()
+        return Decoder(self._combiner, weights[FOLDS], bias[FOLDS])
+
+
+class _Stacker:
+    """Ridge regression of the true class on the learners' probabilities, drawn towards equal weights."""
+
+    def __init__(self, labels: np.ndarray, folds: np.ndarray, n_classes: int) -> None:
+        self._members = np.eye(FOLDS, dtype=np.float32)[folds].T  # [FOLDS, m]
+        self._labels = labels
+        self._class_counts = np.stack(
+            [np.bincount(labels[folds == f], None, n_classes) for f in range(FOLDS)]
+        )
+        self._gram = np.zeros((FOLDS, 0, 0))
+        self._on_target: list[np.ndarray] = []
+        self._sums: list[np.ndarray] = []
+
+    def add(self, newcomer: Output, everyone: Iterable[Output]) -> None:
+        features = _class_probabilities(newcomer)
+        products = [
+            self._members @ (features * _class_probabilities(other)).sum(axis=1) for other in everyone
+        ]
+        self._gram = np.pad(self._gram, ((0, 0), (0, 1), (0, 1)))
+        self._gram[:, -1, :] = self._gram[:, :, -1] = np.stack(products, axis=1)
+        self._on_target.append(self._members @ features[np.arange(len(features)), self._labels])
+        self._sums.append(self._members @ features)
+
+    def solve(self) -> tuple[np.ndarray, np.ndarray]:
+        """Weights [FOLDS + 1, L] and biases [FOLDS + 1, K]: without each fold, then on all rows."""
+        gram, counts = _leave_each_fold_out(self._gram), _leave_each_fold_out(self._class_counts)
+        on_target = _leave_each_fold_out(np.stack(self._on_target, axis=1).astype(np.float64))
+        sums = _leave_each_fold_out(np.stack(self._sums, axis=1).astype(np.float64))
+        rows = np.maximum(counts.sum(axis=1), 1)[:, None, None]
+        gram = gram - sums @ sums.mT / rows
+        on_target = on_target[:, :, None] - sums @ counts[:, :, None] / rows
+        learners = gram.shape[1]
+        equal = on_target.sum(axis=1, keepdims=True) / (gram.sum(axis=(1, 2), keepdims=True) + 1e-9)
+        penalty = _RIDGE * np.trace(gram, axis1=1, axis2=2)[:, None, None] / learners + 1e-6
+        weights = np.linalg.solve(gram + penalty * np.eye(learners), on_target + penalty * equal)
+        return weights[:, :, 0], (counts - (weights.mT @ sums)[:, 0]) / rows[:, 0]
+
+
+def _leave_each_fold_out(by_fold: np.ndarray) -> np.ndarray:
+    total = by_fold.sum(axis=0, keepdims=True)
+    return np.concatenate([total - by_fold, total])
+
+
+def _class_probabilities(output: Output) -> np.ndarray:
+    return np.exp(output.log_probabilities).take(output.column, axis=1)
+
+
+def _no_scores(combiner: Combiner, rows: int, n_classes: int) -> np.ndarray:
+    return np.zeros((rows, n_classes), np.float64 if combiner in VOTES else np.float32)
+
+
+def _add_evidence(scores: np.ndarray, combiner: Combiner, output: Output, weights: np.ndarray | None) -> None:
+    column = output.column.astype(np.intp)
+    for rows in row_blocks(*scores.shape):
+        evidence = np.maximum(output.log_probabilities[rows], LOG_PROBABILITY_FLOOR)
+        if combiner in VOTES:
+            chosen = evidence.argmax(axis=1)
+            evidence = TIE_BREAK * evidence.astype(np.float64)
+            evidence[np.arange(len(evidence)), chosen] += 1
+        elif combiner != "log_likelihood":
+            evidence = np.exp(evidence)
+        if weights is not None:
+            evidence *= weights[rows, None].astype(evidence.dtype)
+        scores[rows] += evidence.take(column, axis=1, mode="clip")  # "clip" skips a check for each cell

@@ -1,0 +1,102 @@
+"""How differently the learners of an ensemble behave."""
+
+import math
+
+import numpy as np
+
+from ecoc_tune.ensemble.combiners import Output, row_blocks
+
+# Whether a larger value means a more diverse ensemble.
+LARGER_IS_MORE_DIVERSE = {
+    "disagreement": True,
+    "excess_disagreement": True,
+    "q_statistic": False,
+    "double_fault": False,
+}
+
+
+class Disagreement:
+    """The extended disagreement from vote counts, with no loop over pairs of learners."""
+
+    def __init__(self, row_weights: np.ndarray, n_classes: int) -> None:
+        self._row_weights = row_weights / row_weights.sum()
+        self._votes = np.zeros((len(row_weights), n_classes), np.uint16)
+        self._learners = 0
+        self._mean_votes = self._mean_squared_votes = 0.0
+
+    def add(self, column: np.ndarray, predicted: np.ndarray) -> None:
+        members = (np.arange(column.max() + 1)[:, None] == column).astype(np.uint16)  # [N, K]
+        sizes = members.sum(axis=1)[predicted]
+        overlaps = np.empty(len(predicted))
+        for rows in row_blocks(*self._votes.shape):
+            marked = members[predicted[rows]]
+            overlaps[rows] = (self._votes[rows] * marked).sum(axis=1, dtype=np.uint32)
+            self._votes[rows] += marked
+        self._learners += 1
+        self._mean_votes += float(self._row_weights @ sizes)
+        self._mean_squared_votes += float(self._row_weights @ (2 * overlaps + sizes))
+
+    @property
+    def value(self) -> float:
+        differing = self._learners * self._mean_votes - self._mean_squared_votes
+        return max(differing, 0.0) / _pairs(self._learners)
+
+
+class Diversity:
+    """Every measure, as learners join one at a time."""
+
+    def __init__(self, labels: np.ndarray, n_classes: int) -> None:
+        self._labels = labels
+        self._observed = Disagreement(np.ones(len(labels)), n_classes)
+        # Faultless learners treat all the rows of a class alike, so one row stands for each class.
+        self._faultless = Disagreement(np.bincount(labels, minlength=n_classes), n_classes)
+        self._errors = np.zeros((0, math.ceil(len(labels) / 8)), np.uint8)  # [L, m] as bits
+        self._error_counts = np.zeros(0)
+        self._erring_on_row = np.zeros(len(labels), np.int64)
+        self._independent_erring = np.ones(1)  # Poisson-binomial distribution of the same count
+        self._q_total = 0.0
+
+    def add(self, output: Output) -> None:
+        predicted = output.log_probabilities.argmax(axis=1)
+        self._observed.add(output.column, predicted)
+        self._faultless.add(output.column, output.column)
+        wrong = predicted != output.column[self._labels]
+        bits, count, rate = np.packbits(wrong), float(wrong.sum()), wrong.mean()
+        both = np.bitwise_count(self._errors & bits).sum(axis=1, dtype=np.float64)
+        concordant = both * (len(wrong) - count - self._error_counts + both)
+        discordant = (count - both) * (self._error_counts - both)
+        self._q_total += float(((concordant - discordant) / np.maximum(concordant + discordant, 1)).sum())
+        self._errors = np.vstack([self._errors, bits])
+        self._error_counts = np.append(self._error_counts, count)
+        self._erring_on_row += wrong
+        self._independent_erring = np.convolve(self._independent_erring, [1 - rate, rate])
+
+    def measures(self) -> dict[str, float]:
+        learners, erring = len(self._errors), self._erring_on_row
+        error_rate = float(erring.mean()) / learners
+        return {
+            "base_accuracy": 1 - error_rate,
+            "disagreement": self._observed.value,
+            "code_disagreement": self._faultless.value,
+            "excess_disagreement": self._observed.value - self._faultless.value,
+            "q_statistic": self._q_total / _pairs(learners),
+            "double_fault": float((erring * (erring - 1)).mean()) / 2 / _pairs(learners),
+            "majority_error": float((erring > learners / 2).mean()),
+            "majority_error_independent": float(self._independent_erring[learners // 2 + 1 :].sum()),
+            "majority_error_hoeffding": math.exp(-learners * max(1 - 2 * error_rate, 0) ** 2 / 2),
+        }
+
+
+def pareto_front(quality: np.ndarray, diversity: np.ndarray) -> np.ndarray:
+    """Marks the points that no other point matches on both counts and beats on one."""
+    on_front = np.zeros(len(quality), bool)
+    leader = (-np.inf, -np.inf)
+    for index in np.lexsort((-diversity, -quality)):
+        point = (quality[index], diversity[index])
+        if point[1] > leader[1] or point == leader:
+            on_front[index], leader = True, point
+    return on_front
+
+
+def _pairs(learners: int) -> float:
+    return max(learners * (learners - 1) / 2, 1)

@@ -1,0 +1,34 @@
+"""The exceptions that ecoc-tune raises on purpose, and helpers to word them."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class EcocTuneError(Exception):
+    """The work could not be done. The command line exits with 1."""
+
+
+class InputError(EcocTuneError, ValueError):
+    """A file, key or argument has to change. The command line exits with 2."""
+
+
+def nearest_hint(word: str, valid: Iterable[str]) -> str:
+    """A sentence that offers the closest valid word, or else lists them."""
+    choices = list(valid)
+    by_lower_case = {choice.lower(): choice for choice in choices}
+    if close := difflib.get_close_matches(word.lower(), by_lower_case, n=1):
+        return f"Did you mean {by_lower_case[close[0]]!r}?"
+    return f"Choose from {some_of(choices, most=20)}."
+
+
+def some_of(items: Iterable[object], most: int = 5) -> str:
+    """The first few items, and how many more there are."""
+    names = [repr(item) for item in items]
+    rest = f" and {len(names) - most} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + rest
+
+
+def first_line(error: BaseException) -> str:
+    """Another library's exception, cut to fit in one of our messages."""
+    lines = str(error).strip().splitlines()
+    return f"{type(error).__name__}: {lines[0]}" if lines else type(error).__name__

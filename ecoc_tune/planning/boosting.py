@@ -1,0 +1,23 @@
+"""Multi-class AdaBoost (SAMME), worked out from what the banked learners said about the training rows."""
+
+import numpy as np
+
+from ecoc_tune.data.splits import Splits
+from ecoc_tune.ensemble.codes import Pool
+from ecoc_tune.ensemble.combiners import skill_weight
+from ecoc_tune.storage.bank import Bank
+
+
+def boosting_weights(bank: Bank, pool: Pool, learners: int, splits: Splits) -> tuple[np.ndarray, np.ndarray]:
+    """The first learners' say in the vote [L], and the next learner's emphasis on each training row."""
+    labels = splits.labels[splits.train]
+    emphasis = uniform = np.full(len(labels), 1 / len(labels))
+    says = []
+    for index in range(learners):
+        wrong = bank.array(pool, index, "train") != labels
+        error = float(emphasis[wrong].sum())
+        says.append(float(skill_weight(1 - error, pool.n)))
+        # AdaBoost would stop at a learner that is faultless or useless; starting afresh fills the L places.
+        emphasis = emphasis * np.exp(says[-1] * wrong) if 0 < error < 1 - 1 / pool.n else uniform
+        emphasis = emphasis / emphasis.sum()
+    return np.array(says), emphasis

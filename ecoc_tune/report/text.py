@@ -1,0 +1,216 @@
+"""Results as plain text, for terminals and logs."""
+
+import statistics
+from collections.abc import Sequence
+from typing import Any
+
+from ecoc_tune.data.formats import encoded_shape
+from ecoc_tune.data.splits import Splits
+from ecoc_tune.spec.schema import Range
+from ecoc_tune.storage.run_folder import Manifest
+
+Results = dict[str, Any]
+Table = tuple[list[str], list[list[str]]]
+
+_MOST_LEADERS = 12
+
+
+def percent(share: float | None) -> str:
+    return "" if share is None else f"{100 * share:.2f}%"
+
+
+def duration(seconds: float) -> str:
+    if seconds < 90:
+        return f"{seconds:.{int(seconds < 10)}f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"
+
+
+def size(count: float) -> str:
+    return next(
+        f"{count / unit:,.1f} {name}"
+        for unit, name in ((1e9, "GB"), (1e6, "MB"), (1e3, "kB"))
+        if count >= unit or name == "kB"
+    )
+
+
+def aligned(table: Table) -> str:
+    header, rows = table
+    widths = [max(map(len, column)) for column in zip(header, *rows, strict=True)]
+    lines = (
+        [
+            cell.rjust(width) if place else cell.ljust(width)
+            for place, (cell, width) in enumerate(zip(row, widths, strict=True))
+        ]
+        for row in [header, *rows]
+    )
+    return "\n".join("  ".join(line).rstrip() for line in lines)
+
+
+def overview(manifest: Manifest, splits: Splits) -> str:
+    """What a search is about to do."""
+    space, shape = manifest.resolved, encoded_shape(manifest.input_format)
+    kind = {"table": "columns", "vector": "features", "image": "pixels"}[manifest.input_format.kind]
+    lines = [
+        f"Data: {len(manifest.classes):,} classes, {'×'.join(map(str, shape))} {kind}; {len(splits.train):,} training, "
+        f"{len(splits.validation):,} validation and {len(splits.test):,} test rows"
+    ]
+    for recipe in (blueprint["recipe"] for blueprint in manifest.blueprints):
+        options = "".join(f", {key} {value}" for key, value in recipe["options"].items())
+        length = f"{recipe['epochs']} epochs" if recipe["epochs"] else f"{recipe['steps']:,} steps"
+        lines.append(
+            f"Network: {recipe['network']}{' (frozen)' * recipe['freeze']}{options}; {length} of batch "
+            f"{recipe['batch_size']}, {recipe['optimizer']} at {recipe['lr']:g}"
+        )
+    n, learners = (
+        f"{c.low} to {c.high}" if isinstance(c, Range) else str(c)
+        for c in (space.space.n, space.space.learners)
+    )
+    time_limit = f" and {duration(space.budget.time)}" if space.budget.time else ""
+    return "\n".join(
+        [*lines, f"Space: N {n}, L {learners}; a budget of {space.budget.trainings:,} trainings{time_limit}"]
+    )
+
+
+def status_line(results: Results) -> str:
+    done = f"{results['trainings']} learners trained in {duration(results['seconds'])}"
+    if results["state"] != "running":
+        return f"{results['state'].capitalize()}: {results['ended_because'].rstrip('.')}. {done}."
+    time_left = "" if results["seconds_left"] is None else f" (about {duration(results['seconds_left'])})"
+    return f"Running: {done}, at most {results['trainings_left']} to go{time_left}."
+
+
+def leaders(results: Results, most: int = _MOST_LEADERS) -> Table:
+    """The pick, then each N at the best L of its smoothed curve."""
+    score, best = results["score"], results["best"]
+    sign = 1 if score == "log_loss" else -1
+    by_n: dict[int, dict[str, Any]] = {}
+    for row in sorted(results["candidates"], key=lambda row: (sign * row["smoothed_score"], row["learners"])):
+        by_n.setdefault(row["n"], row)
+    shown = [
+        best,
+        *(row for row in by_n.values() if (row["n"], row["learners"]) != (best["n"], best["learners"])),
+    ]
+
+    def scored(value: float) -> str:
+        return f"{value:.4f}" if score == "log_loss" else percent(value)
+
+    def marks(row: dict[str, Any]) -> str:
+        role = "" if row is not best else "pick" if results["state"] == "finished" else "leader"
+        return " ".join(filter(None, [role, "plain" * (row["n"] == results["classes"])]))
+
+    extra = ["coverage"] * (results["combiner"] == "majority")
+    header = ["", "N", "L", score, "smoothed", *extra, "base acc.", "diversity", "Pareto", "training", "size"]
+    return header, [
+        [
+            *(
+                marks(row),
+                str(row["n"]),
+                str(row["learners"]),
+                scored(row[score]),
+                scored(row["smoothed_score"]),
+            ),
+            *(percent(row[name]) for name in extra),
+            *(percent(row["base_accuracy"]), f"{row['diversity']:.3g}", "*" * row["pareto"]),
+            *(duration(row["train_seconds"]), size(row["model_bytes"])),
+        ]
+        for row in shown[:most]
+    ]
+
+
+def comparisons(results: Results) -> Table:
+    extra = [results["score"]] * (results["score"] in ("balanced_accuracy", "macro_f1"))
+    extra += ["coverage"] * (results["combiner"] == "majority")
+
+    def cells(name: str, row: dict[str, Any]) -> list[str]:
+        shares = [percent(row[f"test_{figure}"]) for figure in ("accuracy", *extra)]
+        return [
+            name,
+            str(row["learners"]),
+            *shares,
+            f"{row['test_log_loss']:.3f}",
+            percent(row["test_calibration_error"]),
+        ]
+
+    def against(row: dict[str, Any]) -> list[str]:
+        difference, low, high = (100 * row[key] for key in ("difference", "low", "high"))
+        return [f"{difference:+.2f} ({low:+.2f}, {high:+.2f})", row["outcome"]]
+
+    header = ["", "L", "accuracy", *extra, "log-loss", "calib. error", "pick's lead (95%)", "the pick is"]
+    rows = [cells(row["name"].replace("_", " "), row) + against(row) for row in results["comparisons"]]
+    return header, [[*cells(f"pick, N={results['best']['n']}", results["best"]), "", ""], *rows]
+
+
+def leaderboard(results: Results) -> str:
+    blocks = [status_line(results)]
+    if failures := results["ledger"]["failures"]:
+        blocks[0] += f"\n{len(failures)} learners failed, the first because {failures[0]['reason']}."
+    if results["best"]:
+        title = f"On {results['rows']['validation']:,} validation rows, of {len(results['candidates']):,} candidates:"
+        blocks.append(f"{title}\n{aligned(leaders(results))}")
+    if results["verdict"]:
+        blocks.append(f"On {results['rows']['test']:,} test rows:\n{aligned(comparisons(results))}")
+        blocks.append(results["verdict"]["sentence"])
+    return "\n\n".join(blocks)
+
+
+def across_seeds(runs: Sequence[Results], seeds: Sequence[int]) -> Results:
+    """Mean and standard deviation, over finished runs, of what they all have."""
+
+    def spread(rows: Sequence[dict[str, Any]], *names: str) -> dict[str, Any]:
+        columns = {name: [row[name] for row in rows] for name in names}
+        return {name: {"mean": statistics.fmean(v), "sd": statistics.stdev(v)} for name, v in columns.items()}
+
+    def in_all(key: str, *identity: str) -> list[list[dict[str, Any]]]:
+        found = [{tuple(row[name] for name in identity): row for row in run[key]} for run in runs]
+        return [[rows[point] for rows in found] for point in found[0] if all(point in rows for rows in found)]
+
+    return {
+        "runs": [
+            {"seed": seed, "best": run["best"], "baseline": run["baseline"]}
+            for seed, run in zip(seeds, runs, strict=True)
+        ],
+        "best": spread([run["best"] for run in runs], "accuracy", "test_accuracy"),
+        "comparisons": [
+            {"name": rows[0]["name"]} | spread(rows, "test_accuracy", "difference")
+            for rows in in_all("comparisons", "name")
+        ],
+        "candidates": [
+            {"n": rows[0]["n"], "learners": rows[0]["learners"]}
+            | spread(rows, "accuracy", "base_accuracy", "diversity")
+            for rows in in_all("candidates", "n", "learners")
+        ],
+    }
+
+
+def seeds_board(summary: Results) -> str:
+    def spread(figure: dict[str, float]) -> str:
+        return f"{100 * figure['mean']:.2f} ± {100 * figure['sd']:.2f}"
+
+    picks = [
+        [str(run["seed"]), str(run["best"]["n"]), str(run["best"]["learners"])]
+        + [percent(run[role]["test_accuracy"]) for role in ("best", "baseline")]
+        for run in summary["runs"]
+    ]
+    longest = {row["n"]: row for row in summary["candidates"]}
+    pools = [
+        [str(n), str(row["learners"]), spread(row["accuracy"]), spread(row["base_accuracy"])]
+        for n, row in longest.items()
+    ]
+    rivals = [
+        [row["name"].replace("_", " "), spread(row["test_accuracy"]), spread(row["difference"])]
+        for row in summary["comparisons"]
+    ]
+    return "\n\n".join(
+        [
+            aligned((["seed", "N", "L", "pick, on test rows", "plain ensemble"], picks)),
+            f"On validation rows, in %, mean ± standard deviation over {len(picks)} seeds:\n"
+            + aligned((["N", "L", "accuracy", "base accuracy"], pools)),
+            "On test rows:\n"
+            + aligned(
+                (
+                    ["", "accuracy", "pick's lead"],
+                    [["pick", spread(summary["best"]["test_accuracy"]), ""], *rivals],
+                )
+            ),
+        ]
+    )

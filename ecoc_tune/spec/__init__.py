@@ -1,0 +1,1 @@
+"""The search space: its keys, and reading it from files."""

@@ -1,0 +1,149 @@
+"""From a file, a name or a dict to a checked search space."""
+
+import os
+import sys
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from ecoc_tune.errors import InputError, nearest_hint
+from ecoc_tune.spec import schema
+from ecoc_tune.spec.schema import SearchSpace
+from ecoc_tune.spec.yaml_text import MAX_CHARACTERS, parse_yaml
+
+SpaceLike = str | os.PathLike[str] | Mapping[str, Any]
+
+DATA_SET_NAMES = ("digits", "mnist", "fashion_mnist", "svhn", "cifar10", "cifar100", "flowers102")
+_SECTIONS: dict[str, type[schema.Section]] = {
+    "data": schema.Data,
+    "training": schema.Training,
+    "network": schema.Network,
+    "space": schema.Space,
+    "n": schema.Range,
+    "learners": schema.Range,
+    "budget": schema.Budget,
+    "resources": schema.Resources,
+}
+
+
+def shipped_spaces() -> dict[str, Path]:
+    package = Path(__file__).parents[1]
+    # The folder is inside the package in a wheel, and beside it in a checkout.
+    files = [*package.glob("search_spaces/*.yaml")] or [*package.parent.glob("search_spaces/*.yaml")]
+    return {file.stem: file for file in sorted(files)}
+
+
+def load_space(space: SpaceLike, overrides: Sequence[str] = ()) -> SearchSpace:
+    """The search space with `KEY=VALUE` overrides applied and its paths made absolute."""
+    here = Path.cwd()
+    if isinstance(space, Mapping):
+        given, origin, folder = dict(space), "the search space", here
+    else:
+        given, origin, folder = _read_file(os.fspath(space))
+    given = _anchor_paths(given, folder)
+    for override in overrides:
+        given = _anchor_paths(_with_override(given, override), here)
+    try:
+        checked = SearchSpace.model_validate(given)
+    except ValidationError as error:
+        raise InputError(f"{origin}: {_explain(error.errors()[0])}") from None
+    if any(is_user_function(member.network) for member in checked.training.members()):
+        sys.path.extend(str(place) for place in (folder, here) if str(place) not in sys.path)
+    return checked
+
+
+def is_remote(location: str) -> bool:
+    return location.startswith("s3://")
+
+
+def is_user_function(network: str | None) -> bool:
+    return network is not None and ":" in network and not os.path.isabs(network)
+
+
+def data_set_name(source: str) -> str | None:
+    """The data set that `source` names, however it is spelled: `CIFAR-10` is `cifar10`."""
+    letters = source.lower().replace("-", "").replace("_", "")
+    return next((name for name in DATA_SET_NAMES if name.replace("_", "") == letters), None)
+
+
+def _read_file(name: str) -> tuple[dict[str, Any], str, Path]:
+    path = Path(name).expanduser()
+    folder = path.absolute().parent
+    if not path.is_file():
+        shipped = shipped_spaces()
+        if name not in shipped:
+            hint = nearest_hint(path.stem, shipped)
+            raise InputError(f"{name!r} is neither a file nor the name of a shipped search space. {hint}")
+        path, folder = shipped[name], Path.cwd()
+    advice = "A search space is a YAML file of keys, with data.source naming the data."
+    try:
+        with path.open(encoding="utf-8-sig") as file:
+            given = parse_yaml(file.read(MAX_CHARACTERS + 1), name)
+    except UnicodeDecodeError:
+        raise InputError(f"{name} is not UTF-8 text. {advice}") from None
+    if not isinstance(given, dict):
+        raise InputError(f"{name} holds no keys. {advice}")
+    return given, name, folder
+
+
+def _with_override(given: dict[str, Any], override: str) -> dict[str, Any]:
+    path, equals, text = override.partition("=")
+    if not equals:
+        raise InputError(f"--set takes KEY=VALUE, as in --set training.epochs=5; got {override!r}.")
+    keys = path.strip().split(".")
+    value = text if text == "," else parse_yaml(text, f"--set {path}", keys[-1])
+
+    def replaced(section: object, keys: list[str]) -> Any:
+        if not keys:
+            return value
+        kept = dict(section) if isinstance(section, Mapping) else {}
+        if keys in (["epochs"], ["steps"]):  # either one replaces the file's length of training
+            kept = {key: old for key, old in kept.items() if key not in ("epochs", "steps")}
+        return kept | {keys[0]: replaced(kept.get(keys[0]), keys[1:])}
+
+    return replaced(given, keys)
+
+
+def _anchor_paths(given: Mapping[str, Any], folder: Path) -> dict[str, Any]:
+    def anchored(key: str, value: Any) -> Any:
+        if isinstance(value, Mapping) and key in ("data", "training", "network"):
+            return {name: anchored(name, item) for name, item in value.items()}
+        if isinstance(value, list) and key == "network":
+            return [anchored(key, item) for item in value]
+        if not isinstance(value, str | os.PathLike) or not (text := os.fspath(value)):
+            return value
+        # `~` is left for the machine that reads the file, which for a job is the cluster's head.
+        if is_remote(text) or text.startswith("~"):
+            return text
+        path = os.path.abspath(folder / text)
+        if key == "network":
+            return path if os.path.isfile(os.path.join(path, "config.json")) else text
+        if key == "source" and not os.path.exists(path) and (name := data_set_name(text)):
+            return name
+        is_path = key in ("source", "test", "validation", "weights", "download_folder")
+        return path if is_path and not text.replace(".", "", 1).isdigit() else text
+
+    return {key: anchored(key, value) for key, value in given.items()}
+
+
+def _explain(error: Mapping[str, Any]) -> str:
+    keys = [key for key in error["loc"] if isinstance(key, str) and not key.startswith("<")]
+    path = ".".join(keys)
+    if error["type"] == "extra_forbidden":
+        section = _SECTIONS[keys[-2]] if len(keys) > 1 else SearchSpace
+        homes = [name for name in SearchSpace.model_fields if keys[-1] in _keys_of(name)]
+        if homes or keys[-1] in SearchSpace.model_fields:
+            return f"unknown key {path}. Did you mean {'.'.join([*homes[:1], keys[-1]])!r}?"
+        return f"unknown key {path}. {nearest_hint(keys[-1], section.model_fields)}"
+    if error["type"] == "missing":
+        return f"{path} is required."
+    rule = error["msg"].removeprefix("Value error, ").removeprefix("Input ").removeprefix("List ")
+    if error["type"] == "model_type":
+        rule = "should be a mapping of keys"
+    return f"{path} {rule}; got {repr(error['input'])[:100]}."
+
+
+def _keys_of(section: str) -> list[str]:
+    return list(_SECTIONS[section].model_fields) if section in _SECTIONS else []

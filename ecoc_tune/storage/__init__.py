@@ -1,0 +1,1 @@
+"""The run folder, its bank of learners, and its copies elsewhere."""

@@ -1,0 +1,54 @@
+"""Files that readers see whole or not at all, and that carry their format's version."""
+
+import json
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors.numpy
+
+from ecoc_tune.errors import InputError, first_line
+
+
+def write_whole(path: Path, content: bytes) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
+    try:
+        with partial.open("wb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def write_json(path: Path, value: Mapping[str, Any]) -> None:
+    write_whole(path, json.dumps(value, indent=1, allow_nan=False).encode() + b"\n")
+
+
+def read_json(path: Path, newest_version: int) -> dict[str, Any]:
+    try:
+        value = json.loads(path.read_bytes())
+        version = int(value["format_version"])
+    except (ValueError, KeyError, TypeError) as error:
+        raise InputError(f"{path} is damaged ({first_line(error)}).") from None
+    if version > newest_version:
+        raise InputError(
+            f"{path} has format version {version}, and this release reads up to {newest_version}. "
+            "Upgrade ecoc-tune."
+        )
+    return value
+
+
+def tensor_bytes(tensors: Mapping[str, np.ndarray], metadata: dict[str, str] | None = None) -> bytes:
+    return safetensors.numpy.save({name: np.asarray(t, order="C") for name, t in tensors.items()}, metadata)
+
+
+def read_tensors(path: Path) -> dict[str, np.ndarray]:
+    try:
+        return safetensors.numpy.load_file(path)
+    except (safetensors.SafetensorError, FileNotFoundError) as error:
+        raise InputError(f"{path} is missing or damaged ({first_line(error)}).") from None

@@ -1,0 +1,128 @@
+"""A run's folder. Only the driver writes to it; readers never wait."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+from pydantic import BaseModel
+
+from ecoc_tune.data.formats import InputFormat, Label
+from ecoc_tune.data.splits import Splits
+from ecoc_tune.errors import InputError
+from ecoc_tune.spec.schema import SearchSpace
+from ecoc_tune.storage.bank import Bank
+from ecoc_tune.storage.files import read_json, read_tensors, tensor_bytes, write_json, write_whole
+
+FORMAT_VERSION = 1
+MANIFEST, RESULTS, SPLITS = "manifest.json", "results.json", "splits.safetensors"
+JOURNAL, LOG = "optuna.journal", "search.log"
+
+
+class Manifest(BaseModel):
+    """What was decided when the run began, and the search space of its latest invocation."""
+
+    format_version: int = FORMAT_VERSION
+    run_id: str
+    given: SearchSpace  # as the user wrote it
+    resolved: SearchSpace  # with the defaults of space, budget and pack filled in
+    blueprints: list[dict[str, Any]]  # one for each network
+    classes: list[Label]
+    input_format: InputFormat
+    data_fingerprint: str
+    command: str
+    notes: list[str]
+
+
+class RunFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._lock_file = path / ".lock"
+        self._live_copy_marker = path / ".copy-of-a-live-run"
+
+    @property
+    def exists(self) -> bool:
+        return (self.path / MANIFEST).is_file()
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """The operating system releases the lock however its holder dies."""
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+            # A reader holds the lock for an instant, to see whether the run is alive.
+            held = FileLock(self._lock_file).acquire(timeout=2)
+        except Timeout:
+            raise InputError(
+                f"Another search is using {self.path}. Wait for it, or choose another --out."
+            ) from None
+        except (FileExistsError, NotADirectoryError, PermissionError) as error:
+            raise InputError(f"Cannot use {self.path} as a run folder ({error.strerror}).") from None
+        try:
+            with held:
+                self.mark_as_copy(of_live_run=False)
+                yield
+        finally:
+            if {file.name for file in self.path.iterdir()} <= {self._lock_file.name}:  # refused at the start
+                self._lock_file.unlink(missing_ok=True)
+                self.path.rmdir()
+
+    def mark_as_copy(self, *, of_live_run: bool) -> None:
+        """A copy has no lock to tell whether its original is running."""
+        if of_live_run:
+            self._live_copy_marker.touch()
+        else:
+            self._live_copy_marker.unlink(missing_ok=True)
+
+    def manifest(self) -> Manifest:
+        if not self.exists:
+            raise InputError(f"{self.path} is not a run folder: it has no {MANIFEST}.")
+        return Manifest.model_validate(read_json(self.path / MANIFEST, FORMAT_VERSION))
+
+    def splits(self) -> Splits:
+        return Splits(**{"groups": None} | read_tensors(self.path / SPLITS))  # type: ignore[arg-type]
+
+    def begin(self, manifest: Manifest, splits: Splits, results: dict[str, Any]) -> None:
+        arrays = {name: array for name, array in vars(splits).items() if array is not None}
+        write_whole(self.path / SPLITS, tensor_bytes(arrays))
+        self.save_results(results)
+        write_json(self.path / MANIFEST, manifest.model_dump(mode="json"))
+
+    def bank(self) -> Bank:
+        return Bank(self.path / "bank")
+
+    def shared_file(self, name: str, manifest: Manifest) -> Path:
+        """What all learners have in common: a frozen trunk, and its features."""
+        return self.path / "shared" / f"{name}-{manifest.run_id}.safetensors"
+
+    def save_results(self, results: dict[str, Any]) -> None:
+        write_json(self.path / RESULTS, {"format_version": FORMAT_VERSION} | results)
+
+    def results(self) -> dict[str, Any]:
+        # Asked first: a search that ends between these two lines has by then written its last state.
+        alive = self._is_alive()
+        if not (self.path / RESULTS).exists():
+            raise InputError(
+                f"{self.path} has no {RESULTS}. Run the search again to rebuild it from the bank."
+            )
+        results = read_json(self.path / RESULTS, FORMAT_VERSION)
+        if results["state"] == "running" and not alive and not self._is_alive():
+            results |= {
+                "state": "interrupted",
+                "ended_because": "its process was killed",
+                "seconds_left": None,
+            }
+        return results
+
+    def _is_alive(self) -> bool:
+        if self._live_copy_marker.exists():
+            return True
+        if not self._lock_file.exists():
+            return False
+        try:
+            with FileLock(self._lock_file, timeout=0.1):
+                return False
+        except Timeout:
+            return True
+        except OSError:  # a folder that we may only read: take its word
+            return True

@@ -1,0 +1,151 @@
+"""From a blueprint to a torch module, whoever defined the network."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+
+from ecoc_tune.data.formats import InputFormat, encoded_shape
+from ecoc_tune.errors import InputError, first_line, nearest_hint
+from ecoc_tune.spec.loading import is_user_function
+from ecoc_tune.training.networks import NETWORKS, Shape, mlp
+from ecoc_tune.training.pretrained import import_timm
+from ecoc_tune.training.recipes import BUILT_IN, Blueprint
+from ecoc_tune.training.scaling import make_scaler
+from ecoc_tune.training.user_code import import_function
+
+Weights = dict[str, np.ndarray]
+Functions = Mapping[str, Callable[..., nn.Module]]  # users' networks that are at hand, by name
+_ODD_OUTPUT_COUNT = 7
+
+
+def build_network(blueprint: Blueprint, shape: Shape, n_outputs: int, functions: Functions = {}) -> nn.Module:
+    """The part of a learner that trains. On a frozen trunk, that is only the head."""
+    recipe = blueprint.recipe
+    if recipe.freeze:
+        return mlp(shape, n_outputs, **recipe.options)  # type: ignore[arg-type]
+    if is_user_function(recipe.network):
+        function = functions.get(recipe.network) or import_function(recipe.network)
+        return function(shape, n_outputs, **recipe.options)
+    if recipe.network in NETWORKS:
+        return NETWORKS[recipe.network](shape, n_outputs, **recipe.options)
+    return _library_model(blueprint, n_outputs, recipe.options)
+
+
+def build_trunk(blueprint: Blueprint, input_format: InputFormat, weights: Weights) -> nn.Module:
+    """From encoded images to the features that a pretrained network hands its classifier."""
+    if blueprint.timm_config:
+        trunk = _library_model(blueprint, 0, {})
+    else:
+        trunk = _library_model(blueprint, _ODD_OUTPUT_COUNT, {})
+        layers = [name for name, layer in trunk.named_modules() if isinstance(layer, nn.Linear)]
+        if not layers:
+            raise InputError(f"training.freeze: {blueprint.recipe.network} does not end in a linear layer.")
+        trunk.set_submodule(layers[-1], nn.Identity())
+    load_matching(trunk, weights)
+    return channels_last(nn.Sequential(make_scaler(input_format, blueprint), trunk), blueprint)
+
+
+def _library_model(blueprint: Blueprint, n_outputs: int, options: Mapping[str, Any]) -> nn.Module:
+    if config := blueprint.timm_config:
+        timm = import_timm()
+        if not timm.is_model(config["architecture"]):  # anything else could be a hub address
+            raise InputError(f"timm {timm.__version__} has no architecture {config['architecture']!r}.")
+        arguments = config.get("model_args", {}) | dict(options)
+        if config["pretrained_cfg"].get("fixed_input_size"):
+            arguments["img_size"] = blueprint.image_side
+        return timm.create_model(config["architecture"], pretrained=False, num_classes=n_outputs, **arguments)
+    from torchvision import models
+
+    name, known = blueprint.recipe.network, models.list_models(models)
+    if name not in known:
+        raise InputError(
+            f"training.network: unknown network {name!r}. {nearest_hint(name, [*BUILT_IN, *known])}"
+        )
+    if "weights" in options:
+        raise InputError(
+            "training.options.weights would load a pickle. Give training.weights a .safetensors file."
+        )
+    single_output = (
+        {"aux_logits": False, "init_weights": True} if name in ("googlenet", "inception_v3") else {}
+    )
+    return models.get_model(name, num_classes=n_outputs, **single_output, **options)
+
+
+def load_matching(network: nn.Module, weights: Weights) -> set[str]:
+    """Loads the pretrained tensors that fit, and returns their names. A classifier's never do."""
+    own = network.state_dict()
+    last_layer = list(own)[-1].rpartition(".")[0]
+    is_classifier = isinstance(network.get_submodule(last_layer), nn.Linear | nn.Conv2d)
+    fitting = {
+        name: torch.tensor(weights[name])
+        for name in own
+        if name in weights and weights[name].shape == own[name].shape
+    }
+    if is_classifier and any(name.startswith(f"{last_layer}.") and name not in fitting for name in own):
+        fitting = {name: value for name, value in fitting.items() if not name.startswith(f"{last_layer}.")}
+    network.load_state_dict(fitting, strict=False)
+    return set(fitting)
+
+
+def assemble(
+    blueprint: Blueprint,
+    input_format: InputFormat,
+    n_outputs: int,
+    weights: Weights,
+    functions: Functions = {},
+) -> nn.Module:
+    """A trained learner, from encoded rows to logits. Scoring and prediction both build it here."""
+    scaler = make_scaler(input_format, blueprint)
+    with torch.random.fork_rng(devices=[]):
+        network = build_network(blueprint, scaler.output_shape, n_outputs, functions)
+    network.load_state_dict({name: torch.tensor(value) for name, value in weights.items()})
+    return channels_last(nn.Sequential(scaler, network), blueprint).eval()
+
+
+def channels_last(module: nn.Module, blueprint: Blueprint) -> nn.Module:
+    if is_user_function(blueprint.recipe.network):
+        # Users' networks often flatten with `view`, which needs the usual layout.
+        module[-1].register_forward_pre_hook(  # type: ignore[index, union-attr]
+            lambda _, inputs: inputs[0].clone(memory_format=torch.contiguous_format)
+        )
+        return module
+    return module.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+
+def check_network(
+    blueprint: Blueprint, input_format: InputFormat, weights: Weights | None, functions: Functions
+) -> None:
+    """Runs two rows through a network that is not ours, so that a mistake shows before any training."""
+    name, rows = blueprint.recipe.network, torch.zeros(2, *encoded_shape(input_format))
+    try:
+        with torch.random.fork_rng(devices=[]), torch.no_grad():
+            if blueprint.recipe.freeze:
+                scaler, network = build_trunk(blueprint, input_format, weights or {}).children()
+            else:
+                scaler = make_scaler(input_format, blueprint)
+                network = build_network(blueprint, scaler.output_shape, _ODD_OUTPUT_COUNT, functions)
+            outputs = channels_last(nn.Sequential(scaler, network), blueprint).eval()(rows)
+    except InputError:
+        raise
+    except Exception as error:
+        raise InputError(
+            f"training.network: {name!r} fails on these data ({first_line(error)}). A network of your own is "
+            "called as function(input_shape, n_outputs, **options) and returns a torch module."
+        ) from error
+    shape = tuple(getattr(outputs, "shape", ()))
+    if not blueprint.recipe.freeze and shape != (2, _ODD_OUTPUT_COUNT):
+        raise InputError(
+            f"training.network: {name!r} should return logits [rows, n_outputs]; "
+            f"for 2 rows and {_ODD_OUTPUT_COUNT} outputs it returned shape {shape}."
+        )
+    parameters = dict(network.named_parameters())
+    if weights is not None and len(misfits := sorted(parameters.keys() - load_matching(network, weights))) > (
+        0 if blueprint.recipe.freeze else 4
+    ):
+        raise InputError(
+            f"The pretrained weights do not fit {name!r} at this image size: {len(misfits)} of "
+            f"{len(parameters)} tensors are missing or differ in shape, such as {misfits[0]!r}."
+        )

@@ -1,0 +1,66 @@
+"""Where training runs, at what precision, and how rows get there."""
+
+import warnings
+from collections.abc import Iterator
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+_VALUES_IN_A_BATCH = 1 << 19
+_MOST_ROWS_IN_A_BATCH = 4096
+
+
+def default_device() -> torch.device:
+    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+
+
+def has_bfloat16(device: torch.device) -> bool:
+    """Only native support counts: emulated bfloat16 is slower than float32."""
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return torch.cpu._is_avx512_bf16_supported()
+
+
+def room_for_data(device: torch.device, share: float) -> float:
+    """Bytes of data that may stay on the device, when `share` of it is ours."""
+    return (
+        torch.cuda.get_device_properties(device).total_memory * share / 3 if device.type == "cuda" else np.inf
+    )
+
+
+class Rows:
+    """Encoded rows: on the device if they fit in `room` bytes, and else sent to it a batch at a time."""
+
+    def __init__(self, x: np.ndarray, device: torch.device, room: float) -> None:
+        with warnings.catch_warnings(action="ignore"):  # Ray's arrays are read-only, and are only read
+            self._x = torch.from_numpy(x)
+        self.device = device
+        self.streams = x.nbytes > room
+        if not self.streams:
+            self._x = self._x.to(device)
+
+    def index(self, rows: np.ndarray) -> Tensor:
+        return torch.tensor(rows, device=self._x.device)
+
+    def __getitem__(self, index: Tensor) -> Tensor:
+        batch = self._x.index_select(0, index)
+        if self.streams and self.device.type == "cuda":
+            batch = batch.pin_memory()  # lets the copy overlap the previous step
+        return batch.to(self.device, non_blocking=True)
+
+    def batches(self, rows: np.ndarray, values_in_a_row: int) -> Iterator[Tensor]:
+        size = min(_MOST_ROWS_IN_A_BATCH, max(16, _VALUES_IN_A_BATCH // values_in_a_row))
+        return (self[index] for index in self.index(rows).split(size))
+
+
+def evaluate(learner: nn.Module, data: Rows, rows: np.ndarray) -> Tensor:
+    """A scaler and network's outputs, in full precision so that every device predicts alike."""
+    values_in_a_row = int(np.prod(next(learner.children()).output_shape))  # type: ignore[arg-type]
+    learner.to(data.device).eval()
+    with torch.no_grad(), torch.backends.cudnn.flags(enabled=True, deterministic=True, allow_tf32=False):
+        return torch.cat([learner(batch).float().cpu() for batch in data.batches(rows, values_in_a_row)])
+
+
+def log_probabilities(learner: nn.Module, data: Rows, rows: np.ndarray) -> np.ndarray:
+    return evaluate(learner, data, rows).log_softmax(dim=1).numpy()

@@ -1,0 +1,158 @@
+"""Each network's default way of training, and how a user's keys complete it. Needs no torch."""
+
+import math
+from typing import Any
+
+from pydantic import BaseModel, JsonValue
+
+from ecoc_tune.data.formats import ImageFormat, InputFormat
+from ecoc_tune.errors import InputError, nearest_hint
+from ecoc_tune.spec.loading import is_user_function
+from ecoc_tune.spec.schema import Augmentation, Network, Optimizer, Schedule
+
+
+class Recipe(BaseModel):
+    """A network with every choice made. Exactly one of `epochs` and `steps` is set."""
+
+    network: str
+    options: dict[str, JsonValue] = {}
+    weights: str | None = None
+    freeze: bool = False
+    epochs: int | None = None
+    steps: int | None = None
+    batch_size: int
+    optimizer: Optimizer = "adamw"
+    lr: float
+    schedule: Schedule = "one_cycle"
+    weight_decay: float = 0.01
+    momentum: float = 0.9
+    augment: list[Augmentation] = []
+    class_head: float = 0.0
+    label_smoothing: float = 0.0
+    compile: bool = False
+
+    def batch_and_steps(self, rows: int) -> tuple[int, int]:
+        """Batches are always full, so BatchNorm never meets a lone row."""
+        batch = min(self.batch_size, rows)
+        return batch, self.steps or (self.epochs or 1) * (rows // batch)
+
+
+class Blueprint(BaseModel):
+    """All that it takes to build a learner again, given the input format."""
+
+    recipe: Recipe
+    image_side: int | None = None  # images are resized to this square on the device
+    timm_config: dict[str, Any] | None = None
+    weights_digest: str | None = None  # of the pretrained weights
+
+    @property
+    def is_pretrained(self) -> bool:
+        return self.timm_config is not None or self.recipe.weights is not None
+
+    @property
+    def stacks(self) -> bool:
+        """Whether several learners can train as one batch of matrix products."""
+        return self.recipe.freeze or (self.recipe.network == "mlp" and not self.recipe.augment)
+
+
+_AIDS = {"label_smoothing": 0.1}
+_CAFFE = {"optimizer": "sgd", "batch_size": 100, "lr": 1e-3, "weight_decay": 0.004}
+BUILT_IN: dict[str, dict[str, Any]] = {
+    "mlp": {"options": {"hidden": [256, 256]}, "lr": 1e-2, **_AIDS},
+    "small_cnn": {"options": {"width": 32}, "lr": 1e-2, "weight_decay": 0.05, "augment": ["shift"], **_AIDS},
+    "lenet": _CAFFE
+    | {"batch_size": 64, "lr": 1e-2, "weight_decay": 5e-4, "steps": 10_000, "schedule": "inverse"},
+    "cifar10_quick": _CAFFE | {"steps": 5_000, "schedule": "one_drop"},
+    "cifar10_full": _CAFFE | {"steps": 70_000, "schedule": "two_drops"},
+    "nin": _CAFFE
+    | {"batch_size": 128, "lr": 0.03, "weight_decay": 1e-4, "epochs": 120, "schedule": "one_cycle"}
+    | {"augment": ["shift", "flip"]},
+    "alexnet": _CAFFE
+    | {
+        "batch_size": 50,
+        "weight_decay": 5e-4,
+        "epochs": 30,
+        "schedule": "one_drop",
+        "augment": ["shift", "flip"],
+    },
+}
+_FROM_SCRATCH = {"lr": 3e-3, **_AIDS}
+_FINE_TUNED = {"lr": 3e-4, "epochs": 10, "batch_size": 32, "augment": ["shift"], **_AIDS}
+_HEAD_ON_FROZEN_TRUNK = {"options": {"hidden": [256]}, "lr": 3e-3, "weight_decay": 0.05, **_AIDS}
+_USUAL_LR = {"adamw": 1e-3, "sgd": 0.05}
+_SMALLEST_SIDE = {"mlp": 1, "small_cnn": 1, "lenet": 16, "cifar10_quick": 16, "cifar10_full": 16, "nin": 16}
+_IMAGENET_SIDE = 224
+_DEFAULT_EPOCHS = 20
+_FEWEST_DEFAULT_STEPS = 400
+
+
+def is_timm(network: str | None) -> bool:
+    return network is not None and not is_user_function(network) and ("/" in network or "\\" in network)
+
+
+def native_side(member: Network, timm_config: dict[str, Any] | None) -> int | None:
+    """The image size that a network was made for, if it has one."""
+    if timm_config:
+        return int(timm_config["pretrained_cfg"]["input_size"][-1])
+    is_torchvision = member.network not in (None, *BUILT_IN) and not is_user_function(member.network)
+    return _IMAGENET_SIDE if member.network == "alexnet" or (is_torchvision and member.weights) else None
+
+
+def resolve_blueprint(
+    member: Network,
+    input_format: InputFormat,
+    train_rows: int,
+    image_size: int | None,
+    timm_config: dict[str, Any] | None = None,
+) -> Blueprint:
+    name = member.network or ("small_cnn" if isinstance(input_format, ImageFormat) else "mlp")
+    pretrained = timm_config is not None or member.weights is not None
+    if member.freeze and (not pretrained or member.augment or is_user_function(name)):
+        raise InputError(
+            "training.freeze takes a pretrained timm or torchvision network, and no training.augment, "
+            f"because features are computed once; got {name!r}."
+        )
+    defaults = _FINE_TUNED if pretrained else _FROM_SCRATCH
+    defaults = dict(_HEAD_ON_FROZEN_TRUNK if member.freeze else BUILT_IN.get(name, defaults))
+    given = member.model_dump(exclude_none=True)
+    if name in BUILT_IN or member.freeze:
+        given["options"] = _checked_options(name, defaults.get("options", {}), member.options or {})
+    if member.optimizer not in (None, defaults.get("optimizer", "adamw")):
+        defaults["lr"] = _USUAL_LR[member.optimizer or "adamw"]
+        defaults["weight_decay"] = 5e-4 if member.optimizer == "sgd" else 0.01
+    defaults.setdefault("batch_size", 32 if train_rows < 1000 else 64 if train_rows < 10_000 else 128)
+    if member.epochs or member.steps:
+        defaults |= {"epochs": None, "steps": None}
+    elif "epochs" not in defaults and "steps" not in defaults:
+        steps_in_epoch = max(1, train_rows // (member.batch_size or defaults["batch_size"]))
+        defaults["epochs"] = max(_DEFAULT_EPOCHS, math.ceil(_FEWEST_DEFAULT_STEPS / steps_in_epoch))
+    recipe = Recipe(**defaults | given | {"network": name})
+
+    if not isinstance(input_format, ImageFormat):
+        if recipe.augment and name == "mlp":
+            raise InputError("training.augment applies to images, and the data are not images.")
+        if recipe.augment or (name in BUILT_IN and name != "mlp") or timm_config:
+            raise InputError(
+                f"training.network: {name!r} takes images, and the data are not images. Try mlp."
+            )
+        return Blueprint(recipe=recipe)
+    side = image_size or native_side(member, timm_config)
+    smallest = 1 if is_user_function(name) else 63 if name == "alexnet" else _SMALLEST_SIDE.get(name, 32)
+    if image_size and image_size < smallest:
+        raise InputError(f"data.image_size should be at least {smallest} for {name}; got {image_size}.")
+    if side is None and min(input_format.shape[:2]) < smallest:
+        side = smallest
+    return Blueprint(recipe=recipe, image_side=side, timm_config=timm_config)
+
+
+def _checked_options(name: str, defaults: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
+    options = dict(defaults)
+    for key, value in given.items():
+        if key not in defaults:
+            hint = nearest_hint(key, defaults) if defaults else f"{name} has no options."
+            raise InputError(f"unknown key training.options.{key}. {hint}")
+        sizes = value if key == "hidden" and isinstance(value, list) else [value]
+        if len(sizes) > 32 or not all(type(size) is int and 1 <= size <= 16_384 for size in sizes):
+            raise InputError(f"training.options.{key} takes whole numbers from 1 to 16,384; got {value!r}.")
+        options[key] = sizes if key == "hidden" else value
+    return options

@@ -1,0 +1,96 @@
+"""The first layer of every learner: from encoded rows to what its network sees."""
+
+import torch
+from torch import Tensor, nn
+
+from ecoc_tune.data.formats import ImageFormat, InputFormat, TableFormat, VectorFormat
+from ecoc_tune.spec.loading import is_user_function
+from ecoc_tune.training.recipes import BUILT_IN, Blueprint
+
+# A wild value, or a column that barely varied in training, must not swamp the other features.
+_MOST_DEVIATIONS = 20.0
+_IMAGENET = {"mean": [0.485, 0.456, 0.406], "std": [0.229, 0.224, 0.225]}
+
+
+class Scaler(nn.Module):
+    output_shape: tuple[int, ...]
+    mean: Tensor
+    scale: Tensor
+
+    def _keep(self, **constants: object) -> None:
+        """Constants follow the module to its device, and stay out of its weights."""
+        for name, values in constants.items():
+            self.register_buffer(name, torch.tensor(values), persistent=False)
+
+
+class VectorScaler(Scaler):
+    def __init__(self, mean: list[float], scale: list[float]) -> None:
+        super().__init__()
+        self._keep(mean=mean, scale=scale)
+        self.output_shape = (len(mean),)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return ((x - self.mean) / self.scale).clamp(-_MOST_DEVIATIONS, _MOST_DEVIATIONS)
+
+
+class TableScaler(VectorScaler):
+    """Standardised numbers with the mean in their gaps, then flags for those gaps, then one-hot categories."""
+
+    numeric: Tensor
+    gappy: Tensor
+    categorical: Tensor
+    levels: Tensor
+
+    def __init__(self, table: TableFormat) -> None:
+        super().__init__(
+            [column.mean for column in table.columns], [column.scale for column in table.columns]
+        )
+        numbered = list(enumerate(table.columns))
+        one_hot = [(place, level) for place, column in numbered for level in range(len(column.levels or []))]
+        numeric = [place for place, column in numbered if column.levels is None]
+        gappy = [place for place, column in numbered if column.has_gaps]
+        self._keep(numeric=numeric, gappy=gappy, categorical=[place for place, _ in one_hot])
+        self._keep(levels=[float(level) for _, level in one_hot])
+        self.output_shape = (sum(column.width for column in table.columns),)
+
+    def forward(self, x: Tensor) -> Tensor:
+        numbers = super().forward(x).nan_to_num(0.0)
+        if not len(self.gappy) and not len(self.categorical):
+            return numbers
+        blocks = [numbers[:, self.numeric]] if len(self.numeric) else []
+        blocks += [x[:, self.gappy].isnan().float()] if len(self.gappy) else []
+        blocks += [(x[:, self.categorical] == self.levels).float()] if len(self.categorical) else []
+        return torch.cat(blocks, dim=1)
+
+
+class ImageScaler(Scaler):
+    """[B, H, W, C] to standardised [B, C, H, W], which the permutation leaves channels-last in memory."""
+
+    def __init__(self, images: ImageFormat, blueprint: Blueprint) -> None:
+        super().__init__()
+        name, mean, scale = blueprint.recipe.network, images.mean, images.scale
+        takes_colour = name == "alexnet" or not (name in BUILT_IN or is_user_function(name))
+        if takes_colour and blueprint.is_pretrained and min(mean) >= 0:
+            known = blueprint.timm_config["pretrained_cfg"] if blueprint.timm_config else _IMAGENET
+            mean, scale = ([value * images.peak for value in known[key]] for key in ("mean", "std"))
+        if takes_colour and len(mean) == 1:
+            mean, scale = mean * 3, scale * 3
+        self._keep(mean=mean, scale=scale)
+        side = blueprint.image_side
+        self.output_shape = (len(mean), *((side, side) if side else images.shape[:2]))
+
+    def forward(self, x: Tensor) -> Tensor:
+        images = ((x.float() - self.mean) / self.scale).permute(0, 3, 1, 2)
+        size = self.output_shape[1:]
+        if images.shape[2:] == size:
+            return images
+        shrinks = images.shape[2] > size[0] or images.shape[3] > size[1]
+        return nn.functional.interpolate(images, size, mode="bilinear", antialias=shrinks)
+
+
+def make_scaler(input_format: InputFormat, blueprint: Blueprint) -> Scaler:
+    if isinstance(input_format, TableFormat):
+        return TableScaler(input_format)
+    if isinstance(input_format, VectorFormat):
+        return VectorScaler(input_format.mean, input_format.scale)
+    return ImageScaler(input_format, blueprint)
