@@ -75,7 +75,10 @@ class Model:
         """[m] labels from `classes_`. With the combiner `majority`, None where it abstains."""
         chosen = np.concatenate([np.zeros(0, int), *(chosen for chosen, _, _ in self._stream(inputs))])
         labels = self.classes_[chosen]
-        return np.where(chosen == ABSTAIN, None, labels) if self._decoder.combiner == "majority" else labels  # type: ignore[call-overload]
+        if self._decoder.combiner == "majority":
+            labels = labels.astype(object)
+            labels[chosen == ABSTAIN] = None
+        return labels
 
     def predict_proba(self, inputs: Any) -> np.ndarray:
         """[m, K] calibrated probabilities, in the order of `classes_`."""

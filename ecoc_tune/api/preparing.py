@@ -1,6 +1,7 @@
 """From a search space to all that a search needs, with every check that can come before training."""
 
 import hashlib
+import itertools
 import logging
 import math
 import os
@@ -60,7 +61,7 @@ def prepare(
         _refuse_changes(_changed_settings(earlier.manifest.given, space))
     configs = [read_timm_config(m.network) if m.network and is_timm(m.network) else None for m in members]
     side = max((native_side(m, config) or 0 for m, config in zip(members, configs, strict=True)), default=0)
-    stored = earlier and (earlier.splits, earlier.manifest.input_format)
+    stored = (earlier.splits, earlier.manifest.input_format) if earlier else None
     dataset = load_dataset(space.data, data, image_side=side or None, stored=stored)
     fingerprint = dataset.fingerprint()
     if earlier and fingerprint != earlier.manifest.data_fingerprint:
@@ -191,7 +192,7 @@ def _pack_size(workload: Workload) -> int:
     widths += [*recipe.options["hidden"], len(dataset.classes)]  # type: ignore[misc]
     flops = (
         6
-        * sum(map(math.prod, zip(widths, widths[1:], strict=False)))
+        * sum(map(math.prod, itertools.pairwise(widths)))
         * math.prod(recipe.batch_and_steps(len(dataset.splits.train)))
     )
     return next((size for size in (_MOST_PACKED, 4, 2) if size * flops <= _FLOPS_IN_A_PACK), 1)

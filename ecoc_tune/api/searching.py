@@ -3,14 +3,22 @@
 import dataclasses
 import errno
 import logging
+import os
 import time
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from ecoc_tune.api.preparing import Earlier, Prepared, prepare
 from ecoc_tune.cluster.connection import ray_session
-from ecoc_tune.cluster.job_driver import current_job, offer_for_fetching
+from ecoc_tune.cluster.job_driver import (
+    COMMAND_VARIABLE,
+    current_job,
+    offer_for_fetching,
+    with_submitted_paths,
+)
 from ecoc_tune.data.arrays import fit_array
 from ecoc_tune.errors import EcocTuneError, InputError, first_line
 from ecoc_tune.planning.ledger import Ledger
@@ -47,6 +55,8 @@ def run_search(
             bank = folder.bank()
             earlier = _earlier(folder, bank)
             prepared = prepare(space, data, functions, earlier, command, progress.warnings)
+            if current_job():
+                prepared = dataclasses.replace(prepared, manifest=_as_submitted(prepared.manifest))
             ledger = _ledger(folder, earlier, prepared.manifest, bank)
             ledger.seconds += time.monotonic() - began
             splits, is_default_budget = prepared.workload.dataset.splits, space.budget.trainings is None
@@ -65,6 +75,12 @@ def run_search(
             advice = "Every finished learner is kept: free some space and run the same command to resume."
             raise EcocTuneError(f"The disk is full, while writing to {folder.path}. {advice}") from error
         raise
+
+
+def _as_submitted(manifest: Manifest) -> Manifest:
+    """A fetched run should speak of the user's own files and command."""
+    restored = Manifest.model_validate_json(with_submitted_paths(manifest.model_dump_json()))
+    return restored.model_copy(update={"command": os.environ[COMMAND_VARIABLE]})
 
 
 def _earlier(folder: RunFolder, bank: Bank) -> Earlier | None:
@@ -169,8 +185,8 @@ class _Invocation:
             features = compute_features(workload, demand)
             write_whole(file, tensor_bytes({"features": features}))
         fitted = fit_array(features, dataset.splits.train)
-        scaling = {"/mean": fitted.mean, "/scale": fitted.scale}
+        scaling = {"/mean": np.array(fitted.mean), "/scale": np.array(fitted.scale)}
         write_whole(
             self.folder.shared_file("trunk", manifest), tensor_bytes(workload.pretrained[0] | scaling)
-        )  # type: ignore[operator]
+        )
         return Workload(dataclasses.replace(dataset, x=features, input_format=fitted), workload.blueprints)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Exit, Option
 
 from ecoc_tune.api.functions import open_run
-from ecoc_tune.cli.options import Overrides, Space
+from ecoc_tune.cli.options import Overrides, Space, search_command
 from ecoc_tune.report.text import aligned, status_line
 from ecoc_tune.spec.loading import load_space
 
@@ -39,7 +39,15 @@ def submit(
     checked = load_space(space, overrides or [])
     from ecoc_tune.api.submitting import submit_search
 
-    cluster, job = submit_search(checked, url, name, Path(space).stem, out, data_on_cluster=data_on_cluster)
+    cluster, job = submit_search(
+        checked,
+        url,
+        name=name,
+        stem=Path(space).stem,
+        out=out,
+        send_files=not data_on_cluster,
+        command=search_command(space, overrides),
+    )
     print(f"Submitted. Watch it at {cluster.page_of(job)}", file=sys.stderr)
     try:
         status = cluster.follow(job, sys.stderr) if wait else 0

@@ -18,8 +18,8 @@ app = typer.Typer(
 )
 for command in (runs.search, runs.plan, runs.show, runs.report, runs.export, runs.predict):
     app.command(rich_help_panel="Runs")(command)
-for command in (jobs.submit, jobs.jobs, jobs.logs, jobs.stop, jobs.fetch):
-    app.command(rich_help_panel="Jobs on a cluster")(command)
+for job_command in (jobs.submit, jobs.jobs, jobs.logs, jobs.stop, jobs.fetch):
+    app.command(rich_help_panel="Jobs on a cluster")(job_command)
 
 
 def main() -> None:

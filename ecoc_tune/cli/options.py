@@ -1,5 +1,6 @@
 """Arguments that several commands take."""
 
+import shlex
 from typing import Annotated
 
 from typer import Argument, Option
@@ -9,3 +10,10 @@ RunPath = Annotated[str, Argument(metavar="RUN", help="A run's folder or s3:// a
 Overrides = Annotated[
     list[str] | None, Option("--set", metavar="KEY=VALUE", help="Overrides a key, as in training.epochs=5.")
 ]
+
+
+def search_command(space: str, overrides: list[str] | None) -> str:
+    """The command that repeats a search, for its report."""
+    return shlex.join(
+        ["ecoc-tune", "search", space, *(word for pair in overrides or [] for word in ("--set", pair))]
+    )

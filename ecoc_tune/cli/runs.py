@@ -1,14 +1,13 @@
 """Commands that work on runs and models here."""
 
 import json
-import shlex
 import sys
 from typing import Annotated, Literal
 
 from typer import Argument, Option
 
 from ecoc_tune.api.functions import default_folder, load_model, open_run
-from ecoc_tune.cli.options import Overrides, RunPath, Space
+from ecoc_tune.cli.options import Overrides, RunPath, Space, search_command
 from ecoc_tune.report.text import seeds_board
 from ecoc_tune.spec.loading import load_space
 
@@ -25,16 +24,8 @@ def search(
     checked, out = load_space(space, overrides or []), out or str(default_folder(space))
     from ecoc_tune.api.searching import run_search
 
-    settings = [word for override in overrides or [] for word in ("--set", override)]
     try:
-        run_search(
-            checked,
-            None,
-            {},
-            out,
-            address,
-            shlex.join(["ecoc-tune", "search", space, "--out", out, *settings]),
-        )
+        run_search(checked, None, {}, out, address, search_command(space, overrides))
     except KeyboardInterrupt:
         print("Interrupted. Every finished learner is kept: run the same command to resume.", file=sys.stderr)
         raise

@@ -29,7 +29,9 @@ _PATIENCE_SECONDS = 30.0
 def run_trials(planner: Planner, workload: Workload, demand: Demand, on_step: Callable[[], None]) -> None:
     """Returns when the planner is finished. `on_step` is called several times a second."""
     here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
-    desk = ray.remote(Desk).options(num_cpus=0, scheduling_strategy=here, max_concurrency=100_000).remote()
+    desk: Any = (
+        ray.remote(Desk).options(num_cpus=0, scheduling_strategy=here, max_concurrency=100_000).remote()
+    )
     searcher = _PackSearcher(planner, desk, demand, on_step)
     trial = tune.with_parameters(LearnerTrial, desk=desk, workload=[share(workload)], demand=demand)
     try:

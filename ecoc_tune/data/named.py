@@ -74,5 +74,5 @@ def _read_part(name: str, root: Path, part: str) -> tuple[Any, np.ndarray]:
         "cifar100": datasets.CIFAR100,
     }[name]
     loaded = reader(root, train=part == "train", download=True)
-    labels = np.asarray(loaded.targets)
-    return loaded.data, labels if name == "mnist" else np.array(loaded.classes)[labels]
+    targets = np.asarray(loaded.targets)
+    return loaded.data, targets if name == "mnist" else np.array(loaded.classes)[targets]

@@ -16,7 +16,7 @@ _MOST_BYTES = 2_000_000_000  # protobuf's limit for one file
 
 
 class _Ensemble(nn.Module):
-    code: Tensor
+    columns: Tensor
     bias: Tensor
 
     def __init__(self, model: Model) -> None:
@@ -25,13 +25,13 @@ class _Ensemble(nn.Module):
         self.trunk = model._trunk or nn.Identity()
         self.learners = nn.ModuleList(model._learners)
         self._dtype = torch.float64 if self._description.combiner in VOTES else torch.float32
-        self.register_buffer("code", torch.tensor(self._description.code))
+        self.register_buffer("columns", torch.tensor(self._description.code))
         self.register_buffer("bias", torch.tensor(self._description.class_bias, dtype=self._dtype))
 
     def forward(self, x: Tensor) -> tuple[Tensor, Tensor]:
         description, x, scores = self._description, self.trunk(x), self.bias
         for learner, column, weight in zip(
-            self.learners, self.code, description.learner_weights, strict=True
+            self.learners, self.columns, description.learner_weights, strict=True
         ):
             evidence = learner(x).log_softmax(dim=1).clamp(min=LOG_PROBABILITY_FLOOR)
             if description.combiner in VOTES:

@@ -127,7 +127,7 @@ class Aggregator:
 
     def smoothed_losses(self) -> dict[tuple[Pool, int], float]:
         """Of every point of the space that has been scored."""
-        losses = {}
+        losses: dict[tuple[Pool, int], float] = {}
         for pool, (curve, length) in self._curves.items():
             sizes = [size for size in self._grid.sizes.get(pool, []) if size <= length]
             losses |= {(pool, size): loss for size, loss in zip(sizes, curve.at(sizes).tolist(), strict=True)}

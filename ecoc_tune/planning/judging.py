@@ -132,7 +132,7 @@ def _sentence(pool: Pool, learners: int, against_plain: Difference) -> str:
         "worse": "worse than",
         "too close to call": "too close to call against",
     }
-    difference, low, high = (100 * against_plain[key] for key in ("difference", "low", "high"))  # type: ignore[literal-required]
+    difference, low, high = (100 * against_plain[key] for key in ("difference", "low", "high"))
     return (
         f"N={pool.n}, L={learners} is {relation[against_plain['outcome']]} the plain ensemble of {learners}: "
         f"{difference:+.2f} points of test accuracy (95% interval {low:+.2f} to {high:+.2f})."

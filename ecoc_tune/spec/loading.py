@@ -48,7 +48,8 @@ def load_space(space: SpaceLike, overrides: Sequence[str] = ()) -> SearchSpace:
     try:
         checked = SearchSpace.model_validate(given)
     except ValidationError as error:
-        raise InputError(f"{origin}: {_explain(error.errors()[0])}") from None
+        first = min(error.errors(), key=lambda found: found["type"] == "missing")  # a typo explains a gap
+        raise InputError(f"{origin}: {_explain(first)}") from None
     if any(is_user_function(member.network) for member in checked.training.members()):
         sys.path.extend(str(place) for place in (folder, here) if str(place) not in sys.path)
     return checked

@@ -158,13 +158,13 @@ _NetworkEntry = Annotated[
 
 class Training(Network):
     network: (
-        Annotated[  # type: ignore[assignment]
+        Annotated[
             Annotated[list[_NetworkEntry], Field(min_length=1), _First]
             | Annotated[str, BeforeValidator(_as_network_name), _Second],
             _either(lambda value: isinstance(value, list)),
         ]
         | None
-    ) = None
+    ) = None  # type: ignore[assignment]
 
     def members(self) -> list[Network]:
         """Each network with the keys that apply to it: its own, over those that all share."""

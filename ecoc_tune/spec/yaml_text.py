@@ -58,7 +58,7 @@ def _prepare_nodes(root: Node, key: str, origin: str) -> None:
 def format_yaml(value: object) -> str:
     writer = YAML(typ="safe", pure=True)
     writer.sort_base_mapping_type_on_output = False  # type: ignore[assignment]
-    writer.default_flow_style = None  # type: ignore[assignment]
+    writer.default_flow_style = None
     text = io.StringIO()
     writer.dump(value, text)
     return text.getvalue()

@@ -115,7 +115,9 @@ class Bank:
     def remove_damaged(self) -> None:
         for file in self.damaged:
             _remove(file)
-        for file in self._folder.glob("*/.*.partial"):
+        # What a killed driver was in the middle of writing.
+        whole = {entry.weights_file for pool in self.entries.values() for entry in pool.values()}
+        for file in {*self._folder.glob("*/.*.partial"), *self._folder.glob(f"*/*{_WEIGHTS}")} - whole:
             file.unlink()
 
     def _entry(self, pool: Pool, index: int) -> Entry:

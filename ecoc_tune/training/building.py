@@ -21,7 +21,7 @@ Functions = Mapping[str, Callable[..., nn.Module]]  # users' networks that are a
 _ODD_OUTPUT_COUNT = 7
 
 
-def build_network(blueprint: Blueprint, shape: Shape, n_outputs: int, functions: Functions = {}) -> nn.Module:
+def build_network(blueprint: Blueprint, shape: Shape, n_outputs: int, functions: Functions) -> nn.Module:
     """The part of a learner that trains. On a frozen trunk, that is only the head."""
     recipe = blueprint.recipe
     if recipe.freeze:
@@ -95,7 +95,7 @@ def assemble(
     input_format: InputFormat,
     n_outputs: int,
     weights: Weights,
-    functions: Functions = {},
+    functions: Functions,
 ) -> nn.Module:
     """A trained learner, from encoded rows to logits. Scoring and prediction both build it here."""
     scaler = make_scaler(input_format, blueprint)
@@ -108,11 +108,11 @@ def assemble(
 def channels_last(module: nn.Module, blueprint: Blueprint) -> nn.Module:
     if is_user_function(blueprint.recipe.network):
         # Users' networks often flatten with `view`, which needs the usual layout.
-        module[-1].register_forward_pre_hook(  # type: ignore[index, union-attr]
+        module[-1].register_forward_pre_hook(  # type: ignore[index]
             lambda _, inputs: inputs[0].clone(memory_format=torch.contiguous_format)
         )
         return module
-    return module.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    return module.to(memory_format=torch.channels_last)
 
 
 def check_network(

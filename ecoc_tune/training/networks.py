@@ -120,6 +120,5 @@ def _width_of(features: nn.Sequential, input_shape: Shape) -> int:
 
 
 NETWORKS: dict[str, Callable[..., nn.Module]] = {
-    network.__name__: network  # type: ignore[misc]
-    for network in (mlp, small_cnn, lenet, cifar10_quick, cifar10_full, nin)
+    network.__name__: network for network in (mlp, small_cnn, lenet, cifar10_quick, cifar10_full, nin)
 }

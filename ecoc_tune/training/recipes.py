@@ -59,7 +59,8 @@ _AIDS = {"label_smoothing": 0.1}
 _CAFFE = {"optimizer": "sgd", "batch_size": 100, "lr": 1e-3, "weight_decay": 0.004}
 BUILT_IN: dict[str, dict[str, Any]] = {
     "mlp": {"options": {"hidden": [256, 256]}, "lr": 1e-2, **_AIDS},
-    "small_cnn": {"options": {"width": 32}, "lr": 1e-2, "weight_decay": 0.05, "augment": ["shift"], **_AIDS},
+    "small_cnn": {"options": {"width": 32}, "lr": 1e-2, "weight_decay": 0.05, "augment": ["shift"]}
+    | {"class_head": 1.0, **_AIDS},
     "lenet": _CAFFE
     | {"batch_size": 64, "lr": 1e-2, "weight_decay": 5e-4, "steps": 10_000, "schedule": "inverse"},
     "cifar10_quick": _CAFFE | {"steps": 5_000, "schedule": "one_drop"},
@@ -78,7 +79,12 @@ BUILT_IN: dict[str, dict[str, Any]] = {
 }
 _FROM_SCRATCH = {"lr": 3e-3, **_AIDS}
 _FINE_TUNED = {"lr": 3e-4, "epochs": 10, "batch_size": 32, "augment": ["shift"], **_AIDS}
-_HEAD_ON_FROZEN_TRUNK = {"options": {"hidden": [256]}, "lr": 3e-3, "weight_decay": 0.05, **_AIDS}
+_HEAD_ON_FROZEN_TRUNK: dict[str, Any] = {
+    "options": {"hidden": [256]},
+    "lr": 3e-3,
+    "weight_decay": 0.05,
+    **_AIDS,
+}
 _USUAL_LR = {"adamw": 1e-3, "sgd": 0.05}
 _SMALLEST_SIDE = {"mlp": 1, "small_cnn": 1, "lenet": 16, "cifar10_quick": 16, "cifar10_full": 16, "nin": 16}
 _IMAGENET_SIDE = 224
@@ -112,7 +118,7 @@ def resolve_blueprint(
             "training.freeze takes a pretrained timm or torchvision network, and no training.augment, "
             f"because features are computed once; got {name!r}."
         )
-    defaults = _FINE_TUNED if pretrained else _FROM_SCRATCH
+    defaults: dict[str, Any] = _FINE_TUNED if pretrained else _FROM_SCRATCH
     defaults = dict(_HEAD_ON_FROZEN_TRUNK if member.freeze else BUILT_IN.get(name, defaults))
     given = member.model_dump(exclude_none=True)
     if name in BUILT_IN or member.freeze:

@@ -1,0 +1,58 @@
+# A Ray cluster on AWS: a CPU head, and GPU workers that exist only while there are learners to train.
+# From the root of a checkout:
+#
+#   ray up cluster.yaml
+#   ray dashboard cluster.yaml    # tunnels the dashboard to http://127.0.0.1:8265
+#
+# docs/clusters.md has the token, other providers, and what has been run.
+cluster_name: ecoc-tune
+max_workers: 8
+upscaling_speed: 8.0
+idle_timeout_minutes: 5
+
+provider:
+  type: aws
+  region: us-west-2
+  cache_stopped_nodes: false
+
+auth:
+  ssh_user: ubuntu
+
+docker:
+  image: rayproject/ray:2.61.0-py311-gpu
+  container_name: ray
+  run_options: ["--ulimit nofile=65536:65536"]
+
+head_node_type: head
+available_node_types:
+  head:
+    resources: {CPU: 0}  # it runs the driver, and no trials
+    node_config:
+      InstanceType: m6i.xlarge
+      BlockDeviceMappings: [{DeviceName: /dev/sda1, Ebs: {VolumeSize: 200}}]
+  gpu_worker:
+    min_workers: 0
+    max_workers: 8
+    resources: {CPU: 4, GPU: 1}
+    node_config:
+      InstanceType: g5.xlarge
+      BlockDeviceMappings: [{DeviceName: /dev/sda1, Ebs: {VolumeSize: 150}}]
+
+file_mounts:
+  ~/ecoc-tune: .
+  ~/.ray/auth_token: ~/.ray/auth_token  # made by `ray get-auth-token --generate`
+rsync_exclude: ["**/.git", "**/.venv", "**/runs"]
+rsync_filter: [.gitignore]
+
+setup_commands:
+  - pip install "$HOME/ecoc-tune[pretrained]"
+
+# The dashboard can run any code, so it listens on the head's loopback address alone.
+head_start_ray_commands:
+  - ray stop
+  - >-
+    ray start --head --port=6379 --object-manager-port=8076 --dashboard-host=127.0.0.1
+    --autoscaling-config=~/ray_bootstrap_config.yaml
+worker_start_ray_commands:
+  - ray stop
+  - ray start --address=$RAY_HEAD_IP:6379 --object-manager-port=8076

@@ -1,0 +1,144 @@
+"""Searches as jobs of a Ray cluster, through its dashboard's URL."""
+
+import logging
+import os
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, TextIO
+from unittest.mock import patch
+
+import ray
+import requests
+from ray._private.authentication.http_token_authentication import get_auth_headers_if_auth_enabled
+from ray.exceptions import AuthenticationError
+from ray.job_submission import JobDetails, JobStatus, JobSubmissionClient
+
+from ecoc_tune.errors import EcocTuneError, InputError, first_line, nearest_hint
+
+log = logging.getLogger(__name__)
+
+OLDEST_RAY = (2, 61)
+_TIMEOUT_SECONDS = (5, 120)  # to connect, and then for each piece of an answer
+_RUN_KEY = "ecoc-tune run"
+
+
+class Jobs:
+    def __init__(self, url: str) -> None:
+        self.url = (url if "://" in url else f"http://{url}").rstrip("/")
+        logging.getLogger("ray").setLevel(logging.CRITICAL)
+        self._require_usable_version()
+        # Ray's client would let these variables override the address that the user typed.
+        with self.explained(), patch.dict(os.environ):
+            for name in ("RAY_ADDRESS", "RAY_API_SERVER_ADDRESS"):
+                os.environ.pop(name, None)
+            self.client = JobSubmissionClient(self.url)
+
+    def get(self, endpoint: str, **parameters: Any) -> requests.Response:
+        with self.explained():
+            headers = get_auth_headers_if_auth_enabled({})
+            answer = requests.get(self.url + endpoint, parameters, headers=headers, timeout=_TIMEOUT_SECONDS)
+            if answer.status_code in (401, 403):
+                raise AuthenticationError("refused")
+        return answer
+
+    @contextmanager
+    def explained(self) -> Iterator[None]:
+        """Another library's words are not passed on where they might hold the token."""
+        try:
+            yield
+        except (AuthenticationError, requests.exceptions.InvalidHeader):
+            raise InputError(
+                f"The cluster at {self.url} refused the token. "
+                "Set RAY_AUTH_TOKEN to what `ray get-auth-token` prints on its head."
+            ) from None
+        except (requests.RequestException, ConnectionError):
+            raise InputError(
+                f"No Ray dashboard answers at {self.url}. Check the address, and any tunnel to it."
+            ) from None
+        except RuntimeError as error:
+            raise EcocTuneError(f"The cluster at {self.url} failed ({first_line(error)}).") from None
+
+    def submit(self, job: str, run: str, settings: dict[str, str], **submission: Any) -> None:
+        for other in self._searches():
+            if _run_of(other) == run and not other.status.is_terminal():
+                raise InputError(f"{other.submission_id} is still running on {run}. Stop it, or wait for it.")
+        with self.explained():
+            self.client.submit_job(submission_id=job, metadata=settings | {_RUN_KEY: run}, **submission)
+
+    def page_of(self, job: str) -> str:
+        return f"{self.url}/#/jobs/{job}"
+
+    def find(self, job_or_name: str) -> JobDetails:
+        known: dict[str, JobDetails] = {}
+        for job in self._searches():
+            known |= {str(job.submission_id): job, (job.metadata or {})["job_name"]: job}
+        if job_or_name not in known:
+            hint = nearest_hint(job_or_name, known) if known else "It has no searches."
+            raise InputError(f"The cluster has no job {job_or_name!r}. {hint}")
+        return known[job_or_name]
+
+    def listing(self) -> list[list[str]]:
+        return [
+            [
+                *(str(job.submission_id), (job.metadata or {})["job_name"], job.status.value.lower()),
+                *(
+                    time.strftime("%Y-%m-%d %H:%M", time.localtime((job.start_time or 0) / 1000)),
+                    _run_of(job),
+                ),
+            ]
+            for job in self._searches()
+        ]
+
+    def log_of(self, job: str) -> str:
+        with self.explained():
+            return self.client.get_job_logs(str(self.find(job).submission_id))
+
+    def follow(self, job: str, out: TextIO) -> int:
+        """Copies the log to `out` until the job ends, and returns the exit status that the search had."""
+        shown = 0
+        while True:
+            details, text = self.find(job), self.log_of(job)
+            print(text[shown:], end="", file=out, flush=True)
+            shown = max(shown, len(text))
+            if details.status.is_terminal():
+                break
+            time.sleep(1)
+        if details.status == JobStatus.FAILED and details.driver_exit_code not in (1, 2):
+            print(f"The job failed: {(details.message or '').splitlines()[0]}", file=out)
+        statuses = {JobStatus.SUCCEEDED: 0, JobStatus.STOPPED: 130}
+        return statuses.get(details.status, 2 if details.driver_exit_code == 2 else 1)
+
+    def stop(self, job: str) -> str:
+        job = str(self.find(job).submission_id)
+        with self.explained():
+            self.client.stop_job(job)
+        deadline = time.monotonic() + 30  # so that a `submit` right after this finds the run free
+        while not (status := self.find(job).status).is_terminal() and time.monotonic() < deadline:
+            time.sleep(0.5)
+        return f"{job}: {status.value.lower()}"
+
+    def _searches(self) -> list[JobDetails]:
+        """Oldest first."""
+        with self.explained():
+            ours = [job for job in self.client.list_jobs() if _run_of(job)]
+        return sorted(ours, key=lambda job: job.start_time or 0)
+
+    def _require_usable_version(self) -> None:
+        answer = self.get("/api/version")
+        try:
+            theirs = answer.json()["ray_version"]
+            release = tuple(int(part) for part in theirs.split(".")[:2])
+        except (ValueError, KeyError, TypeError):
+            raise InputError(f"{self.url} is not a Ray dashboard, whose port is usually 8265.") from None
+        if release < OLDEST_RAY or release[0] != OLDEST_RAY[0]:
+            raise InputError(
+                f"The cluster runs Ray version {theirs} and this machine {ray.__version__}; ecoc-tune needs "
+                f"{OLDEST_RAY[0]}.{OLDEST_RAY[1]} or a later {OLDEST_RAY[0]}.x on both."
+            )
+        if theirs != ray.__version__:
+            log.warning(f"The cluster runs Ray version {theirs} and this machine {ray.__version__}.")
+
+
+def _run_of(job: JobDetails) -> str:
+    return (job.metadata or {}).get(_RUN_KEY, "")

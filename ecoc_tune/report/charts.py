@@ -1,0 +1,145 @@
+"""The report's charts, as Plotly figures. They hold numbers and our own words, never users' text."""
+
+import math
+from typing import Any
+
+import numpy as np
+from plotly.colors import sample_colorscale
+
+from ecoc_tune.report.text import Results
+
+Figure = dict[str, Any]
+_MOST_IN_LEGEND = 12
+_INK, _PICK = "#1f2933", "#d1342f"
+_HOVER = "N=%{customdata[0]}, L=%{customdata[1]}<br>%{y:.2%}<extra></extra>"
+
+
+def accuracy_against_learners(results: Results) -> Figure:
+    pools, colours = _by_n(results), _colours(results)
+    named = set(list(pools)[:: math.ceil(len(pools) / _MOST_IN_LEGEND)]) | {
+        results["classes"],
+        results["best"]["n"],
+    }
+    traces = [
+        _points(rows, "learners", "accuracy")
+        | {"name": f"N={n}" + " (plain)" * (n == results["classes"]), "showlegend": n in named}
+        | {"mode": "lines+markers" if len(results["candidates"]) < 200 or len(rows) == 1 else "lines"}
+        | {
+            "line": {
+                "color": colours[n],
+                "width": 3 if n in (results["classes"], results["best"]["n"]) else 1.3,
+            }
+        }
+        | {"marker": {"size": 4}}
+        for n, rows in pools.items()
+    ]
+    return _figure(
+        [*traces, _pick(results, "learners")], "learners, L", "validation accuracy", _upper_range(results)
+    )
+
+
+def accuracy_against_diversity(results: Results) -> Figure:
+    rows, colours = results["candidates"], _colours(results)
+    front = sorted((row for row in rows if row["pareto"]), key=lambda row: row["diversity"])
+    traces = [
+        _points(rows, "diversity", "accuracy")
+        | {
+            "name": "candidates",
+            "marker": {"color": [colours[row["n"]] for row in rows], "size": 6, "opacity": 0.6},
+        },
+        _points(front, "diversity", "accuracy")
+        | {
+            "name": "Pareto front",
+            "mode": "lines+markers",
+            "line": {"color": _INK, "dash": "dot", "width": 1},
+        }
+        | {"marker": {"symbol": "circle-open", "size": 11}},
+        _pick(results, "diversity"),
+    ]
+    return _figure(
+        traces, results["diversity_measure"].replace("_", " "), "validation accuracy", _upper_range(results)
+    )
+
+
+def base_accuracy_against_n(results: Results) -> Figure:
+    longest = [rows[-1] for rows in _by_n(results).values()]
+    if results["baseline"] and longest[-1]["n"] != results["classes"]:
+        longest.append(results["baseline"])
+    trace = _points(longest, "n", "base_accuracy") | {"mode": "lines+markers", "line": {"color": _INK}}
+    figure = _figure([trace | {"showlegend": False}], "meta-classes, N", "mean base accuracy", None)
+    figure["layout"]["xaxis"] |= {
+        "type": "log",
+        "tickvals": [row["n"] for row in longest] if len(longest) < 12 else None,
+    }
+    return figure
+
+
+def lead_over_baselines(results: Results) -> Figure:
+    rows = results["comparisons"][::-1]
+    trace = {
+        "x": [100 * row["difference"] for row in rows],
+        "y": [row["name"].replace("_", " ") for row in rows],
+        "error_x": {
+            "array": [100 * (row["high"] - row["difference"]) for row in rows],
+            "arrayminus": [100 * (row["difference"] - row["low"]) for row in rows],
+            "color": _INK,
+        },
+        "mode": "markers",
+        "marker": {"color": _PICK, "size": 10},
+        "showlegend": False,
+        "hovertemplate": "%{x:+.2f} points<extra></extra>",
+    }
+    figure = _figure([trace], "the pick's lead in points of test accuracy, with its 95% interval", "", None)
+    figure["layout"] |= {"height": 110 + 38 * len(rows), "yaxis": {"automargin": True}}
+    figure["layout"]["xaxis"] |= {"zeroline": True, "zerolinecolor": _INK, "rangemode": "tozero"}
+    return figure
+
+
+def _by_n(results: Results) -> dict[int, list[dict[str, Any]]]:
+    pools: dict[int, list[dict[str, Any]]] = {}
+    for row in results["candidates"]:
+        pools.setdefault(row["n"], []).append(row)
+    return pools
+
+
+def _colours(results: Results) -> dict[int, str]:
+    ns = list(_by_n(results))
+    shades = sample_colorscale("Viridis", np.linspace(0.1, 0.9, len(ns)).tolist()[::-1])
+    return dict(zip(ns, shades, strict=True)) | {results["classes"]: _INK}
+
+
+def _points(rows: list[dict[str, Any]], x: str, y: str) -> dict[str, Any]:
+    return {
+        "x": [row[x] for row in rows],
+        "y": [row[y] for row in rows],
+        "customdata": [[row["n"], row["learners"]] for row in rows],
+        "hovertemplate": _HOVER,
+        "mode": "markers",
+    }
+
+
+def _pick(results: Results, x: str) -> dict[str, Any]:
+    marker = {"symbol": "star", "size": 17, "color": _PICK, "line": {"color": "white", "width": 1}}
+    name = "pick" if results["state"] == "finished" else "leader"
+    return _points([results["best"]], x, "accuracy") | {"name": name, "marker": marker}
+
+
+def _upper_range(results: Results) -> list[float]:
+    """Short codes score far below the rest, and would flatten the part that matters."""
+    accuracies = [row["accuracy"] for row in results["candidates"]]
+    top, middle = max(accuracies), float(np.median(accuracies))
+    low = min(max(min(accuracies), middle - 4 * (top - middle) - 0.005), results["best"]["accuracy"])
+    margin = 0.06 * (top - low) + 0.001
+    return [low - margin, top + margin]
+
+
+def _figure(traces: list[dict[str, Any]], x_title: str, y_title: str, y_range: list[float] | None) -> Figure:
+    axis = {"gridcolor": "#e8ebef", "zeroline": False, "automargin": True}
+    layout = {
+        "height": 380,
+        "margin": {"l": 10, "r": 10, "t": 24, "b": 10},
+        "font": {"family": "system-ui, sans-serif", "color": _INK},
+        "xaxis": axis | {"title": {"text": x_title}},
+        "yaxis": axis | {"title": {"text": y_title, "standoff": 12}, "tickformat": ".1%", "range": y_range},
+    }
+    return {"data": traces, "layout": layout, "config": {"displayModeBar": False, "responsive": True}}

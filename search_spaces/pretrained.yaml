@@ -1,0 +1,7 @@
+# A starter for a pretrained network. It needs the `pretrained` extra.
+# Copy it, or: ecoc-tune search pretrained --set data.source=photos
+data:
+  source: images
+training:
+  network: timm/resnet18.a1_in1k
+  freeze: true        # features are computed once and each learner is a head; false fine-tunes

@@ -1,0 +1,156 @@
+"""Real Ray clusters of several local nodes, and what can go wrong on them."""
+
+import json
+import os
+import re
+import signal
+from pathlib import Path
+
+import psutil
+import pytest
+
+from ecoc_tune import open_run
+from tests.cluster.local import Cluster, kill_family
+from tests.support import (
+    banked,
+    cli,
+    finish,
+    pause_midway,
+    scores,
+    start,
+    wait_for,
+    workers_seen,
+    write_gated_space,
+)
+
+pytestmark = pytest.mark.slow
+PROJECT = Path("project")
+PINNED = {"n": [3], "learners": [20]}
+
+
+def search_on(cluster, space, out="run", *options):
+    return start("search", space, "--out", out, "--address", cluster.address, *options, env=cluster.env)
+
+
+def assert_no_worker_is_left(cluster, *folders):
+    wait_for(lambda: not cluster.listed("actors", state="ALIVE"), 60)
+    wait_for(
+        lambda: not any(psutil.pid_exists(pid) for folder in folders for pid in workers_seen(folder)), 60
+    )
+
+
+def test_workers_nodes_and_the_driver_may_come_and_go(search_here):
+    space = write_gated_space(PROJECT, space=PINNED)
+    with Cluster("--num-cpus=0") as cluster:
+        first_node = cluster.add_node("--num-cpus=1")
+        search = search_on(cluster, space)
+        pause_midway(PROJECT, "run", 3)
+        os.kill(*workers_seen(PROJECT), signal.SIGKILL)
+        pause_midway(PROJECT, "run", 3)
+
+        cluster.add_node("--num-cpus=2")
+        wait_for(lambda: len(workers_seen(PROJECT)) == 4)  # the late node's slots fill
+        kill_family(first_node)
+        pause_midway(PROJECT, "run", 4)
+        kept = banked("run")
+        search.kill()
+        assert "worker was lost" in finish(search, -9)
+
+        (PROJECT / "gate").unlink()
+        finish(search_on(cluster, space))
+        assert_no_worker_is_left(cluster, PROJECT)
+    assert kept.items() < banked("run").items() and open_run("run").trainings == 40
+    assert len(set(re.findall(r"on node (\w+)", Path("run/search.log").read_text()))) == 2
+    assert scores(open_run("run")) == scores(search_here(space, out="undisturbed"))
+
+
+def test_two_searches_share_a_cluster_and_one_runs_out_of_memory(search_here):
+    projects = [Path("a"), Path("b")]
+    spaces = [
+        write_gated_space(project, space=PINNED, resources={"max_trials": most, "pack": 4})
+        for project, most in zip(projects, (1, 2), strict=True)
+    ]
+    for marker in ("a/gate", "b/gate", "a/out-of-memory"):
+        Path(marker).touch()
+    with Cluster("--num-cpus=2") as cluster:
+        cluster.add_node("--num-cpus=2")
+        searches = [search_on(cluster, space, f"run-{space.parent}") for space in spaces]
+        wait_for(lambda: [len(workers_seen(project)) for project in projects] == [1, 2])
+        assert len(cluster.listed("placement_groups", state="CREATED")) == 3
+        for project in projects:
+            (project / "gate").unlink()
+        assert "MemoryError; trying again in smaller packs" in [finish(search) for search in searches][0]
+        assert_no_worker_is_left(cluster, *projects)
+    packs = re.findall(r"Trained N=\d+ learners (\d+)-(\d+)", Path("run-a/search.log").read_text())
+    assert {int(last) - int(first) + 1 for first, last in packs} == {2}
+    assert scores(open_run("run-a")) == scores(open_run("run-b")) == scores(search_here(spaces[0]))
+
+
+def test_a_run_in_object_storage_outlives_its_head(search_here, s3_environment):
+    space, run = write_gated_space(PROJECT, space=PINNED), "s3://bucket/runs/outlives"
+    (PROJECT / "slow").touch()
+
+    def shown():
+        return json.loads(cli("show", run, "--json", env=s3_environment | {"HOME": os.getcwd()}).stdout)
+
+    with Cluster("--num-cpus=0", env=s3_environment) as cluster:
+        cluster.add_node("--num-cpus=2")
+        cli("submit", space, "--out", run, "--address", cluster.url, env=cluster.env)
+        on_head = wait_for(lambda: list(cluster.folder.glob(".cache/ecoc-tune/runs/*")))[0]
+        pause_midway(PROJECT, on_head, 6)
+        wait_for(lambda: shown()["trainings"] == len(banked(on_head)))
+        kept = set(banked(on_head))
+        assert shown()["state"] == "running"
+        kill_family(cluster.head)
+    (PROJECT / "gate").unlink()
+    with Cluster("--num-cpus=2", env=s3_environment) as cluster:
+        job = cli(
+            "submit", space, "--out", run, "--address", cluster.url, "--wait", env=cluster.env
+        ).stdout.strip()
+        cli("fetch", job, "--out", "home", "--address", cluster.url, env=cluster.env)
+    assert kept < set(banked("home")) and (shown()["state"], shown()["trainings"]) == ("finished", 40)
+    assert scores(open_run("home")) == scores(search_here(space))
+
+
+def test_the_autoscaler_goes_from_zero_up_and_back():
+    provider = {
+        "type": "external",
+        "module": "ray.autoscaler._private.fake_multi_node.node_provider.FakeMultiNodeProvider",
+        "use_node_id_as_ip": True,
+        "disable_node_updaters": True,
+        "disable_launch_config_check": True,
+        "launch_multiple": True,
+        "head_node_id": "f" * 51 + "00000",
+    }
+    node_types = {
+        "head": {"resources": {"CPU": 0}, "node_config": {}, "max_workers": 0},
+        "gpu": {
+            "resources": {"CPU": 1, "GPU": 1, "object_store_memory": 10**8},
+            "node_config": {},
+            "min_workers": 0,
+            "max_workers": 2,
+        },
+    }
+    config = {
+        "cluster_name": "local",
+        "max_workers": 2,
+        "idle_timeout_minutes": 0.1,
+        "upscaling_speed": 2,
+        "auth": {},
+    }
+    config |= {"provider": provider, "available_node_types": node_types, "head_node_type": "head"}
+    Path("autoscaling.yaml").write_text(json.dumps(config))
+    space = write_gated_space(PROJECT)
+    (PROJECT / "gate").touch()
+    env = {"RAY_OVERRIDE_NODE_ID_FOR_TESTING": provider["head_node_id"], "AUTOSCALER_UPDATE_INTERVAL_S": "1"}
+    with Cluster(
+        "--num-cpus=0", f"--autoscaling-config={Path('autoscaling.yaml').absolute()}", env=env
+    ) as cluster:
+        assert len(cluster.listed("nodes", state="ALIVE")) == 1
+        search = search_on(cluster, space)
+        wait_for(lambda: len(workers_seen(PROJECT)) == 2 or search.poll())
+        nodes = len(cluster.listed("nodes", state="ALIVE"))
+        (PROJECT / "gate").unlink()
+        assert "Waiting for the cluster to add nodes" in finish(search) and nodes == 3
+        wait_for(lambda: len(cluster.listed("nodes", state="ALIVE")) == 1)
+    assert set(workers_seen(PROJECT).values()) == {"0"} and open_run("run").state == "finished"

@@ -1,0 +1,213 @@
+"""One real Ray node with two simulated GPUs: joining it, and submitting jobs to it."""
+
+import http.server
+import json
+import shutil
+import threading
+from pathlib import Path
+
+import pytest
+import requests
+
+from ecoc_tune import InputError, open_run
+from ecoc_tune.cluster import shipping
+from ecoc_tune.cluster.jobs import Jobs
+from ecoc_tune.spec.loading import load_space
+from tests.cluster.local import Cluster, free_port
+from tests.support import (
+    ROOT,
+    banked,
+    cli,
+    finish,
+    scores,
+    start,
+    wait_for,
+    workers_seen,
+    write_gated_space,
+    write_pictures,
+    write_space,
+)
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    with Cluster("--num-cpus=4", "--num-gpus=2") as running:
+        yield running
+
+
+def test_trials_share_simulated_gpus(cluster):
+    project = Path("project")
+    space = write_gated_space(project, resources={"gpus": 0.5})
+    (project / "gate").touch()
+    search = start("search", space, "--out", "run", "--address", cluster.address, env=cluster.env)
+    wait_for(lambda: len([gpu for gpu in workers_seen(project).values() if gpu]) == 4 or search.poll())
+    (project / "gate").unlink()
+    assert "Room for 4 trials" in finish(search)
+    assert sorted(workers_seen(project).values()) == ["0", "0", "1", "1"] and open_run("run").trainings == 12
+
+
+def test_what_no_node_has_is_refused(cluster):
+    space = write_space(Path("project"), resources={"cpus": 64})
+    refusal = cli(
+        "search", space, "--out", "run", "--address", cluster.address, env=cluster.env, status=2
+    ).stderr
+    assert "asks for 64 CPUs" in refusal and "is 4 CPUs and 2 GPUs" in refusal and not Path("run").exists()
+
+
+def test_a_gpu_is_refused_where_there_is_none(monkeypatch):
+    from ecoc_tune.cluster import capacity
+    from ecoc_tune.spec.schema import Resources
+
+    monkeypatch.setattr(capacity, "_live_nodes", lambda: [{"CPU": 2}])
+    monkeypatch.setattr(capacity, "_possible_nodes", list)
+    assert capacity.Demand.of(Resources(), small_networks=True).gpus == 0
+    with pytest.raises(InputError, match=r"1 GPUs.*is 2 CPUs and 0 GPUs"):
+        capacity.Demand.of(Resources(gpus=1), small_networks=True)
+    monkeypatch.setattr(capacity, "_possible_nodes", lambda: [{"CPU": 4, "GPU": 1}] * 3)
+    assert capacity.Demand.of(Resources(), small_networks=True).slots() == (0, 12)
+
+
+def test_a_job_is_submitted_stopped_resumed_and_fetched(cluster, search_here):
+    def command(*arguments, status=0):
+        return cli(*arguments, "--address", cluster.url, env=cluster.env, status=status)
+
+    project = Path("project")
+    space = write_gated_space(project, space={"n": [3], "learners": [10]}, resources={"max_trials": 2})
+    (project / "slow").touch()
+    first = command("submit", space, "--name", "trial").stdout.splitlines()[-1]
+    on_cluster = cluster.folder / "ecoc-tune-runs" / "trial"
+    for name in ("train.csv", "gated.py"):  # the cluster cannot be reading the client's files
+        (project / name).rename(name + ".away")
+    wait_for(lambda: len(banked(on_cluster)) >= 3)
+    (project / "gate").touch()
+    for name in ("train.csv", "gated.py"):
+        Path(name + ".away").rename(project / name)
+
+    command("fetch", first, "--out", "home")
+    assert open_run("home").state == "running" and len(banked("home")) >= 3
+    assert "still running" in command("submit", space, "--name", "trial", status=2).stderr
+    assert "stopped" in command("stop", "trial").stdout
+    kept = banked(on_cluster)
+    (project / "gate").unlink()
+
+    second = command("submit", space, "--name", "trial", "--wait").stdout.splitlines()[-1]
+    assert kept.items() < banked(on_cluster).items()
+    assert [line.split()[:3] for line in command("jobs").stdout.splitlines()[1:3]] == [
+        [first, "trial", "stopped"],
+        [second, "trial", "succeeded"],
+    ]
+    log = command("logs", second).stdout
+    command("fetch", second, "--out", "home")
+    run = open_run("home")
+    assert run.verdict.sentence in log and scores(run) == scores(search_here(space, out="here"))
+    assert load_space(run.export("out") / "best.yaml").data.source == str(project.absolute() / "train.csv")
+    written = [
+        file.read_bytes() for folder in ("home", "out") for file in Path(folder).rglob("*") if file.is_file()
+    ]
+    assert not any(cluster.token.encode() in content for content in [log.encode(), *written])
+    assert "another run" in command("fetch", second, "--out", "here", status=2).stderr
+
+
+def test_data_that_only_the_cluster_sees_is_checked_there(cluster):
+    space = write_space(Path("project"), data={"source": "/absent/rows.csv", "label": "kind"})
+    done = cli("submit", space, "--address", cluster.url, "--wait", env=cluster.env, status=2)
+    assert "Error: /absent/rows.csv does not exist" in done.stderr
+
+
+def test_a_wrong_token_and_a_silent_address_each_get_one_line(cluster):
+    space = write_space(Path("project"))
+    wrong = cluster.env | {"RAY_AUTH_TOKEN": "not-the-token"}
+    for arguments, env, words in [
+        (["jobs", "--address", cluster.url], wrong, "refused the token"),
+        (["jobs", "--address", f"http://127.0.0.1:{free_port()}"], cluster.env, "No Ray dashboard answers"),
+        (["search", space, "--address", cluster.address], wrong, "refused the token"),
+        (["search", space, "--address", f"127.0.0.1:{free_port()}"], cluster.env, "No Ray cluster answers"),
+    ]:
+        lines = cli(*arguments, env=env, status=2).stderr.splitlines()
+        said = [line for line in lines if not line.startswith(("Data:", "Network:", "Space:", "Run:"))]
+        assert len(said) == 1 and words in said[0] and "not-the-token" not in said[0], lines
+
+
+def test_an_old_cluster_is_refused_with_both_versions():
+    class OldDashboard(http.server.BaseHTTPRequestHandler):
+        def do_GET(self):
+            self.send_response(200)
+            self.end_headers()
+            self.wfile.write(json.dumps({"ray_version": "2.9.3"}).encode())
+
+    with http.server.HTTPServer(("127.0.0.1", 0), OldDashboard) as server:
+        threading.Thread(target=server.handle_request, daemon=True).start()
+        with pytest.raises(InputError, match=r"Ray version 2\.9\.3 and this machine 2\."):
+            Jobs(f"127.0.0.1:{server.server_port}")
+
+
+def test_the_space_is_checked_before_any_cluster_is_asked(run_command):
+    space = write_space(Path("project"))
+    for options, words in [
+        (["--set", "data.label=knid"], "'kind'"),
+        (["--name", "a; b"], "--name"),
+        (["--out", "here"], "absolute"),
+    ]:
+        status, _, err = run_command("submit", space, "--address", f"127.0.0.1:{free_port()}", *options)
+        assert status == 2 and words in err
+
+
+def test_folders_travel_whole_and_large_data_is_told_where_to_go(monkeypatch, tmp_path):
+    from ecoc_tune.data.dataset import load_dataset
+
+    space = load_space({"data": {"source": str(write_pictures(Path("images")))}})
+    fingerprint = load_dataset(space.data).fingerprint()
+    (tmp_path / "job").mkdir()
+    shipping.stage(space, tmp_path / "job", send_files=True)
+    monkeypatch.setattr(shipping, "MOST_BYTES", 1000)
+    with pytest.raises(InputError, match="s3://"):
+        shipping.stage(space, tmp_path / "job", send_files=True)
+    shutil.rmtree("images")
+    assert load_dataset(load_space("job/space.yaml").data).fingerprint() == fingerprint
+
+
+@pytest.mark.slow
+def test_the_dashboard_shows_the_job_its_trials_and_its_metrics(cluster, page):
+    project = Path("project")
+    space = write_gated_space(
+        project, space={"n": [3], "learners": {"low": 2, "high": 12}}, resources={"max_trials": 2}
+    )
+    (project / "slow").touch()
+    job = cli("submit", space, "--name", "watched", "--address", cluster.url, env=cluster.env).stdout.strip()
+    wait_for(lambda: len(banked(cluster.folder / "ecoc-tune-runs" / "watched")) >= 8)
+    (project / "gate").touch()
+
+    page.goto(f"{cluster.url}/#/jobs/{job}")
+    page.get_by_role("dialog").locator("input").fill(cluster.token)
+    page.get_by_role("dialog").get_by_role("button", name="Submit").click()
+    page.get_by_text("base acc.").first.wait_for(timeout=90_000)  # the leaderboard, in the log
+    assert "watched" in page.inner_text("body")
+    page.get_by_text("Task Table").click()
+    running = wait_for(
+        lambda: [
+            task["name"] for task in cluster.listed("tasks", state="RUNNING") if "learner" in task["name"]
+        ]
+    )
+    page.get_by_text(running[0], exact=True).first.wait_for(state="attached")
+    assert cluster.get(f"/api/jobs/{job}")["metadata"]["space.n"] == "[3]"
+
+    def metrics():
+        lines = requests.get(f"http://127.0.0.1:{cluster.metrics_port}", timeout=30).text.splitlines()
+        found = {line.split("{")[0]: float(line.split()[-1]) for line in lines if 'run="watched"' in line}
+        return found.get("ray_ecoc_tune_learners_trained", 0) >= 8 and found
+
+    assert 0 < wait_for(metrics)["ray_ecoc_tune_best_accuracy"] <= 1
+    cli("stop", job, "--address", cluster.url, env=cluster.env)
+
+
+def test_cluster_yaml_holds_to_rays_schema():
+    import ray
+    from ray.autoscaler._private.util import prepare_config, validate_config
+    from ruamel.yaml import YAML
+
+    config = YAML(typ="safe").load(ROOT / "cluster.yaml")
+    validate_config(prepare_config(config))
+    head, worker = config["available_node_types"].values()
+    assert "GPU" not in head["resources"] and worker["resources"]["GPU"] and worker["min_workers"] == 0
+    assert "--dashboard-host=127.0.0.1" in config["head_start_ray_commands"][-1]
+    assert config["docker"]["image"].startswith(f"rayproject/ray:{ray.__version__.split('.')[0]}.")

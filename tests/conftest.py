@@ -1,0 +1,92 @@
+import contextlib
+import shutil
+import sys
+
+import pytest
+import torch
+
+import ecoc_tune
+from tests.cluster.local import s3_server
+from tests.support import blobs, quick_space
+
+
+@pytest.fixture(autouse=True)
+def _own_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    torch.set_num_threads(1)
+
+
+def _search_in_process(space, **arguments):
+    """The whole search with real Optuna and real training, but in this process, which saves Ray's start."""
+    from ecoc_tune.cluster.capacity import Demand
+
+    def run_trials(planner, workload, demand, on_step):
+        trainer = workload.trainer(1, 0)
+        while not planner.is_finished:
+            for jobs in [planner.next_pack(), planner.next_pack()][::-1]:  # out of order, as on a cluster
+                if jobs:
+                    planner.record(jobs, trainer.train(jobs))
+            on_step()
+
+    def compute_features(workload, demand):
+        return workload.trainer(1, 0).trunk_features([range(len(workload.dataset.x))])[0]
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("ecoc_tune.api.searching.ray_session", lambda address: contextlib.nullcontext())
+        patch.setattr(Demand, "of", lambda resources, small_networks: Demand(1, 0, None))
+        patch.setattr("ecoc_tune.cluster.tuning.run_trials", run_trials)
+        patch.setattr("ecoc_tune.cluster.features.compute_features", compute_features)
+        patch.setattr("ecoc_tune.cluster.metrics.Gauges.update", lambda gauges, results: None)
+        return ecoc_tune.search(space, **{"out": "run"} | arguments)
+
+
+@pytest.fixture(scope="session")
+def search_here():
+    return _search_in_process
+
+
+@pytest.fixture(scope="session")
+def finished_run(tmp_path_factory):
+    data = {"train": blobs(), "test": blobs(rows=15, seed=1)}
+    return _search_in_process(quick_space(), data=data, out=tmp_path_factory.mktemp("finished") / "run")
+
+
+@pytest.fixture
+def run_command(monkeypatch, capsys):
+    """The command line in this process. Returns its exit status, standard output and standard error."""
+    from ecoc_tune.cli import main
+
+    monkeypatch.setattr(main.signal, "signal", lambda number, handler: None)
+
+    def run(*arguments):
+        capsys.readouterr()
+        monkeypatch.setattr(sys, "argv", ["ecoc-tune", *map(str, arguments)])
+        with pytest.raises(SystemExit) as exit_:
+            main.main()
+        return exit_.value.code, *capsys.readouterr()
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def s3_environment(tmp_path_factory):
+    if not shutil.which("weed"):
+        pytest.skip("the S3 tests need SeaweedFS's `weed` on PATH (conda-forge: seaweedfs)")
+    with s3_server(tmp_path_factory.mktemp("s3")) as environment:
+        yield environment
+
+
+@pytest.fixture
+def page():
+    """A page in real Chromium."""
+    if not (chromium := shutil.which("chromium")):
+        pytest.skip("the browser tests need `chromium` on PATH")
+    from playwright.sync_api import sync_playwright
+
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(
+            executable_path=chromium, args=["--disable-gpu", "--disable-quic"]
+        )
+        yield browser.new_page(viewport={"width": 1280, "height": 900})
+        browser.close()

@@ -1,0 +1,158 @@
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from ecoc_tune import InputError
+from ecoc_tune.data.dataset import load_dataset
+from ecoc_tune.data.inputs import encoded_pieces
+from ecoc_tune.spec.schema import Data
+from tests.support import table
+
+CLEAN = table(3, 8).assign(colour=["red", "dark blue"] * 12).to_csv(index=False, lineterminator="\n")
+SEMICOLONS = CLEAN.replace(",", ";").replace(".", ",")
+
+
+def load(text, name="t.csv", **keys):
+    Path(name).write_bytes(text.encode())
+    return load_dataset(Data(source=name, **{"label": "kind"} | keys))
+
+
+def each_line(text, change):
+    return "".join(change(line) + "\n" for line in text.splitlines())
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        SEMICOLONS,
+        "sep=;\n" + SEMICOLONS,
+        CLEAN.replace(",", "\t"),
+        CLEAN.replace(",", "|"),
+        CLEAN.replace(",", "\t").replace(".", ","),
+        "Survey of kinds, 2024\n\n" + CLEAN,
+        "kind;;;;;;\n;;;;;;\n" + SEMICOLONS,
+        CLEAN.replace("\n", "\n\n,,,,,,\n"),
+        CLEAN.replace(",", " , "),
+        "\ufeff" + CLEAN.replace("\n", "\r\n"),
+        CLEAN.replace("\n", "\r"),
+        CLEAN.replace("-", "−"),
+        each_line(CLEAN, lambda line: line + ","),
+        each_line(SEMICOLONS, lambda line: '"' + line.replace(";", '","') + '"'),
+        each_line(CLEAN, lambda line: ("," if "kind" in line else "7,") + line),
+    ],
+)
+def test_files_as_people_save_them_give_the_clean_result(text):
+    clean, saved = load(CLEAN), load(text)
+    assert (
+        saved.fingerprint() == clean.fingerprint()
+        and saved.input_format.columns == clean.input_format.columns
+    )
+
+
+def test_every_kind_of_table_gives_the_same_data():
+    clean, frame = load(CLEAN), pd.read_csv("t.csv")
+    frame.to_parquet("t.parquet")
+    others = [
+        load(CLEAN.replace(",", "\t"), "t.tsv"),
+        load_dataset(Data(source="t.parquet", label="kind")),
+        load_dataset(Data(label="kind"), frame),
+        load_dataset(Data(), (frame.drop(columns="kind"), frame["kind"])),
+    ]
+    assert {other.fingerprint() for other in others} == {clean.fingerprint()}
+
+
+def test_a_truly_ambiguous_mark_names_its_key():
+    text = "kind;size\n" + "".join(f"{'ab'[row % 2]};1,{row:03}\n" for row in range(20))
+    with pytest.raises(InputError, match=r"row 2: '1,000'.*data\.decimal"):
+        load(text)
+    assert load(text, decimal=",").x[1, 0] == pytest.approx(1.001)
+    assert load(text, decimal=".").x[1, 0] == 1001
+    assert load(text + "a;0,5\n").x[1, 0] == pytest.approx(1.001)
+
+
+def test_labels_stay_as_typed_and_empty_ones_are_counted(caplog):
+    dataset = load(table(4, 6, names=["NA", "None", "007", ""]).to_csv(index=False))
+    assert dataset.classes == ["007", "NA", "None"] and len(dataset.x) == 18
+    assert "left out 6 rows with no label" in caplog.text
+
+
+def test_gaps_constants_and_new_categories_come_from_training_rows_alone():
+    import torch
+
+    from ecoc_tune.training.scaling import TableScaler
+
+    Path("test.csv").write_text("kind,size,flat,colour,void\nx,1000,5,violet,3\ny,,9,,\n")
+    rows = "".join(
+        f"{'xy'[row % 2]},{'' if row % 4 == 0 else row % 3},5,{'rgb'[row % 3]},\n" for row in range(24)
+    )
+    dataset = load("kind,size,flat,colour,void\n" + rows, test="test.csv")
+    size, flat, colour = dataset.input_format.columns
+    assert size.mean == pytest.approx(np.nanmean(dataset.x[dataset.splits.train, 0])) and size.mean < 2
+    assert (flat.mean, flat.scale, sorted(colour.levels)) == (5, 1, ["b", "g", "r"])
+    scaled = TableScaler(dataset.input_format)(torch.tensor(dataset.x[dataset.splits.test]))
+    assert scaled.tolist() == [[20, 0, 0, 0, 0, 0], [0, 4, 1, 0, 0, 0]]
+
+
+def test_a_stray_word_is_named_with_its_row():
+    lines = CLEAN.splitlines()
+    lines[4] = "oops" + lines[4][lines[4].index(",") :]
+    with pytest.raises(InputError, match=r"row 5: 'oops' in column 'a'.*data\.categorical"):
+        load("\n".join(lines))
+    assert "a" not in [column.name for column in load("\n".join(lines), drop=["a"]).input_format.columns]
+
+
+@pytest.mark.parametrize("ids", [range(100, 124), [f"row-{i}" for i in range(24)]])
+def test_row_ids_get_a_warning_and_a_key_drops_them(ids, caplog):
+    text = table(3, 8).assign(id=ids).to_csv(index=False)
+    load(text)
+    assert "'id' looks like row ids" in caplog.text
+    caplog.clear()
+    assert load(text, drop=["id"]).x.shape[1] == 5 and "row ids" not in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("text", "keys", "message"),
+    [
+        (CLEAN, {"label": "Kind"}, "no column 'Kind'. Did you mean 'kind'"),
+        (CLEAN, {"label": None}, r"data\.label is required"),
+        (CLEAN, {"drop": ["color"]}, "Did you mean 'colour'"),
+        (CLEAN + "1,2\n", {}, "line 26: 2 cells where the header has 7"),
+        (CLEAN + "inf,1,1,1,1,class 0,red\n", {}, "row 26: 'inf'"),
+        (CLEAN.replace("a,b,", "a,a,"), {}, "more than one column named 'a'"),
+        ("a,kind\n", {}, "no rows"),
+        ("", {}, "is empty"),
+        ("a,kind\n1,x\n2,x\n", {}, "1 distinct labels"),
+        ("a,kind\n1,x\n2,y\n", {}, "too few rows"),
+    ],
+)
+def test_mistakes_are_named(text, keys, message):
+    with pytest.raises(InputError, match=message):
+        load(text, **keys)
+
+
+def test_text_that_is_not_utf8_is_refused():
+    Path("t.csv").write_bytes(CLEAN.replace("red", "röd").encode("latin-1"))
+    with pytest.raises(InputError, match="not UTF-8"):
+        load_dataset(Data(source="t.csv", label="kind"))
+
+
+def test_prediction_input_is_matched_by_name(monkeypatch):
+    monkeypatch.setattr("ecoc_tune.data.inputs._ROWS_AT_ONCE", 10)
+    dataset, frame = load(CLEAN), pd.read_csv("t.csv")
+    frame.iloc[:, ::-1].assign(extra="x").drop(columns="kind").to_csv(
+        "new.csv", index=False, sep=";", decimal=","
+    )
+    pieces = [x for x, _ in encoded_pieces("new.csv", dataset.input_format)]
+    assert len(pieces) == 3 and (np.concatenate(pieces) == dataset.x).all()
+    with pytest.raises(InputError, match=r"lacks columns.*'b'"):
+        list(encoded_pieces(frame.drop(columns="b"), dataset.input_format))
+
+
+def test_coded_categories_match_however_they_are_typed():
+    dataset = load(table(3, 8).assign(code=[1, 2, 3] * 8).to_csv(index=False), categorical=["code"])
+    frame = pd.read_csv("t.csv").astype({"code": float})
+    frame.to_csv("floats.csv", index=False)
+    for given in (frame, "floats.csv"):
+        assert (next(encoded_pieces(given, dataset.input_format))[0] == dataset.x).all()

@@ -1,0 +1,73 @@
+import numpy as np
+import pytest
+from sklearn import metrics
+
+from ecoc_tune.ensemble.calibration import (
+    fit_temperature,
+    log_softmax,
+    out_of_fold_temperatures,
+    probability_quality,
+)
+from ecoc_tune.ensemble.combiners import ABSTAIN
+from ecoc_tune.ensemble.statistics import paired_difference, prediction_scores
+
+
+@pytest.mark.filterwarnings("ignore:y_pred contains")
+@pytest.mark.parametrize("seed", range(5))
+def test_scores_match_scikit_learn_and_count_abstentions_as_wrong(seed):
+    rng = np.random.default_rng(seed)
+    labels = rng.choice(5, 200, p=[0.5, 0.2, 0.1, 0.1, 0.1])
+    predicted = np.where(rng.random(200) < 0.6, labels, rng.integers(ABSTAIN, 5, 200))
+    assert prediction_scores(predicted, labels, 5) == pytest.approx(
+        {
+            "accuracy": metrics.accuracy_score(labels, predicted),
+            "balanced_accuracy": metrics.balanced_accuracy_score(labels, predicted),
+            "macro_f1": metrics.f1_score(labels, predicted, labels=range(5), average="macro"),
+            "coverage": (predicted != ABSTAIN).mean(),
+        }
+    )
+
+
+@pytest.mark.parametrize("rows_in_a_group", [1, 5])
+def test_the_interval_covers_the_truth_95_times_in_100(rows_in_a_group):
+    rng, covered = np.random.default_rng(0), []
+    groups = np.repeat(np.arange(300), rows_in_a_group)
+    for _ in range(1000):
+        kind = rng.choice(3, 300, p=[0.06, 0.03, 0.91])[groups]
+        interval = paired_difference(kind != 1, kind != 0, groups if rows_in_a_group > 1 else None)
+        covered.append(interval["low"] <= 0.03 <= interval["high"])
+    assert 0.93 <= np.mean(covered) <= 0.98
+
+
+def test_outcomes():
+    right, often_wrong, once_wrong = np.ones(100, bool), np.arange(100) >= 12, np.arange(100) >= 1
+    assert paired_difference(right, often_wrong)["outcome"] == "better"
+    assert paired_difference(often_wrong, right)["outcome"] == "worse"
+    assert paired_difference(right, once_wrong)["outcome"] == "too close to call"
+    assert paired_difference(right, right)["high"] > 0
+
+
+def test_calibration_recovers_the_temperature():
+    rng = np.random.default_rng(0)
+    logits = rng.normal(size=(6000, 5)) * 2
+    labels = (logits + rng.gumbel(size=logits.shape)).argmax(axis=1)
+    assert fit_temperature(logits * 7, labels) == pytest.approx(7, rel=0.06)
+    losses, error = probability_quality(logits * 7, labels, 7.0)
+    assert losses.mean() == pytest.approx(metrics.log_loss(labels, np.exp(log_softmax(logits))))
+    assert error < 0.03 and probability_quality(logits * 7, labels, 1.0)[1] > 0.2
+
+
+def test_a_rows_temperature_ignores_its_own_fold():
+    rng = np.random.default_rng(0)
+    scores, folds = rng.normal(size=(100, 3)), np.arange(100) % 5
+    labels = (scores + rng.gumbel(size=scores.shape)).argmax(axis=1)
+    before, after = (
+        out_of_fold_temperatures(scores, y, folds) for y in (labels, np.where(folds == 0, 0, labels))
+    )
+    assert before[0] == after[0] and before[1] != after[1]
+
+
+def test_faultless_rows_do_not_give_certainty():
+    scores = np.eye(3)[np.arange(30) % 3]
+    temperature = fit_temperature(scores, np.arange(30) % 3)
+    assert 0.9 < np.exp(log_softmax(scores / temperature)).max() < 0.99

@@ -1,0 +1,92 @@
+import numpy as np
+import optuna
+import pytest
+
+from ecoc_tune.ensemble.codes import Pool
+from ecoc_tune.planning.aggregator import smallest_as_good
+from ecoc_tune.planning.curves import Curve
+from ecoc_tune.planning.grid import Grid, default_space
+from ecoc_tune.planning.sampler import ForecastSampler
+from ecoc_tune.spec.schema import SearchSpace, Space
+
+
+def spend(grid, loss_at, trainings, pack_size=4, **options):
+    """The plan and the proposals of a sampler that sees each result at once."""
+
+    def curve_of(pool):
+        length, shortest = sampler.planned[pool], grid.shortest[pool]
+        losses = [loss_at(pool.n, max(size - shortest + 1, 1)) for size in range(1, length + 1)]
+        return (Curve(losses, shortest, 1e-3), length) if length >= shortest else None
+
+    sampler = ForecastSampler(
+        grid, curve_of, resolution=1e-3, pack_size=pack_size, trainings=trainings, **options
+    )
+    study, proposals = optuna.create_study(sampler=sampler), []
+    while sampler.next_point():
+        proposals.append(tuple(study.ask(sampler.distributions).params.values()))
+    return sampler, proposals
+
+
+def grid_of(ns, learners, n_classes=26):
+    return Grid.of(SearchSpace(space={"n": ns, "learners": learners}), n_classes)
+
+
+def slow_winner(n, spare):
+    return {2: 0.03, 3: 0.015, 5: 0.025}.get(n, 0.03) + 0.3 / n / spare
+
+
+def test_the_winner_is_finished_although_it_starts_slowly():
+    sampler, _ = spend(
+        grid_of([2, 3, 5, 8, 13, 20, 26], {"low": 4, "high": 40}), slow_winner, 140, may_stop_early=True
+    )
+    assert slow_winner(3, 2) > slow_winner(26, 4)
+    assert sampler.planned[Pool("ecoc", 3)] == 40 == sampler.planned[Pool("plain", 26)]
+    assert sampler.is_settled and sum(sampler.planned.values()) < 140
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_any_budget_is_kept_and_ends_with_a_candidate_and_its_baseline(seed):
+    rng = np.random.default_rng(seed)
+    ns = rng.choice(np.arange(2, 27), rng.integers(1, 6), replace=False).tolist()
+    grid = grid_of(
+        ns, rng.choice(np.arange(5, 40), rng.integers(1, 5)).tolist() if seed % 2 else {"low": 2, "high": 17}
+    )
+    least = min(sizes[0] * (1 if pool == grid.plain else 2) for pool, sizes in grid.sizes.items())
+    trainings, floors = int(rng.integers(least, grid.whole_cost + 10)), rng.random(27) / 10
+    sampler, proposals = spend(
+        grid, lambda n, spare: floors[n] + 0.1 / spare, trainings, int(rng.choice([1, 4, 8]))
+    )
+    reached = [size for pool, sizes in grid.sizes.items() for size in sizes if size <= sampler.planned[pool]]
+    assert sum(sampler.planned.values()) <= trainings and len(set(proposals)) == len(proposals)
+    assert reached and sampler.planned[grid.plain] >= max(reached)
+    assert sampler.is_exhausted == (trainings >= grid.whole_cost)
+
+
+def test_the_curve_smooths_a_lucky_length_away():
+    losses = 0.05 + 0.2 / np.arange(1, 31)
+    losses[7] = 0.05
+    smoothed = Curve(losses, 1, 1e-3).at(range(1, 31))
+    assert (np.diff(smoothed) <= 0).all() and smoothed[7] == pytest.approx(0.075, abs=0.005)
+    assert (
+        smallest_as_good({(Pool("ecoc", 3), size): loss for size, loss in enumerate(smoothed, 1)}, 0.002)[1]
+        > 16
+    )
+
+
+@pytest.mark.parametrize("losses", [[0.0], [0.0] * 9, [1.0] * 3, [0.1, 0.2, 0.3], [0.5, 0.0]])
+def test_degenerate_curves_stay_in_range(losses):
+    smoothed = Curve(losses, 1, 0.01).at([1, 5, 100])
+    assert (np.diff(smoothed) <= 1e-12).all() and smoothed.min() >= 0 and smoothed.max() <= 1 + 1e-9
+
+
+def test_the_pick_is_the_smallest_within_the_tolerance():
+    three, five = Pool("ecoc", 3), Pool("ecoc", 5)
+    losses = {(three, 8): 0.05, (three, 16): 0.02, (five, 8): 0.03, (five, 4): 0.06}
+    assert [smallest_as_good(losses, t) for t in (0, 0.035, 0.5)] == [(three, 16), (five, 8), (five, 4)]
+
+
+@pytest.mark.parametrize("n_classes", [2, 3, 10, 26, 242, 1000])
+def test_the_default_space_holds_the_plain_ensemble_and_only_usable_codes(n_classes):
+    space = default_space(Space(), n_classes, cheap_learners=False)
+    grid = Grid.of(SearchSpace(space=space), n_classes)
+    assert [pool.n for pool in grid.sizes] == space.n and space.n[-1] == n_classes and len(space.n) <= 7

@@ -1,0 +1,118 @@
+from pathlib import Path
+
+import pytest
+
+from ecoc_tune import InputError
+from ecoc_tune.spec.loading import load_space, shipped_spaces
+
+
+def loaded(text, *overrides):
+    Path("space.yaml").write_bytes(text.encode())
+    return load_space("space.yaml", overrides)
+
+
+def test_numbers_are_numbers_and_names_are_names():
+    space = loaded("\ufeffdata:\r\n  label: no\r\n  drop: [007, true, 1e3]\r\ntraining:\r\n  lr: 1e-3\r\n")
+    assert (space.data.label, space.data.drop, space.training.lr) == ("no", ["007", "true", "1e3"], 0.001)
+
+
+def test_a_section_left_empty_means_its_defaults():
+    assert loaded("data:\n  source: digits\nbudget:\ncompare:\n") == loaded("data: {source: digits}")
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("data:\n\tsource: x", "line 2.*tabs"),
+        ("seed: 1\nseed: 2", "line 2.*duplicate key"),
+        ("training:\n  epoch: 5", r"training\.epoch\..*'epochs'"),
+        ("epochs: 5", r"'training\.epochs'"),
+        ("space:\n  n: {low: 2, hihg: 5}", r"space\.n\.hihg.*'high'"),
+        ("space:\n  n: [1, 2]", r"space\.n should be 2 or more"),
+        ("space:\n  learners: {low: 9, high: 3}", "low at or below high"),
+        ("space:\n  learners: [1000000]", "limit of 1,000"),
+        ("space:\n  learners: {low: 1, high: 1000000000000}", "limit of 1,000"),
+        ("training: {epochs: true}", r"training\.epochs should be a number"),
+        ("training: {epochs: 2, steps: 2}", "not both"),
+        ("training: {lr: .nan}", r"training\.lr"),
+        ("combiner: votes", "combiner should be.*'vote'"),
+        ("budget: {time: soon}", "duration"),
+        ("data: {test: 20}", r"data\.test should be less than 1"),
+        ("resources: {gpus: 2}", "at most 1"),
+        ("data: digits", "mapping"),
+        ("a,b\n1,2", "holds no keys"),
+        ("seed: !!python/object/apply:os.getcwd []", "line 1"),
+        ("a: &a [*a]", "limit of 10,000"),
+        (
+            "a0: &a0 [x, x]\n" + "".join(f"a{i}: &a{i} [*a{i - 1}, *a{i - 1}]\n" for i in range(1, 60)),
+            "limit of 10,000",
+        ),
+    ],
+)
+def test_mistakes_are_named(text, message):
+    with pytest.raises(InputError, match=message):
+        loaded(text)
+
+
+@pytest.mark.parametrize(("text", "seconds"), [("90s", 90), ("30m", 1800), ("1h 30min", 5400), ("2.5", 2.5)])
+def test_durations(text, seconds):
+    assert loaded(f"budget:\n  time: {text}").budget.time == seconds
+
+
+def test_paths_belong_to_their_file_and_overrides_to_the_shell(tmp_path):
+    (tmp_path / "project").mkdir()
+    (tmp_path / "project" / "s.yaml").write_text("data: {source: a.csv, test: b.csv, validation: 0.1}")
+    data = load_space("project/s.yaml", ["data.test=c.csv"]).data
+    assert (data.source, data.test, data.validation) == (
+        str(tmp_path / "project/a.csv"),
+        str(tmp_path / "c.csv"),
+        0.1,
+    )
+
+
+def test_overrides():
+    space = loaded(
+        "training: {steps: 9}",
+        "training.epochs=2",
+        "space.n=3",
+        "training.options.hidden=[4]",
+        "data.label=007",
+    )
+    assert (space.training.epochs, space.training.steps, space.space.n) == (2, None, [3])
+    assert (space.training.options, space.data.label) == ({"hidden": [4]}, "007")
+    with pytest.raises(InputError, match="KEY=VALUE"):
+        loaded("seed: 1", "seed")
+
+
+def test_a_list_of_networks_shares_the_other_keys():
+    members = loaded(
+        "training:\n  epochs: 3\n  network: [mlp, {network: lenet, steps: 7}]"
+    ).training.members()
+    assert [(m.network, m.epochs, m.steps) for m in members] == [("mlp", 3, None), ("lenet", None, 7)]
+
+
+def test_an_unknown_space_gets_the_nearest_name():
+    with pytest.raises(InputError, match="Did you mean 'digits'"):
+        load_space("digit")
+
+
+def test_every_shipped_space_is_valid_for_its_data():
+    from ecoc_tune.data.formats import ImageFormat
+    from ecoc_tune.planning.grid import Grid, default_space
+    from ecoc_tune.training.recipes import resolve_blueprint
+
+    classes = {"cifar100": 100, "flowers102": 102}
+    images = ImageFormat(shape=(32, 32, 3), dtype="uint8", peak=255, mean=[0] * 3, scale=[1] * 3)
+    timm = {"pretrained_cfg": {"input_size": [3, 224, 224]}}
+    assert len(shipped_spaces()) == 11
+    for name in shipped_spaces():
+        space = load_space(name)
+        n_classes = classes.get(space.data.source, 10)
+        points = default_space(space.space, n_classes, cheap_learners=False)
+        assert n_classes in [
+            pool.n for pool in Grid.of(space.model_copy(update={"space": points}), n_classes).sizes
+        ]
+        for member in space.training.members():
+            assert (
+                resolve_blueprint(member, images, 1000, None, timm if member.freeze else None).recipe.lr > 0
+            )

@@ -1,0 +1,70 @@
+"""Runs and data at s3:// addresses, against a real S3 server."""
+
+import shutil
+from pathlib import Path
+
+import pytest
+from pyarrow import fs
+
+from ecoc_tune import InputError, open_run
+from ecoc_tune.data.dataset import load_dataset
+from ecoc_tune.spec.schema import Data
+from ecoc_tune.storage.mirror import Mirror
+from tests.support import blobs, quick_space, scores, table, write_pictures
+
+DATA = {"train": blobs(), "test": blobs(rows=15, seed=1)}
+
+
+@pytest.fixture(autouse=True)
+def store(s3_environment, monkeypatch, tmp_path):
+    for name, value in (s3_environment | {"HOME": str(tmp_path / "home")}).items():
+        monkeypatch.setenv(name, value)
+    return fs.FileSystem.from_uri("s3://bucket")[0]
+
+
+def test_a_run_is_extended_read_and_exported_from_other_machines(search_here, finished_run, store):
+    address = "s3://bucket/runs/extended"
+    search_here(quick_space(space={"n": [3], "learners": [4]}), data=DATA, out=address)
+    first = {
+        entry.path
+        for entry in store.get_file_info(fs.FileSelector("bucket/runs/extended/bank", recursive=True))
+    }
+    shutil.rmtree("home")
+    search_here(quick_space(), data=DATA, out=address)
+    shutil.rmtree("home")
+    run = open_run(address)
+    assert (run.state, run.trainings, scores(run)) == ("finished", 12, scores(finished_run))
+    assert all(store.get_file_info(path).type != fs.FileType.NotFound for path in first)
+    assert (run.model().predict(DATA["test"][0]) == DATA["test"][1]).mean() == run.best.test_accuracy
+
+
+def test_a_deleted_run_does_not_come_back_from_the_local_copy(search_here, store):
+    address = "s3://bucket/runs/deleted"
+    search_here(quick_space(), data=DATA, out=address)
+    store.delete_dir("bucket/runs/deleted")
+    with pytest.raises(InputError, match="no run at"):
+        open_run(address)
+    assert search_here(quick_space(seed=1), data=DATA, out=address).trainings == 12
+
+
+def test_a_second_search_is_refused(search_here):
+    with (
+        Mirror("s3://bucket/runs/busy", "elsewhere").mirroring(),
+        pytest.raises(InputError, match="Another search"),
+    ):
+        search_here(quick_space(), data=DATA, out="s3://bucket/runs/busy")
+
+
+def test_tables_and_folders_are_read_from_the_store(store):
+    Path("data").mkdir()
+    table().to_csv("data/rows.csv", index=False)
+    for file in [Path("data/rows.csv"), *write_pictures(Path("data/images")).rglob("*.png")]:
+        with store.open_output_stream(f"bucket/{file.as_posix()}") as stream:
+            stream.write(file.read_bytes())
+    for name in ("data/rows.csv", "data/images"):
+        here, there = (
+            load_dataset(Data(source=source, label="kind")) for source in (name, f"s3://bucket/{name}")
+        )
+        assert here.fingerprint() == there.fingerprint()
+    with pytest.raises(InputError, match="does not exist"):
+        load_dataset(Data(source="s3://bucket/data/absent.csv"))

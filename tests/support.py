@@ -1,0 +1,164 @@
+"""Tiny data, and ways to run the product as users do."""
+
+import json
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from PIL import Image
+
+ROOT = Path(__file__).parents[1]
+COMMAND = [sys.executable, "-m", "ecoc_tune"]
+QUICK = {"network": "mlp", "options": {"hidden": [16]}, "epochs": 4, "batch_size": 32}
+
+
+def blobs(classes=6, rows=40, features=5, noise=0.9, seed=0):
+    rng = np.random.default_rng(seed)
+    y = np.tile(np.arange(classes), rows)
+    centres = np.random.default_rng(99).normal(size=(classes, features)) * 1.5
+    return (centres[y] + noise * rng.normal(size=(len(y), features))).astype(np.float32), y
+
+
+def table(classes=6, rows=40, seed=0, names=None):
+    x, y = blobs(classes, rows, seed=seed)
+    frame = pd.DataFrame(x.astype(float).round(2), columns=list("abcde"))
+    return frame.assign(kind=np.array(names or [f"class {c}" for c in range(classes)])[y])
+
+
+def pictures(classes=4, rows=12, side=16, channels=3, seed=0):
+    """Each class is a bright band at its own height."""
+    rng = np.random.default_rng(seed)
+    y = np.tile(np.arange(classes), rows)
+    x = rng.integers(0, 90, (len(y), side, side, channels), dtype=np.uint8)
+    band = side // classes
+    for image, label in zip(x, y, strict=True):
+        image[label * band : (label + 1) * band] += 160
+    return x, y
+
+
+def write_pictures(folder, names="abc", rows=8, seed=0):
+    x, y = pictures(len(names), rows, seed=seed)
+    for index, (image, label) in enumerate(zip(x, y, strict=True)):
+        (folder / names[label]).mkdir(parents=True, exist_ok=True)
+        Image.fromarray(image).save(folder / names[label] / f"{index:03}.png")
+    return folder
+
+
+def quick_space(**keys):
+    return {"training": QUICK, "space": {"n": [3, 6], "learners": [4, 6]}} | keys
+
+
+def write_space(folder, **keys):
+    """A search space beside its tables."""
+    folder.mkdir(parents=True, exist_ok=True)
+    table().to_csv(folder / "train.csv", index=False)
+    table(rows=15, seed=1).to_csv(folder / "test.csv", index=False)
+    data = {"source": "train.csv", "test": "test.csv", "label": "kind"}
+    (folder / "space.yaml").write_text(json.dumps(quick_space(data=data) | keys))
+    return folder / "space.yaml"
+
+
+def cli(*arguments, status=0, cwd=None, env=None):
+    done = subprocess.run(
+        [*COMMAND, *map(str, arguments)],
+        capture_output=True,
+        encoding="utf-8",
+        cwd=cwd,
+        env=os.environ | (env or {}),
+        timeout=400,
+    )
+    assert done.returncode == status, done.stdout + done.stderr
+    assert "Traceback" not in done.stderr, done.stderr
+    return done
+
+
+def wait_for(condition, seconds=180):
+    deadline = time.monotonic() + seconds
+    while not (found := condition()):
+        assert time.monotonic() < deadline, "it did not happen in time"
+        time.sleep(0.1)
+    return found
+
+
+def banked(run_folder):
+    return {
+        file.relative_to(run_folder): file.stat().st_mtime_ns
+        for file in Path(run_folder).glob("bank/*/*.outputs.*s")
+    }
+
+
+def scores(run):
+    return run.candidates[["n", "learners", "accuracy", "base_accuracy", "diversity"]].values.tolist()
+
+
+def write_gated_space(folder, **keys):
+    """A space whose network, in a module beside it, waits at the gate `folder/gate` while that file exists.
+
+    So a test can act while trials are certainly running. Each worker leaves its process id and GPU in `folder`.
+    """
+    training = {
+        "network": "gated:net",
+        "options": {"folder": str(folder.absolute())},
+        "epochs": 3,
+        "batch_size": 32,
+    }
+    space = write_space(folder, **{"training": training} | keys)
+    (folder / "gated_layers.py").write_text(
+        "from torch import nn\n\ndef linear(*sizes):\n    return nn.Linear(*sizes)\n"
+    )
+    (folder / "gated.py").write_text(_GATED)
+    return space
+
+
+_GATED = """
+import os, sys, time
+from pathlib import Path
+from gated_layers import linear
+
+def net(input_shape, n_outputs, folder):
+    if "default_worker" in sys.argv[0]:
+        folder = Path(folder)
+        (folder / f"worker-{os.getpid()}").write_text(os.environ.get("CUDA_VISIBLE_DEVICES", ""))
+        while (folder / "gate").exists():
+            time.sleep(0.05)
+        if (folder / "slow").exists():
+            time.sleep(0.15)
+        if (folder / "out-of-memory").exists():
+            (folder / "out-of-memory").unlink()
+            bytearray(2**50)
+    return linear(input_shape[0], n_outputs)
+"""
+
+
+def workers_seen(folder):
+    return {int(file.name.split("-")[1]): file.read_text() for file in folder.glob("worker-*")}
+
+
+def start(*arguments, env=None):
+    return subprocess.Popen(
+        [*COMMAND, *map(str, arguments)],
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+        env=os.environ | (env or {}),
+    )
+
+
+def finish(process, status=0):
+    out, err = process.communicate(timeout=300)
+    assert process.returncode == status and "Traceback" not in err, out + err
+    return out + err
+
+
+def pause_midway(folder, run, learners):
+    """Lets a gated search bank some more learners, then closes its gate."""
+    before = len(banked(run))
+    (folder / "slow").touch()
+    (folder / "gate").unlink(missing_ok=True)
+    wait_for(lambda: len(banked(run)) >= before + learners)
+    (folder / "gate").touch()
+    (folder / "slow").unlink()
