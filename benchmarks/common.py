@@ -10,6 +10,7 @@ from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from multiprocessing import get_context
 from pathlib import Path
+from typing import get_args
 
 import numpy as np
 
@@ -17,7 +18,7 @@ from ecoc_tune.data.dataset import load_dataset
 from ecoc_tune.data.named import read_named
 from ecoc_tune.ensemble.codes import Codebook, Pool
 from ecoc_tune.ensemble.combiners import Output
-from ecoc_tune.spec.schema import Data, Network
+from ecoc_tune.spec.schema import Baseline, Data, Network
 from ecoc_tune.training.jobs import Job, Workload
 from ecoc_tune.training.recipes import resolve_blueprint
 
@@ -37,6 +38,8 @@ TRAINING = {
     "omniglot-mlp": {"network": "mlp", "options": {"hidden": [128]}, "epochs": 10},
     "cifar100": {"network": "small_cnn", "options": {"width": 12}, "epochs": 4, "batch_size": 64},
 }
+
+REFERENCE_SPACE = {"n": [2, 3, 5, 8, 13, 20, 26], "learners": {"low": 4, "high": 40}}
 
 
 @dataclass(frozen=True)
@@ -138,3 +141,32 @@ def print_table(header, rows):
     for row in [header, ["---"] * len(header), *rows]:
         print("| " + " | ".join(map(str, row)) + " |")
     print(flush=True)
+
+
+def space_of(places, name, **keys):
+    return {"data": places.source(name), "training": TRAINING[name]} | keys
+
+
+def scaled_parts(dataset):
+    """x_train, y_train and so on, standardised, for the programs that ecoc-tune is compared with."""
+    mean, scale = (
+        np.array([getattr(c, key) for c in dataset.input_format.columns], np.float32)
+        for key in ("mean", "scale")
+    )
+    rows = {part: getattr(dataset.splits, part) for part in ("train", "validation", "test")}
+    return {f"x_{part}": (dataset.x[at] - mean) / scale for part, at in rows.items()} | {
+        f"y_{part}": dataset.splits.labels[at] for part, at in rows.items()
+    }
+
+
+def searched(places, run_name, space):
+    """A finished search is only opened, so benchmarks share their runs."""
+    import ecoc_tune
+
+    return ecoc_tune.search(space, out=places.out / "runs" / run_name)
+
+
+def letters_run(places, seed):
+    """The reference job, with every baseline."""
+    space = space_of(places, "letters", seed=seed, space=REFERENCE_SPACE, compare=list(get_args(Baseline)))
+    return searched(places, f"letters-{seed}", space)

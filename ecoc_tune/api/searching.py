@@ -2,9 +2,13 @@
 
 import dataclasses
 import errno
+import functools
 import logging
 import os
+import threading
 import time
+from collections.abc import Callable
+from concurrent.futures import Future, wait
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
@@ -37,6 +41,7 @@ from ecoc_tune.training.recipes import BUILT_IN
 
 log = logging.getLogger(__name__)
 
+_QUICK_SECONDS = 3.0
 _SNAPSHOT_SECONDS = 1.0
 _SNAPSHOT_SHARE = 0.02  # of the driver's time, however many candidates there are
 
@@ -54,7 +59,12 @@ def run_search(
                 folder.mark_as_copy(of_live_run=False)
             bank = folder.bank()
             earlier = _earlier(folder, bank)
-            prepared = prepare(space, data, functions, earlier, command, progress.warnings)
+            connect = functools.cache(lambda: stack.enter_context(ray_session(address)))
+            # A resumed run may have nothing left to train, and so no use for Ray.
+            prepared = _overlapped(
+                lambda: prepare(space, data, functions, earlier, command, progress.warnings),
+                if_slow=None if earlier else connect,
+            )
             if current_job():
                 prepared = dataclasses.replace(prepared, manifest=_as_submitted(prepared.manifest))
             ledger = _ledger(folder, earlier, prepared.manifest, bank)
@@ -69,12 +79,29 @@ def run_search(
                 may_stop_early=is_default_budget,
             )
             log.info(f"{overview(prepared.manifest, splits)}\nRun: {out}")
-            _Invocation(folder, prepared, planner, progress, stack).run(address)
+            _Invocation(folder, prepared, planner, progress).run(connect)
     except OSError as error:
         if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
             advice = "Every finished learner is kept: free some space and run the same command to resume."
             raise EcocTuneError(f"The disk is full, while writing to {folder.path}. {advice}") from error
         raise
+
+
+def _overlapped(work: Callable[[], Prepared], if_slow: Callable[[], None] | None) -> Prepared:
+    """Ray starts while slow data loads. A quick refusal never waits for it."""
+    outcome: Future[Prepared] = Future()
+
+    def attempt() -> None:
+        try:
+            outcome.set_result(work())
+        except BaseException as error:
+            outcome.set_exception(error)
+
+    # A daemon, so that Ctrl-C need not wait for it. Ray itself must start from the calling thread.
+    threading.Thread(target=attempt, daemon=True).start()
+    if if_slow and not wait([outcome], timeout=_QUICK_SECONDS).done:
+        if_slow()
+    return outcome.result()
 
 
 def _as_submitted(manifest: Manifest) -> Manifest:
@@ -115,14 +142,14 @@ class _Invocation:
     prepared: Prepared
     planner: Planner
     progress: Progress
-    cleanup: ExitStack  # Ray shuts down from here, after the run's last state is written
     next_snapshot: float = 0.0
 
-    def run(self, address: str | None) -> None:
+    def run(self, connect: Callable[[], None]) -> None:
+        """Ray shuts down after this returns, so the run's last state never waits for it."""
         planner, demand = self.planner, None
         # What the cluster refuses is refused before the run folder changes.
         if planner.needs_workers() or current_job():
-            self.cleanup.enter_context(ray_session(address))
+            connect()
             from ecoc_tune.cluster.capacity import Demand
 
             blueprints = self.prepared.workload.blueprints

@@ -23,7 +23,7 @@ PACKAGE_FOLDER = Path(__file__).parents[1]
 _QUIET = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_SCHEDULER_EVENTS": "0",
-    "RAY_BACKEND_LOG_LEVEL": "warning",
+    "RAY_BACKEND_LOG_LEVEL": "error",
     "RAY_AIR_NEW_OUTPUT": "0",  # the new output prints a banner whatever the verbosity
     "RAY_DISABLE_IMPORT_WARNING": "1",
     # The bank is the record, so Tune's own logs and snapshots would only cost time.

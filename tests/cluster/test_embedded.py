@@ -16,16 +16,15 @@ from tests.support import banked, cli, finish, pause_midway, scores, start, wait
 def test_a_search_survives_ctrl_c_and_kill_9(search_here):
     project = Path("project")
     space = write_gated_space(project, space={"n": [3], "learners": [12]})
-    kept = {}
+    kept, processes = {}, []
     for signal_number, status in ((signal.SIGINT, 130), (signal.SIGKILL, -9)):
         search = start("search", space, "--out", "run")
         pause_midway(project, "run", learners=3)
         assert json.loads(cli("show", "run", "--json").stdout)["state"] == "running"
         assert "Another search" in cli("search", space, "--out", "run", status=2).stderr
-        processes = family_of(search)
+        processes += family_of(search)
         search.send_signal(signal_number)
         finish(search, status)
-        wait_for(lambda processes=processes: not any(map(is_running, processes)), 60)
         assert open_run("run").state == "interrupted" and kept.items() < banked("run").items()
         kept = banked("run")
 
@@ -39,3 +38,4 @@ def test_a_search_survives_ctrl_c_and_kill_9(search_here):
     assert scores(open_run("run")) == scores(undisturbed)
     assert open_run("run").best.test_log_loss == undisturbed.best.test_log_loss
     assert "Ray dashboard" not in cli("search", space, "--out", "run").stderr
+    wait_for(lambda: not any(map(is_running, processes)))  # after kill -9, Ray's agents take a minute

@@ -1,0 +1,142 @@
+"""Scheduling at scale on local Ray nodes, with learners that wait in place of training."""
+
+import os
+import re
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+import requests
+from common import arguments, print_table
+
+import ecoc_tune
+from ecoc_tune.api import preparing
+from ecoc_tune.planning.planner import Planner
+from ecoc_tune.training.jobs import Trained, Workload
+from tests.cluster.local import Cluster, free_port
+
+
+class Waiting(Workload):
+    """Its trainer sleeps, notes when, and returns made-up outputs of the real size."""
+
+    seconds, diary = 0.0, None
+    uses_gpu = False
+
+    def trainer(self, cpus, gpus):
+        return self
+
+    def train(self, jobs):
+        began, splits = time.time(), self.dataset.splits
+        time.sleep(self.seconds * len(jobs))
+        if self.diary:
+            with open(self.diary, "a") as file:
+                file.write(f"{began} {time.time()}\n")
+        results = []
+        for job in jobs:
+            rng, outputs = np.random.default_rng(job.seed), {}
+            for part in ("validation", "test"):
+                labels = job.column[splits.labels[getattr(splits, part)]]
+                logits = rng.normal(size=(len(labels), job.pool.n)) + 2 * np.eye(job.pool.n)[labels]
+                outputs[part] = (logits - np.logaddexp.reduce(logits, axis=1, keepdims=True)).astype(
+                    np.float32
+                )
+            results.append(Trained(outputs, {"weights": np.zeros(25_000, np.float32)}, self.seconds))
+        return results
+
+
+def search(cluster, folder, features, **keys):
+    """26 classes and 2,400 validation rows, as in the reference job. One learner in each trial."""
+    import ray
+
+    preparing.Workload = Waiting
+    x, y = np.random.default_rng(0).random((20_000, features), np.float32), np.arange(20_000) % 26
+    space = {"resources": {"pack": 1}} | keys
+    if not ray.is_initialized():
+        ray.init(cluster.address, log_to_driver=False, logging_level="ERROR")
+    return ecoc_tune.search(space, data=(x, y), out=folder / "run")
+
+
+def four_nodes(cluster, folder):
+    ports = [free_port() for _ in range(4)]
+    for port in ports:
+        cluster.add_node("--num-cpus=4", f"--metrics-export-port={port}")
+    Waiting.seconds, Waiting.diary, features = 10.0, str(folder / "diary"), 1000
+    space = {"n": [2, 3, 5, 8, 13, 20, 26], "learners": {"low": 4, "high": 80}}
+    run = search(cluster, folder, features, space=space, budget={"trainings": 320})
+    starts, ends = np.loadtxt(folder / "diary").T
+    whole = 16 * (ends.max() - starts.min())
+    steady = np.linspace(np.sort(starts)[15], starts.max(), 2000)[:, None]
+    print_table(
+        [
+            "learners of 10 s",
+            "busy, first start to last end",
+            "busy, from the 16th start to the last",
+            "before the first start, s",
+        ],
+        [
+            [
+                run.trainings,
+                f"{(ends - starts).sum() / whole:.1%}",
+                f"{((starts <= steady) & (steady < ends)).sum(axis=1).mean() / 16:.1%}",
+                f"{run._results['seconds'] - whole / 16:.0f}",
+            ]
+        ],
+    )
+    time.sleep(12)  # nodes report their metrics every 10 s
+    received = []
+    for port in ports:
+        text = requests.get(f"http://127.0.0.1:{port}", timeout=30).text
+        received.append(
+            sum(map(float, re.findall(r'ray_object_manager_bytes\{.*Type="Received".*\} (\S+)', text)))
+        )
+    size = 20_000 * features * 4
+    print_table(
+        ["data, MB", "received by each node, MB"],
+        [[f"{size / 1e6:.0f}", ", ".join(f"{b / 1e6:.0f}" for b in received)]],
+    )
+
+
+def driver_cost(cluster, folder):
+    cluster.add_node("--num-cpus=4")
+    Waiting.seconds, Waiting.diary, clock, record = 0.0, None, [], Planner.record
+
+    def timed_record(planner, jobs, results):
+        record(planner, jobs, results)
+        clock.append(time.process_time())
+
+    Planner.record = timed_record
+    search(
+        cluster,
+        folder,
+        16,
+        space={"n": {"low": 2, "high": 26}, "learners": {"low": 4, "high": 250}},
+        budget={"trainings": 5050},
+    )
+    Planner.record = record
+    costs = {at: (clock[at - 1] - clock[at - 401]) / 400 for at in (500, 1000, 2500, 5000)}
+    print_table(
+        [
+            "learners so far",
+            "driver's CPU time for each of the last 400, ms",
+            "slots that one core feeds, at 60 s a learner",
+        ],
+        [[at, f"{1000 * cost:.1f}", f"{60 / cost:,.0f}"] for at, cost in costs.items()],
+    )
+
+
+def main():
+    parts = {"slots": four_nodes, "driver": driver_cost}
+    for part in arguments(__doc__, parts=parts).parts:
+        with Cluster("--num-cpus=0") as cluster, tempfile.TemporaryDirectory() as folder:
+            os.environ.update(cluster.env)
+            import ray
+
+            try:
+                parts[part](cluster, Path(folder))
+            finally:
+                ray.shutdown()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,151 @@
+"""The trainer beside plain loops, on one core or one GPU. It needs neither Ray nor Optuna."""
+
+import dataclasses
+import statistics
+import time
+
+import numpy as np
+import torch
+from common import TRAINING, arguments, blueprint_of, dataset_of, jobs_of, print_table, scaled_parts
+from PIL import Image
+from torch import nn
+from torch.utils.data import DataLoader, Dataset, TensorDataset
+from torch.utils.flop_counter import FlopCounterMode
+from torchvision import transforms
+
+from ecoc_tune.ensemble.codes import Pool
+from ecoc_tune.training.devices import default_device, has_bfloat16
+from ecoc_tune.training.jobs import Workload
+from ecoc_tune.training.networks import cifar10_quick, mlp
+from ecoc_tune.training.trainer import Trainer
+
+DEVICE = default_device()
+REPEATS = 3
+QUICK = {
+    "network": "cifar10_quick",
+    "steps": 1000 if DEVICE.type == "cuda" else 40,
+    "augment": ["shift", "flip"],
+}
+
+
+def seconds_of(work):
+    def once():
+        began = time.perf_counter()
+        work()
+        if DEVICE.type == "cuda":
+            torch.cuda.synchronize()
+        return time.perf_counter() - began
+
+    return statistics.median(once() for _ in range(REPEATS))
+
+
+def plain_loop(model, loader, optimizer, steps, smoothing):
+    model.to(DEVICE)
+    schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, optimizer.defaults["lr"], total_steps=steps)
+    batches = (batch for _ in range(steps) for batch in loader)
+    for _, (inputs, targets) in zip(range(steps), batches, strict=False):
+        optimizer.zero_grad()
+        nn.functional.cross_entropy(
+            model(inputs.to(DEVICE)), targets.to(DEVICE), label_smoothing=smoothing
+        ).backward()
+        optimizer.step()
+        schedule.step()
+
+
+def plain_mlp(dataset, steps):
+    parts, model = scaled_parts(dataset), mlp((16,), 26, [128, 128]).to(DEVICE)
+    loader = DataLoader(
+        TensorDataset(torch.tensor(parts["x_train"]), torch.tensor(parts["y_train"])), 128, shuffle=True
+    )
+    plain_loop(model, loader, torch.optim.AdamW(model.parameters(), lr=1e-2), steps, 0.1)
+
+
+class Photos(Dataset):
+    """As torchvision's CIFAR classes serve them."""
+
+    def __init__(self, dataset):
+        self.x, self.y = dataset.x[dataset.splits.train], dataset.splits.labels[dataset.splits.train]
+        moves = [transforms.RandomCrop(32, padding=3, padding_mode="edge"), transforms.RandomHorizontalFlip()]
+        self.transform = transforms.Compose(
+            [*moves, transforms.ToTensor(), transforms.Normalize([0.5] * 3, [0.25] * 3)]
+        )
+
+    def __len__(self):
+        return len(self.x)
+
+    def __getitem__(self, index):
+        return self.transform(Image.fromarray(self.x[index])), self.y[index]
+
+
+def plain_quick(dataset, steps):
+    model, workers = cifar10_quick((3, 32, 32), 100).to(DEVICE), 4 * (DEVICE.type == "cuda")
+    loader = DataLoader(
+        Photos(dataset), 100, shuffle=True, num_workers=workers, persistent_workers=workers > 0
+    )
+    plain_loop(model, loader, torch.optim.SGD(model.parameters(), 1e-3, 0.9, weight_decay=0.004), steps, 0)
+
+
+def ours(dataset, training, pack):
+    """Seconds for each learner. The plain loops score nothing, so here two rows are scored."""
+    splits = dataclasses.replace(
+        dataset.splits, validation=dataset.splits.validation[:1], test=dataset.splits.test[:1]
+    )
+    trainer = Trainer(
+        Workload(dataclasses.replace(dataset, splits=splits), [blueprint_of(dataset, training)]), DEVICE
+    )
+    jobs = jobs_of(Pool("plain", len(dataset.classes)), len(dataset.classes), 0, range(pack))
+    began = time.perf_counter()
+    trainer.train(jobs)
+    first = time.perf_counter() - began
+    return seconds_of(lambda: trainer.train(jobs)) / pack, first / pack
+
+
+def peak_flops():
+    side = 8192 if DEVICE.type == "cuda" else 1024
+    matrix = torch.randn(
+        side, side, device=DEVICE, dtype=torch.bfloat16 if has_bfloat16(DEVICE) else torch.float32
+    )
+    return 10 * 2 * side**3 / seconds_of(lambda: [matrix @ matrix for _ in range(10)])
+
+
+def flops_of_a_step(model, *shape):
+    with FlopCounterMode(display=False) as counter:
+        model(torch.zeros(shape)).sum().backward()
+    return counter.get_total_flops()
+
+
+def main():
+    given = arguments(__doc__, steps=["eager", "compiled"])
+    torch.set_num_threads(1)
+    peak, rows = peak_flops(), []
+    print(
+        f"{DEVICE}, {'bfloat16' if has_bfloat16(DEVICE) else 'float32'}; matrix products peak at {peak / 1e9:.0f} GFLOP/s"
+    )
+    cases = [
+        ("letters", TRAINING["letters"], 8, plain_mlp, flops_of_a_step(mlp((16,), 26, [128, 128]), 128, 16)),
+        ("cifar100", QUICK, 1, plain_quick, flops_of_a_step(cifar10_quick((3, 32, 32), 100), 100, 3, 32, 32)),
+    ]
+    for name, training, pack, plain, step_flops in cases:
+        dataset = dataset_of(given.places, name)
+        steps = blueprint_of(dataset, training).recipe.batch_and_steps(len(dataset.splits.train))[1]
+        theirs = seconds_of(lambda plain=plain, dataset=dataset, steps=steps: plain(dataset, steps))
+        for kind in given.steps:
+            seconds, first = ours(dataset, training | {"compile": kind == "compiled"}, pack)
+            figures = [
+                f"{theirs:.2f}",
+                f"{seconds:.2f}",
+                f"{theirs / seconds:.1f}",
+                f"{steps * step_flops / seconds / peak:.0%}",
+            ]
+            rows.append(
+                [
+                    f"{training['network']}, {steps} steps, {kind}",
+                    *figures,
+                    f"{np.maximum(first - seconds, 0) * pack:.0f}",
+                ]
+            )
+    print_table(["", "plain loop, s", "ecoc-tune, s", "times as fast", "share of peak", "warm-up, s"], rows)
+
+
+if __name__ == "__main__":
+    main()
