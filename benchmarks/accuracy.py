@@ -36,9 +36,7 @@ def main():
                 f"{run.best.test_accuracy:.2%}",
                 f"{run.baseline.test_accuracy:.2%}",
             ),
-            "{:+.2f} ({:+.2f}, {:+.2f})".format(
-                *(100 * run.verdict[key] for key in ("difference", "low", "high"))
-            ),
+            "{:+.2f} ({:+.2f}, {:+.2f})".format(*(100 * run.verdict[key] for key in ("difference", "low", "high"))),
         ]
         for title, run in runs.items()
     ]

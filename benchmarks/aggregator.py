@@ -28,9 +28,7 @@ def fill_bank(folder, pool):
         column = (rng.permutation(CLASSES) % pool.n).astype(np.int16)
         logits = rng.standard_normal((ROWS, pool.n), np.float32)
         logits[np.arange(ROWS), column[LABELS]] += 1
-        bank.add(
-            pool, index, column, {"validation": log_softmax(logits)}, {}, seconds=0.0, for_comparison=False
-        )
+        bank.add(pool, index, column, {"validation": log_softmax(logits)}, {}, seconds=0.0, for_comparison=False)
 
 
 def numpy_pass(folder, pool):
@@ -45,9 +43,7 @@ def numpy_pass(folder, pool):
 def aggregate(folder, pool):
     space = SearchSpace(space={"n": [pool.n], "learners": {"low": 1, "high": LEARNERS}})
     rows, bank, began = np.arange(ROWS), Bank(folder), time.perf_counter()
-    aggregator = Aggregator(
-        bank, Grid.of(space, CLASSES), Splits(rows[:0], rows, rows[:0], LABELS, None), space
-    )
+    aggregator = Aggregator(bank, Grid.of(space, CLASSES), Splits(rows[:0], rows, rows[:0], LABELS, None), space)
     aggregator.update(pool)
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
     return time.perf_counter() - began, aggregator.figures[pool][-1]["accuracy"], peak

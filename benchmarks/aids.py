@@ -43,9 +43,7 @@ def error_and_loss(places, name, n, aid, with_temperatures):
 def main():
     given = arguments(__doc__, sets=CASES)
     places = given.places
-    pools = [
-        (name, n) for name in given.sets for n in (CASES[name][0], len(dataset_of(places, name).classes))
-    ]
+    pools = [(name, n) for name in given.sets for n in (CASES[name][0], len(dataset_of(places, name).classes))]
     train_pools(
         (places, name, n, CASES[name][1], seed, aid)
         for name, n in pools
@@ -58,12 +56,7 @@ def main():
     print_table(
         ["data", "N", "L", *variants],
         [
-            [
-                name,
-                n,
-                CASES[name][1],
-                *(error_and_loss(places, name, n, *variant) for variant in variants.values()),
-            ]
+            [name, n, CASES[name][1], *(error_and_loss(places, name, n, *variant) for variant in variants.values())]
             for name, n in pools
         ],
     )

@@ -24,13 +24,7 @@ from ecoc_tune.training.recipes import resolve_blueprint
 
 # Sized for two CPU cores.
 TRAINING = {
-    "letters": {
-        "network": "mlp",
-        "options": {"hidden": [128, 128]},
-        "epochs": 20,
-        "batch_size": 128,
-        "lr": 1e-2,
-    },
+    "letters": {"network": "mlp", "options": {"hidden": [128, 128]}, "epochs": 20, "batch_size": 128, "lr": 1e-2},
     "digits": {"network": "mlp", "options": {"hidden": [64]}, "epochs": 20},
     "soybean": {"network": "mlp"},
     "fashion": {"network": "mlp", "options": {"hidden": [64, 64]}, "epochs": 10, "lr": 3e-3},
@@ -56,11 +50,7 @@ class Places:
             return {"source": str(self.data / "soybean.csv"), "label": "Class"}
         if name == "fashion":
             return {"source": str(self._fashion_sample()), "validation": 0.3}
-        files = {
-            "omniglot": "omniglot242.npz",
-            "omniglot-mlp": "omniglot242.npz",
-            "cifar100": "cifar100-18k.npz",
-        }
+        files = {"omniglot": "omniglot242.npz", "omniglot-mlp": "omniglot242.npz", "cifar100": "cifar100-18k.npz"}
         return {"source": str(self.data / files[name]) if name in files else name}
 
     def _fashion_sample(self):
@@ -150,8 +140,7 @@ def space_of(places, name, **keys):
 def scaled_parts(dataset):
     """x_train, y_train and so on, standardised, for the programs that ecoc-tune is compared with."""
     mean, scale = (
-        np.array([getattr(c, key) for c in dataset.input_format.columns], np.float32)
-        for key in ("mean", "scale")
+        np.array([getattr(c, key) for c in dataset.input_format.columns], np.float32) for key in ("mean", "scale")
     )
     rows = {part: getattr(dataset.splits, part) for part in ("train", "validation", "test")}
     return {f"x_{part}": (dataset.x[at] - mean) / scale for part, at in rows.items()} | {

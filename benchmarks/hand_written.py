@@ -20,9 +20,7 @@ CLASSES, EPOCHS = 26, 20
 
 
 def network(n_outputs):
-    return nn.Sequential(
-        nn.Linear(16, 128), nn.ReLU(), nn.Linear(128, 128), nn.ReLU(), nn.Linear(128, n_outputs)
-    )
+    return nn.Sequential(nn.Linear(16, 128), nn.ReLU(), nn.Linear(128, 128), nn.ReLU(), nn.Linear(128, n_outputs))
 
 
 def train_learner(x, y, n):
@@ -50,10 +48,7 @@ def train_ensemble(config, arrays):
             for part in scores:
                 scores[part] += model(data[f"x_{part}"]).log_softmax(dim=1)[:, column]
     tune.report(
-        {
-            part: (total.argmax(dim=1) == data[f"y_{part}"]).double().mean().item()
-            for part, total in scores.items()
-        }
+        {part: (total.argmax(dim=1) == data[f"y_{part}"]).double().mean().item() for part, total in scores.items()}
     )
 
 

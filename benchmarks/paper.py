@@ -18,11 +18,7 @@ from ecoc_tune.training.jobs import Workload
 NO_AIDS = {"class_head": 0, "label_smoothing": 0}
 PATTERNS = {
     "fashion": ({"network": "lenet", "steps": 300}, [2, 3, 5, 8, 10], 3),
-    "cifar100": (
-        {"network": "small_cnn", "options": {"width": 8}, "epochs": 3},
-        [2, 5, 10, 30, 50, 75, 95, 100],
-        2,
-    ),
+    "cifar100": ({"network": "small_cnn", "options": {"width": 8}, "epochs": 3}, [2, 5, 10, 30, 50, 75, 95, 100], 2),
 }
 FILTERS = {"network": "cifar10_quick", "steps": 1000}
 SMALL_OMNIGLOT = {"network": "small_cnn", "options": {"width": 8}, "epochs": 12}
@@ -41,8 +37,7 @@ def train_few(places, name, training, n, learners):
     jobs = jobs_of(Pool.of(n, n_classes, "random"), n_classes, 0, range(learners))
     trained = Workload(dataset, [blueprint_of(dataset, training | NO_AIDS)]).trainer(1, 0).train(jobs)
     right = [
-        result.outputs["test"].argmax(axis=1) == job.column[labels]
-        for job, result in zip(jobs, trained, strict=True)
+        result.outputs["test"].argmax(axis=1) == job.column[labels] for job, result in zip(jobs, trained, strict=True)
     ]
     return float(np.mean(right)), trained[0].weights
 
@@ -50,9 +45,7 @@ def train_few(places, name, training, n, learners):
 def patterns(places):
     for name, (training, ns, learners) in PATTERNS.items():
         pools = first_learners(places, name, training, ns, learners)
-        print_table(
-            [f"{name}: N", *ns], [["mean base accuracy on test rows", *(f"{pools[n][0]:.1%}" for n in ns)]]
-        )
+        print_table([f"{name}: N", *ns], [["mean base accuracy on test rows", *(f"{pools[n][0]:.1%}" for n in ns)]])
 
 
 def filters(places):
@@ -75,16 +68,13 @@ def omniglot_run(places, seed):
 
 
 def baselines(places):
-    summaries = [
-        summary_of_seeds([run(places, seed) for seed in range(3)]) for run in (letters_run, omniglot_run)
-    ]
+    summaries = [summary_of_seeds([run(places, seed) for seed in range(3)]) for run in (letters_run, omniglot_run)]
 
     def spread(figure):
         return f"{100 * figure['mean']:.2f} ± {100 * figure['sd']:.2f}"
 
     picks = [
-        "; ".join(f"{run['best']['n']}, {run['best']['learners']}" for run in summary["runs"])
-        for summary in summaries
+        "; ".join(f"{run['best']['n']}, {run['best']['learners']}" for run in summary["runs"]) for summary in summaries
     ]
     rows = [
         ["the pick's N, L", *picks],

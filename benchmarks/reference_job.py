@@ -24,9 +24,7 @@ def timed(work, *inputs):
 
 
 def python(*words):
-    return subprocess.run(
-        [sys.executable, *map(str, words)], check=True, capture_output=True, text=True
-    ).stdout
+    return subprocess.run([sys.executable, *map(str, words)], check=True, capture_output=True, text=True).stdout
 
 
 def ours(places, folder):
@@ -69,9 +67,7 @@ def output_code_classifier(parts, learners):
     from sklearn.neural_network import MLPClassifier
 
     # It has no one-cycle schedule, so it gets a constant rate between that schedule's ends.
-    learner = MLPClassifier(
-        (128, 128), batch_size=128, max_iter=EPOCHS, learning_rate_init=3e-3, random_state=0
-    )
+    learner = MLPClassifier((128, 128), batch_size=128, max_iter=EPOCHS, learning_rate_init=3e-3, random_state=0)
     ensemble = OutputCodeClassifier(learner, code_size=(learners + 0.5) / CLASSES, random_state=0, n_jobs=-1)
     with warnings.catch_warnings(action="ignore"):
         accuracy = ensemble.fit(parts["x_train"], parts["y_train"]).score(parts["x_test"], parts["y_test"])
@@ -84,11 +80,7 @@ def main():
 
     def measure(name, work, *inputs):
         results[name] = timed(work, *inputs)
-        print(
-            name,
-            {key: results[name][key] for key in ("n", "learners", "test_accuracy", "seconds")},
-            file=sys.stderr,
-        )
+        print(name, {key: results[name][key] for key in ("n", "learners", "test_accuracy", "seconds")}, file=sys.stderr)
 
     with tempfile.TemporaryDirectory() as folder:
         np.savez(Path(folder, "letters.npz"), **parts)

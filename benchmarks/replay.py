@@ -38,9 +38,7 @@ class Replay:
             outputs = trained_pool(places, name, pool.n, self.most, seed)
             for part, errors in self.errors.items():
                 labels = splits.labels[getattr(splits, part)]
-                combination = Combination(
-                    "log_likelihood", labels, fold_of_rows(labels, None), n_classes, None
-                )
+                combination = Combination("log_likelihood", labels, fold_of_rows(labels, None), n_classes, None)
                 errors[pool] = []
                 for output in outputs[part]:
                     combination.add(output)
@@ -50,9 +48,7 @@ class Replay:
     @functools.cache  # noqa: B019
     def curve(self, pool, length, part="validation"):
         shortest = self.grid.shortest[pool]
-        return (
-            Curve(self.errors[part][pool][:length], shortest, self.resolution) if length >= shortest else None
-        )
+        return Curve(self.errors[part][pool][:length], shortest, self.resolution) if length >= shortest else None
 
     def cost(self, lengths):
         return sum(length for pool, length in lengths.items() if pool != self.grid.plain)
@@ -63,9 +59,7 @@ class Replay:
         losses = {}
         for pool, length in lengths.items():
             if sizes := [size for size in self.grid.sizes[pool] if size <= length]:
-                losses |= zip(
-                    [(pool, size) for size in sizes], self.curve(pool, length).at(sizes), strict=True
-                )
+                losses |= zip([(pool, size) for size in sizes], self.curve(pool, length).at(sizes), strict=True)
         least = min(losses.values())
         error = math.sqrt(least * (1 - least) * self.resolution)
         return smallest_as_good(losses, default_tolerance(error, self.resolution))
@@ -73,8 +67,7 @@ class Replay:
     def given_up(self, lengths, part):
         """Points of accuracy below the whole grid's pick, read from the curves of the whole pools."""
         ours, best = (
-            self.curve(pool, self.most, part).at(size)[0]
-            for pool, size in map(self.pick, (lengths, self.whole))
+            self.curve(pool, self.most, part).at(size)[0] for pool, size in map(self.pick, (lengths, self.whole))
         )
         return 100 * (ours - best)
 
@@ -154,6 +147,10 @@ def histories_of(replay):
     }
 
 
+def points(value):
+    return f"{round(value, 2) + 0:.2f}"  # adding zero turns -0.0 into 0.0
+
+
 def main():
     given = arguments(__doc__, sets=SPACES, seeds=range(3), parts=["validation", "test"])
     optuna.logging.set_verbosity(optuna.logging.WARNING)
@@ -183,8 +180,7 @@ def main():
             [name]
             + [
                 " / ".join(
-                    f"{given_up(group, part, lambda r, s=s, b=b: ends(r, s, int(b * r.most))):.2f}"
-                    for b in budgets
+                    points(given_up(group, part, lambda r, s=s, b=b: ends(r, s, int(b * r.most)))) for b in budgets
                 )
                 for s in strategies
             ]
@@ -192,28 +188,22 @@ def main():
         ]
         print_table(["data", *strategies], rows)
 
-    print(
-        "The default budget, and the trainings after which TPE's pick is on average as good on validation rows"
-    )
+    print("The default budget, and the trainings after which TPE's pick is on average as good on validation rows")
     rows = []
     for name, group in replays.items():
         default = {r: by_forecast(r, math.ceil(DEFAULT_TRAININGS_PER_LEARNER * r.most), True) for r in group}
         ours = given_up(group, "validation", lambda replay, default=default: [default[replay]])
-        spent, whole = (
-            np.mean([r.cost(lengths) for r, lengths in default.items()]),
-            group[0].cost(group[0].whole),
-        )
+        spent, whole = (np.mean([r.cost(lengths) for r, lengths in default.items()]), group[0].cost(group[0].whole))
         matches = (
             trainings
             for trainings in range(group[0].most, whole + 1, 4)
             if given_up(group, "validation", lambda r, t=trainings: ends(r, "TPE", t)) <= ours + 1e-9
         )
         needed = next(matches, None)
-        ratio = f"{spent / needed:.2f}" if needed else "TPE never matches it"
-        rows.append([name, whole, f"{spent:.0f}", f"{ours:.2f}", needed or "", ratio])
-    print_table(
-        ["data", "whole grid", "our trainings", "points given up", "TPE's trainings", "ours / TPE's"], rows
-    )
+        most = np.mean([r.cost(history[-1]) for r in group for history in histories[r]["TPE"]])
+        theirs = [needed, f"{spent / needed:.2f}"] if needed else [f"over {most:.0f}", f"under {spent / most:.2f}"]
+        rows.append([name, whole, f"{spent:.0f}", points(ours), *theirs])
+    print_table(["data", "whole grid", "our trainings", "points given up", "TPE's trainings", "ours / TPE's"], rows)
 
 
 if __name__ == "__main__":

@@ -7,7 +7,6 @@ import time
 from pathlib import Path
 
 import numpy as np
-import requests
 from common import arguments, print_table
 
 import ecoc_tune
@@ -38,9 +37,7 @@ class Waiting(Workload):
             for part in ("validation", "test"):
                 labels = job.column[splits.labels[getattr(splits, part)]]
                 logits = rng.normal(size=(len(labels), job.pool.n)) + 2 * np.eye(job.pool.n)[labels]
-                outputs[part] = (logits - np.logaddexp.reduce(logits, axis=1, keepdims=True)).astype(
-                    np.float32
-                )
+                outputs[part] = (logits - np.logaddexp.reduce(logits, axis=1, keepdims=True)).astype(np.float32)
             results.append(Trained(outputs, {"weights": np.zeros(25_000, np.float32)}, self.seconds))
         return results
 
@@ -86,10 +83,8 @@ def four_nodes(cluster, folder):
     time.sleep(12)  # nodes report their metrics every 10 s
     received = []
     for port in ports:
-        text = requests.get(f"http://127.0.0.1:{port}", timeout=30).text
-        received.append(
-            sum(map(float, re.findall(r'ray_object_manager_bytes\{.*Type="Received".*\} (\S+)', text)))
-        )
+        text = cluster.metrics(port)
+        received.append(sum(map(float, re.findall(r'ray_object_manager_bytes\{.*Type="Received".*\} (\S+)', text))))
     size = 20_000 * features * 4
     print_table(
         ["data, MB", "received by each node, MB"],

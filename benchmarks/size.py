@@ -25,9 +25,7 @@ def measured(*words):
     process = psutil.Popen([*COMMAND, *map(str, words)], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
     while process.poll() is None:
         with contextlib.suppress(psutil.Error):
-            peak = max(
-                peak, sum(member.memory_full_info().pss for member in [process, *process.children(True)])
-            )
+            peak = max(peak, sum(member.memory_full_info().pss for member in [process, *process.children(True)]))
         time.sleep(0.5)
     assert process.returncode == 0, words
     return time.perf_counter() - began, peak
@@ -65,15 +63,12 @@ def main():
             with tempfile.TemporaryDirectory() as scratch:
                 folder = Path(scratch)
                 space, decoded = write(given.places, folder / name, count)
-                (folder / "space.yaml").write_text(
-                    json.dumps(space | {"space": {"n": [13], "learners": [learners]}})
-                )
+                (folder / "space.yaml").write_text(json.dumps(space | {"space": {"n": [13], "learners": [learners]}}))
                 plan = subprocess.run(
                     [*COMMAND, "plan", folder / "space.yaml"], capture_output=True, text=True, check=True
                 ).stdout
                 time_plan, disk_plan = (
-                    float(n.replace(",", "")) * UNITS[unit]
-                    for n, unit in re.findall(r"about ([\d.,]+) (\w+)", plan)
+                    float(n.replace(",", "")) * UNITS[unit] for n, unit in re.findall(r"about ([\d.,]+) (\w+)", plan)
                 )
                 seconds, peak = measured("search", folder / "space.yaml", "--out", folder / "run")
                 disk = sum(file.stat().st_size for file in (folder / "run").rglob("*") if file.is_file())
@@ -87,14 +82,7 @@ def main():
                 f"{predict_peak / 1e6:.0f}",
             ]
             rows.append(
-                [
-                    kind,
-                    f"{count:,}",
-                    f"{seconds:.0f}",
-                    *memory,
-                    f"{time_plan / seconds:.2f}",
-                    f"{disk_plan / disk:.2f}",
-                ]
+                [kind, f"{count:,}", f"{seconds:.0f}", *memory, f"{time_plan / seconds:.2f}", f"{disk_plan / disk:.2f}"]
             )
     header = [
         "decoded, MB",

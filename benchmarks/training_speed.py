@@ -21,11 +21,7 @@ from ecoc_tune.training.trainer import Trainer
 
 DEVICE = default_device()
 REPEATS = 3
-QUICK = {
-    "network": "cifar10_quick",
-    "steps": 1000 if DEVICE.type == "cuda" else 40,
-    "augment": ["shift", "flip"],
-}
+QUICK = {"network": "cifar10_quick", "steps": 1000 if DEVICE.type == "cuda" else 40, "augment": ["shift", "flip"]}
 
 
 def seconds_of(work):
@@ -45,9 +41,7 @@ def plain_loop(model, loader, optimizer, steps, smoothing):
     batches = (batch for _ in range(steps) for batch in loader)
     for _, (inputs, targets) in zip(range(steps), batches, strict=False):
         optimizer.zero_grad()
-        nn.functional.cross_entropy(
-            model(inputs.to(DEVICE)), targets.to(DEVICE), label_smoothing=smoothing
-        ).backward()
+        nn.functional.cross_entropy(model(inputs.to(DEVICE)), targets.to(DEVICE), label_smoothing=smoothing).backward()
         optimizer.step()
         schedule.step()
 
@@ -79,20 +73,14 @@ class Photos(Dataset):
 
 def plain_quick(dataset, steps):
     model, workers = cifar10_quick((3, 32, 32), 100).to(DEVICE), 4 * (DEVICE.type == "cuda")
-    loader = DataLoader(
-        Photos(dataset), 100, shuffle=True, num_workers=workers, persistent_workers=workers > 0
-    )
+    loader = DataLoader(Photos(dataset), 100, shuffle=True, num_workers=workers, persistent_workers=workers > 0)
     plain_loop(model, loader, torch.optim.SGD(model.parameters(), 1e-3, 0.9, weight_decay=0.004), steps, 0)
 
 
 def ours(dataset, training, pack):
     """Seconds for each learner. The plain loops score nothing, so here two rows are scored."""
-    splits = dataclasses.replace(
-        dataset.splits, validation=dataset.splits.validation[:1], test=dataset.splits.test[:1]
-    )
-    trainer = Trainer(
-        Workload(dataclasses.replace(dataset, splits=splits), [blueprint_of(dataset, training)]), DEVICE
-    )
+    splits = dataclasses.replace(dataset.splits, validation=dataset.splits.validation[:1], test=dataset.splits.test[:1])
+    trainer = Trainer(Workload(dataclasses.replace(dataset, splits=splits), [blueprint_of(dataset, training)]), DEVICE)
     jobs = jobs_of(Pool("plain", len(dataset.classes)), len(dataset.classes), 0, range(pack))
     began = time.perf_counter()
     trainer.train(jobs)
@@ -102,9 +90,7 @@ def ours(dataset, training, pack):
 
 def peak_flops():
     side = 8192 if DEVICE.type == "cuda" else 1024
-    matrix = torch.randn(
-        side, side, device=DEVICE, dtype=torch.bfloat16 if has_bfloat16(DEVICE) else torch.float32
-    )
+    matrix = torch.randn(side, side, device=DEVICE, dtype=torch.bfloat16 if has_bfloat16(DEVICE) else torch.float32)
     return 10 * 2 * side**3 / seconds_of(lambda: [matrix @ matrix for _ in range(10)])
 
 
@@ -118,9 +104,8 @@ def main():
     given = arguments(__doc__, steps=["eager", "compiled"])
     torch.set_num_threads(1)
     peak, rows = peak_flops(), []
-    print(
-        f"{DEVICE}, {'bfloat16' if has_bfloat16(DEVICE) else 'float32'}; matrix products peak at {peak / 1e9:.0f} GFLOP/s"
-    )
+    precision = "bfloat16" if has_bfloat16(DEVICE) else "float32"
+    print(f"{DEVICE}, {precision}; matrix products peak at {peak / 1e9:.0f} GFLOP/s")
     cases = [
         ("letters", TRAINING["letters"], 8, plain_mlp, flops_of_a_step(mlp((16,), 26, [128, 128]), 128, 16)),
         ("cifar100", QUICK, 1, plain_quick, flops_of_a_step(cifar10_quick((3, 32, 32), 100), 100, 3, 32, 32)),

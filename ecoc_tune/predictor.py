@@ -54,9 +54,7 @@ class Model:
             owner, _, key = name.partition("/")
             parts.setdefault(owner, {})[key] = value
         blueprints, features = description.blueprints, description.feature_format
-        self._trunk = (
-            build_trunk(blueprints[0], description.input_format, parts["trunk"]) if features else None
-        )
+        self._trunk = build_trunk(blueprints[0], description.input_format, parts["trunk"]) if features else None
         self._learners = [
             assemble(
                 blueprints[index % len(blueprints)],
@@ -111,14 +109,10 @@ def read_model(path: str | os.PathLike[str], network: Callable[..., Any] | None)
     given = Path(path).expanduser()
     folder = given / "model" if (given / "model" / _DESCRIPTION).is_file() else given
     if not (folder / _DESCRIPTION).is_file():
-        raise InputError(
-            f"{given} is not an exported model: it has no {_DESCRIPTION}. `ecoc-tune export` makes one."
-        )
+        raise InputError(f"{given} is not an exported model: it has no {_DESCRIPTION}. `ecoc-tune export` makes one.")
     try:
         description = Description.model_validate(read_json(folder / _DESCRIPTION, FORMAT_VERSION))
         own = [b.recipe.network for b in description.blueprints if is_user_function(b.recipe.network)]
-        return Model(
-            description, read_tensors(folder / _WEIGHTS), dict.fromkeys(own, network) if network else {}
-        )
+        return Model(description, read_tensors(folder / _WEIGHTS), dict.fromkeys(own, network) if network else {})
     except (ValidationError, KeyError, RuntimeError) as error:
         raise InputError(f"{folder} is damaged, or its network has changed ({first_line(error)}).") from None

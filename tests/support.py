@@ -76,7 +76,7 @@ def cli(*arguments, status=0, cwd=None, env=None):
     return done
 
 
-def wait_for(condition, seconds=180):
+def wait_for(condition, seconds=120):
     deadline = time.monotonic() + seconds
     while not (found := condition()):
         assert time.monotonic() < deadline, "it did not happen in time"
@@ -86,8 +86,7 @@ def wait_for(condition, seconds=180):
 
 def banked(run_folder):
     return {
-        file.relative_to(run_folder): file.stat().st_mtime_ns
-        for file in Path(run_folder).glob("bank/*/*.outputs.*s")
+        file.relative_to(run_folder): file.stat().st_mtime_ns for file in Path(run_folder).glob("bank/*/*.outputs.*s")
     }
 
 
@@ -100,12 +99,7 @@ def write_gated_space(folder, **keys):
 
     So a test can act while trials are certainly running. Each worker leaves its process id and GPU in `folder`.
     """
-    training = {
-        "network": "gated:net",
-        "options": {"folder": str(folder.absolute())},
-        "epochs": 3,
-        "batch_size": 32,
-    }
+    training = {"network": "gated:net", "options": {"folder": str(folder.absolute())}, "epochs": 3, "batch_size": 32}
     space = write_space(folder, **{"training": training} | keys)
     (folder / "gated_layers.py").write_text(
         "from torch import nn\n\ndef linear(*sizes):\n    return nn.Linear(*sizes)\n"

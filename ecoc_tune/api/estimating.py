@@ -29,9 +29,7 @@ def describe_plan(space: SearchSpace) -> str:
     manifest, grid, dataset = prepared.manifest, prepared.grid, prepared.workload.dataset
     least = min(sizes[0] * (1 if pool == grid.plain else 2) for pool, sizes in grid.sizes.items())
     if (budget := manifest.resolved.budget.trainings or 0) < least:
-        raise InputError(
-            f"budget.trainings should be at least {least}, for one point and its baseline; got {budget}."
-        )
+        raise InputError(f"budget.trainings should be at least {least}, for one point and its baseline; got {budget}.")
     counts = np.bincount(dataset.splits.labels[dataset.splits.train])
     lines = [
         overview(manifest, dataset.splits),
@@ -56,21 +54,14 @@ def _costs(prepared: Prepared) -> list[str]:
     if workload.blueprints[0].recipe.freeze:
         shared_bytes = sum(tensor.nbytes for tensor in workload.pretrained[0].values())
         workload, seconds_for_features = _with_sample_features(workload, space.resources.cpus, bool(gpus))
-        seconds, shared_bytes = (
-            seconds + seconds_for_features / slots,
-            shared_bytes + workload.dataset.x.nbytes,
-        )
-    timed = [
-        _one_learner(prepared, workload, position, bool(gpus)) for position in range(len(workload.blueprints))
-    ]
+        seconds, shared_bytes = (seconds + seconds_for_features / slots, shared_bytes + workload.dataset.x.nbytes)
+    timed = [_one_learner(prepared, workload, position, bool(gpus)) for position in range(len(workload.blueprints))]
     each, weight_bytes, output_bytes = np.mean(timed, axis=0)
     searched = min(space.budget.trainings or 0, grid.whole_cost)
     if space.budget.time:
         searched = min(searched, math.ceil(space.budget.time * slots / each))
     trainings = searched + grid.most_learners * sum(name not in TREE_METHODS for name in space.compare)
-    kept = (
-        trainings if space.keep_weights == "all" else min(trainings, _POOLS_WITH_WEIGHTS * grid.most_learners)
-    )
+    kept = trainings if space.keep_weights == "all" else min(trainings, _POOLS_WITH_WEIGHTS * grid.most_learners)
     return [
         f"Time: about {duration(seconds + trainings * each / slots)} for up to {trainings:,} trainings of "
         f"{each:.2g} s, on {slots} {'GPUs' if gpus else 'CPU workers'} of this machine",
@@ -78,21 +69,14 @@ def _costs(prepared: Prepared) -> list[str]:
     ]
 
 
-def _one_learner(
-    prepared: Prepared, workload: Workload, position: int, on_gpu: bool
-) -> tuple[float, float, float]:
+def _one_learner(prepared: Prepared, workload: Workload, position: int, on_gpu: bool) -> tuple[float, float, float]:
     """Seconds, bytes of weights and bytes of outputs, from a short training in a pool of middling N."""
-    space, splits, blueprint = (
-        prepared.manifest.resolved,
-        workload.dataset.splits,
-        workload.blueprints[position],
-    )
+    space, splits, blueprint = (prepared.manifest.resolved, workload.dataset.splits, workload.blueprints[position])
     pools = list(prepared.grid.sizes)
     pool = pools[len(pools) // 2]
     column = Codebook(pool, prepared.grid.n_classes, space.seed).column(0)
     jobs = [
-        Job(pool, index, column, index)
-        for index in range(min(space.resources.pack or 1, prepared.grid.most_learners))
+        Job(pool, index, column, index) for index in range(min(space.resources.pack or 1, prepared.grid.most_learners))
     ]
     few_rows = dataclasses.replace(splits, validation=splits.validation[:2], test=splits.test[:2])
     start = {0: workload.pretrained[position]} if position in workload.pretrained else {}
@@ -101,14 +85,10 @@ def _one_learner(
         # A rate near zero: a few steps at the real one can look like divergence.
         recipe = blueprint.recipe.model_copy(update={"steps": steps, "lr": 1e-9, "compile": False})
         dataset = dataclasses.replace(workload.dataset, splits=few_rows)
-        short = Workload(
-            dataset, [blueprint.model_copy(update={"recipe": recipe})], start, workload.functions
-        )
+        short = Workload(dataset, [blueprint.model_copy(update={"recipe": recipe})], start, workload.functions)
         result = short.trainer(space.resources.cpus, on_gpu).train(jobs)[0]
         if not isinstance(result, Trained):
-            raise InputError(
-                f"training.network: {recipe.network} gives outputs that are not finite on these data."
-            )
+            raise InputError(f"training.network: {recipe.network} gives outputs that are not finite on these data.")
         return result
 
     batch, all_steps = blueprint.recipe.batch_and_steps(len(splits.train))

@@ -15,11 +15,7 @@ if TYPE_CHECKING:
 
 
 def search(
-    space: SpaceLike,
-    *,
-    data: Any = None,
-    out: str | os.PathLike[str] | None = None,
-    address: str | None = None,
+    space: SpaceLike, *, data: Any = None, out: str | os.PathLike[str] | None = None, address: str | None = None
 ) -> Run:
     """Starts, resumes or extends a search, and returns when it has finished.
 
@@ -70,6 +66,6 @@ def _identity(space: SearchSpace, data: Any) -> str:
     from ecoc_tune.data.dataset import fingerprint_of
 
     settings = space.model_dump_json(include={"seed", "data", "training"})
-    return hashlib.sha256(
-        (settings + ("" if data is None else fingerprint_of(space.data, data))).encode()
-    ).hexdigest()[:8]
+    return hashlib.sha256((settings + ("" if data is None else fingerprint_of(space.data, data))).encode()).hexdigest()[
+        :8
+    ]

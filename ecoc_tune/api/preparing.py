@@ -46,12 +46,7 @@ class Prepared:
 
 
 def prepare(
-    space: SearchSpace,
-    data: Any,
-    functions: dict[str, Any],
-    earlier: Earlier | None,
-    command: str,
-    notes: list[str],
+    space: SearchSpace, data: Any, functions: dict[str, Any], earlier: Earlier | None, command: str, notes: list[str]
 ) -> Prepared:
     """`notes` collects this call's warnings as they are logged."""
     members = space.training.members()
@@ -86,9 +81,7 @@ def prepare(
         default_trainings = earlier.manifest.resolved.budget.trainings
     else:  # each new space has an allowance of its own
         default_trainings = grid.default_trainings(space.strategy) + (earlier.banked if earlier else 0)
-    pack = space.resources.pack or (
-        earlier.manifest.resolved.resources.pack if earlier else _pack_size(workload)
-    )
+    pack = space.resources.pack or (earlier.manifest.resolved.resources.pack if earlier else _pack_size(workload))
     budget = space.budget.model_copy(update={"trainings": space.budget.trainings or default_trainings})
     resolved = resolved.model_copy(
         update={"budget": budget, "resources": space.resources.model_copy(update={"pack": pack})}
@@ -131,11 +124,14 @@ def _workload(
             blueprint = _as_before(blueprint, member, position, earlier.manifest)
         # Built-in networks need no check, which spares the driver the import of torch.
         if blueprint.is_pretrained or blueprint.recipe.network not in BUILT_IN:
-            from ecoc_tune.training.building import check_network
+            from ecoc_tune.training.checking import check_network
 
-            check_network(
-                blueprint, dataset.input_format, workload.pretrained.get(position), workload.functions
-            )
+            weights_given = workload.pretrained.get(position)
+            layers = check_network(blueprint, dataset.input_format, weights_given, workload.functions)
+            if is_user_function(blueprint.recipe.network):
+                if blueprint.layers_digest not in (None, layers):
+                    _refuse_changes([f"the layers of {blueprint.recipe.network}"])
+                blueprint.layers_digest = layers
         workload.blueprints.append(blueprint)
     return workload
 
@@ -154,17 +150,11 @@ def _changed_settings(before: SearchSpace, now: SearchSpace) -> list[str]:
 
 def _as_before(fresh: Blueprint, member: Network, position: int, manifest: Manifest) -> Blueprint:
     """The stored blueprint. What the user never set keeps its stored value, whatever today's default is."""
-    stored, member_before = (
-        Blueprint.model_validate(manifest.blueprints[position]),
-        manifest.given.training.members()[position],
-    )
+    stored = Blueprint.model_validate(manifest.blueprints[position])
+    member_before = manifest.given.training.members()[position]
     old, new = stored.recipe.model_dump(), fresh.recipe.model_dump()
     touched = [key for key in new if getattr(member, key) != getattr(member_before, key)]
-    paths = {
-        key
-        for key in ("network", "weights")
-        if os.path.isabs(new[key] or "") and os.path.isabs(old[key] or "")
-    }
+    paths = {key for key in ("network", "weights") if os.path.isabs(new[key] or "") and os.path.isabs(old[key] or "")}
     changes = [
         f"training.{key} ({old[key]} before, {new[key]} now)"
         for key in touched

@@ -17,14 +17,9 @@ import numpy as np
 
 from ecoc_tune.api.preparing import Earlier, Prepared, prepare
 from ecoc_tune.cluster.connection import ray_session
-from ecoc_tune.cluster.job_driver import (
-    COMMAND_VARIABLE,
-    current_job,
-    offer_for_fetching,
-    with_submitted_paths,
-)
+from ecoc_tune.cluster.job_driver import COMMAND_VARIABLE, current_job, offer_for_fetching, with_submitted_paths
 from ecoc_tune.data.arrays import fit_array
-from ecoc_tune.errors import EcocTuneError, InputError, first_line
+from ecoc_tune.errors import EcocTuneError, InputError, first_line, some_of
 from ecoc_tune.planning.ledger import Ledger
 from ecoc_tune.planning.planner import Planner
 from ecoc_tune.planning.results import final_results, interim_results
@@ -71,12 +66,7 @@ def run_search(
             ledger.seconds += time.monotonic() - began
             splits, is_default_budget = prepared.workload.dataset.splits, space.budget.trainings is None
             planner = Planner(
-                prepared.manifest.resolved,
-                prepared.grid,
-                splits,
-                bank,
-                ledger,
-                may_stop_early=is_default_budget,
+                prepared.manifest.resolved, prepared.grid, splits, bank, ledger, may_stop_early=is_default_budget
             )
             log.info(f"{overview(prepared.manifest, splits)}\nRun: {out}")
             _Invocation(folder, prepared, planner, progress).run(connect)
@@ -130,7 +120,8 @@ def _ledger(folder: RunFolder, earlier: Earlier | None, manifest: Manifest, bank
     ledger.failures = [failure for failure in ledger.failures if failure.diverged]
     if bank.damaged:
         log.warning(
-            f"{len(bank.damaged)} banked learners are damaged and will be trained again, such as {next(iter(bank.damaged))}."
+            f"{len(bank.damaged)} banked learners are damaged and will be trained again: "
+            f"{some_of(map(str, bank.damaged), 2)}."
         )
         ledger.retrained += len(bank.damaged)
     return ledger
@@ -153,9 +144,7 @@ class _Invocation:
             from ecoc_tune.cluster.capacity import Demand
 
             blueprints = self.prepared.workload.blueprints
-            small = all(
-                b.stacks or b.recipe.network in BUILT_IN.keys() - {"nin", "alexnet"} for b in blueprints
-            )
+            small = all(b.stacks or b.recipe.network in BUILT_IN.keys() - {"nin", "alexnet"} for b in blueprints)
             demand = Demand.of(planner.space.resources, small_networks=small)
         try:
             self.folder.begin(self.prepared.manifest, planner.splits, interim_results(planner))
@@ -213,7 +202,5 @@ class _Invocation:
             write_whole(file, tensor_bytes({"features": features}))
         fitted = fit_array(features, dataset.splits.train)
         scaling = {"/mean": np.array(fitted.mean), "/scale": np.array(fitted.scale)}
-        write_whole(
-            self.folder.shared_file("trunk", manifest), tensor_bytes(workload.pretrained[0] | scaling)
-        )
+        write_whole(self.folder.shared_file("trunk", manifest), tensor_bytes(workload.pretrained[0] | scaling))
         return Workload(dataclasses.replace(dataset, x=features, input_format=fitted), workload.blueprints)

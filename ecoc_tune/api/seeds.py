@@ -13,9 +13,7 @@ def summary_of_seeds(runs: list[Run]) -> dict[str, Any]:
         if run.state != "finished":
             raise InputError(f"{run.path} is {run.state}. Only finished runs can be shown together.")
         if changed := [key for key, value in _settings(run).items() if value != first[key]]:
-            raise InputError(
-                f"{run.path} differs from {runs[0].path} in more than its seed: {', '.join(changed)}."
-            )
+            raise InputError(f"{run.path} differs from {runs[0].path} in more than its seed: {', '.join(changed)}.")
     seeds = [run._manifest.given.seed for run in runs]
     if len(set(seeds)) < len(seeds):
         raise InputError(f"These runs should each have a seed of their own; got {seeds}.")
@@ -26,7 +24,5 @@ def _settings(run: Run) -> dict[str, Any]:
     manifest = run._manifest
     data = manifest.given.data
     fractions = [part for part in (data.test, data.validation) if not isinstance(part, str)]
-    choices = manifest.resolved.model_dump(
-        include={"space", "strategy", "combiner", "score", "tolerance", "diversity"}
-    )
+    choices = manifest.resolved.model_dump(include={"space", "strategy", "combiner", "score", "tolerance", "diversity"})
     return choices | {"data": (manifest.data_fingerprint, fractions), "training": manifest.blueprints}

@@ -21,14 +21,7 @@ _NOT_IN_A_NAME = r"[^A-Za-z0-9_.-]"
 
 
 def submit_search(
-    space: SearchSpace,
-    url: str,
-    *,
-    name: str | None,
-    stem: str,
-    out: str | None,
-    send_files: bool,
-    command: str,
+    space: SearchSpace, url: str, *, name: str | None, stem: str, out: str | None, send_files: bool, command: str
 ) -> tuple[Jobs, str]:
     """Returns the cluster and the job's id. `stem` names a run that has no `name`."""
     name = name or re.sub(_NOT_IN_A_NAME, "-", stem).strip("-.") or "search"
@@ -38,9 +31,7 @@ def submit_search(
         )
     run = out or f"~/ecoc-tune-runs/{name}"
     if not (is_remote(run) or run.startswith("~") or PurePosixPath(run).is_absolute()):
-        raise InputError(
-            f"--out is as the cluster sees it, so it should be an absolute path or s3://; got {run!r}."
-        )
+        raise InputError(f"--out is as the cluster sees it, so it should be an absolute path or s3://; got {run!r}.")
     if space.data.source is None:
         raise InputError("data.source is required.")
     job = f"{name}-{time.strftime('%Y%m%d-%H%M%S')}-{uuid.uuid4().hex[:4]}"
@@ -69,22 +60,13 @@ def submit_search(
 def _is_all_here(space: SearchSpace) -> bool:
     """Whatever needs a download, or only the cluster can see, is checked there."""
     members = space.training.members()
-    named = [
-        space.data.source,
-        space.data.validation,
-        space.data.test,
-        *(member.weights for member in members),
-    ]
+    named = [space.data.source, space.data.validation, space.data.test, *(member.weights for member in members)]
     named += [member.network for member in members if is_timm(member.network)]
-    return all(
-        name == "digits" or Path(name).expanduser().exists() for name in named if isinstance(name, str)
-    )
+    return all(name == "digits" or Path(name).expanduser().exists() for name in named if isinstance(name, str))
 
 
 def _flattened(keys: dict[str, object], prefix: str = "") -> dict[str, str]:
     flat: dict[str, str] = {}
     for key, value in keys.items():
-        flat |= (
-            _flattened(value, f"{prefix}{key}.") if isinstance(value, dict) else {prefix + key: str(value)}
-        )
+        flat |= _flattened(value, f"{prefix}{key}.") if isinstance(value, dict) else {prefix + key: str(value)}
     return flat

@@ -14,18 +14,14 @@ from ecoc_tune.spec.loading import load_space
 if TYPE_CHECKING:
     from ecoc_tune.cluster.jobs import Jobs
 
-Url = Annotated[
-    str, Option("--address", metavar="URL", help="The cluster's dashboard, as in http://127.0.0.1:8265.")
-]
+Url = Annotated[str, Option("--address", metavar="URL", help="The cluster's dashboard, as in http://127.0.0.1:8265.")]
 Job = Annotated[str, Argument(metavar="JOB", help="A job's id, or a run's name for its latest job.")]
 
 
 def submit(
     space: Space,
     url: Url,
-    name: Annotated[
-        str | None, Option(help="The run's name; the same name resumes. Default: SPACE's.")
-    ] = None,
+    name: Annotated[str | None, Option(help="The run's name; the same name resumes. Default: SPACE's.")] = None,
     out: Annotated[
         str | None, Option(metavar="RUN", help="As the cluster sees it. Default: ~/ecoc-tune-runs/NAME.")
     ] = None,
@@ -62,9 +58,7 @@ def jobs(url: Url) -> None:
 
 
 def logs(
-    job: Job,
-    url: Url,
-    follow: Annotated[bool, Option("--follow", help="Keep printing until it ends.")] = False,
+    job: Job, url: Url, follow: Annotated[bool, Option("--follow", help="Keep printing until it ends.")] = False
 ) -> None:
     """Print a job's log, which holds its leaderboard."""
     cluster = _cluster(url)

@@ -33,7 +33,5 @@ def main() -> None:
         app(prog_name="ecoc-tune")
     except (EcocTuneError, OSError) as error:
         print(f"Error: {error}", file=sys.stderr)
-        about_a_path = isinstance(
-            error, PermissionError | NotADirectoryError | IsADirectoryError | FileExistsError
-        )
+        about_a_path = isinstance(error, PermissionError | NotADirectoryError | IsADirectoryError | FileExistsError)
         sys.exit(2 if isinstance(error, InputError) or about_a_path else 1)

@@ -14,6 +14,4 @@ Overrides = Annotated[
 
 def search_command(space: str, overrides: list[str] | None) -> str:
     """The command that repeats a search, for its report."""
-    return shlex.join(
-        ["ecoc-tune", "search", space, *(word for pair in overrides or [] for word in ("--set", pair))]
-    )
+    return shlex.join(["ecoc-tune", "search", space, *(word for pair in overrides or [] for word in ("--set", pair))])

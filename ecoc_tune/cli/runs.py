@@ -14,9 +14,7 @@ from ecoc_tune.spec.loading import load_space
 
 def search(
     space: Space,
-    out: Annotated[
-        str | None, Option(metavar="RUN", help="A folder or s3:// address. Default: runs/SPACE.")
-    ] = None,
+    out: Annotated[str | None, Option(metavar="RUN", help="A folder or s3:// address. Default: runs/SPACE.")] = None,
     overrides: Overrides = None,
     address: Annotated[str | None, Option(help="A Ray cluster to join: HOST:PORT or auto.")] = None,
 ) -> None:
@@ -41,9 +39,7 @@ def plan(space: Space, overrides: Overrides = None) -> None:
 
 
 def show(
-    runs: Annotated[
-        list[str], Argument(metavar="RUN...", help="A run, or several that differ only in their seed.")
-    ],
+    runs: Annotated[list[str], Argument(metavar="RUN...", help="A run, or several that differ only in their seed.")],
     as_json: Annotated[bool, Option("--json", help="Every figure of every candidate.")] = False,
 ) -> None:
     """Print the leaderboard, also while the search runs."""
@@ -82,13 +78,9 @@ def export(
 
 def predict(
     model: Annotated[str, Argument(metavar="MODEL", help="An export, or its model folder.")],
-    inputs: Annotated[
-        str, Argument(metavar="INPUT", help="A table, an .npz file, an image or a folder of images.")
-    ],
+    inputs: Annotated[str, Argument(metavar="INPUT", help="A table, an .npz file, an image or a folder of images.")],
     top: Annotated[int, Option(metavar="K", min=1, help="The K likeliest classes of each row.")] = 1,
-    decimal: Annotated[
-        Literal[".", ","] | None, Option(help="The decimal mark, where it is ambiguous.")
-    ] = None,
+    decimal: Annotated[Literal[".", ","] | None, Option(help="The decimal mark, where it is ambiguous.")] = None,
 ) -> None:
     """Write each row's label and probability as CSV."""
     from ecoc_tune.export.predictions import write_predictions

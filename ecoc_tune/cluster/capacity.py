@@ -1,16 +1,22 @@
 """What one trial asks for, and how many such trials the cluster holds."""
 
 import math
+import os
 from dataclasses import dataclass
+from pathlib import Path
 
+import psutil
 import ray
 
 from ecoc_tune.errors import InputError
 from ecoc_tune.spec.schema import Resources
+from ecoc_tune.spec.yaml_text import parse_yaml
+
+Node = dict[str, float]
 
 # Small networks leave most of a GPU idle, so by default four trials share one.
 _SHARE_FOR_SMALL_NETWORKS = 0.25
-_UNLIMITED_NODES = 1000
+_TRIALS_BEYOND_CAPACITY = 8
 
 
 @dataclass(frozen=True)
@@ -18,51 +24,61 @@ class Demand:
     cpus: float
     gpus: float
     max_trials: int | None
+    most_after_scaling: int | None = 0  # None for an autoscaler whose limits cannot be seen
 
     @staticmethod
     def of(resources: Resources, *, small_networks: bool) -> "Demand":
         """Refuses at once what neither the cluster nor its autoscaler can give, since Ray would wait for ever."""
-        nodes = _live_nodes() + _possible_nodes()
-        gpus = resources.gpus
+        possible = _possible_nodes()
+        nodes, cpus, gpus = _live_nodes() + (possible or []), resources.cpus, resources.gpus
         if gpus == "auto":
             has_gpus = any(node.get("GPU") for node in nodes)
             gpus = 0 if not has_gpus else _SHARE_FOR_SMALL_NETWORKS if small_networks else 1
-        demand = Demand(resources.cpus, gpus, resources.max_trials)
-        if not demand._fitting(nodes):
+        if possible is not None and not _trials_on(nodes, cpus, gpus):
             most_cpus, most_gpus = (max(node.get(kind, 0) for node in nodes) for kind in ("CPU", "GPU"))
             raise InputError(
-                f"A trial asks for {demand.cpus:g} CPUs and {gpus:g} GPUs, but the most available on one node "
+                f"A trial asks for {cpus:g} CPUs and {gpus:g} GPUs, but the most available on one node "
                 f"is {most_cpus:g} CPUs and {most_gpus:g} GPUs. Lower resources.cpus or resources.gpus."
             )
-        return demand
+        return Demand(cpus, gpus, resources.max_trials, None if possible is None else _trials_on(possible, cpus, gpus))
 
     def slots(self) -> tuple[int, int]:
         """The trials that can run now, and the trials to ask for so that an autoscaler adds nodes."""
-        now = self._fitting(_live_nodes())
-        wanted = max(now, self._fitting(_possible_nodes()), 1)
+        now = _trials_on(_live_nodes(), self.cpus, self.gpus)
+        later = now + _TRIALS_BEYOND_CAPACITY if self.most_after_scaling is None else self.most_after_scaling
+        wanted = max(now, later, 1)
         return min(now, self.max_trials or now), min(wanted, self.max_trials or wanted)
 
-    def _fitting(self, nodes: list[dict[str, float]]) -> int:
-        def on(node: dict[str, float]) -> int:
-            by_cpu = math.floor(node.get("CPU", 0) / self.cpus + 1e-6)
-            return (
-                min(by_cpu, int(node.get("GPU", 0)) * math.floor(1 / self.gpus + 1e-6))
-                if self.gpus
-                else by_cpu
-            )
 
-        return sum(map(on, nodes))
+def _trials_on(nodes: list[Node], cpus: float, gpus: float) -> int:
+    def on(node: Node) -> int:
+        by_cpu = math.floor(node.get("CPU", 0) / cpus + 1e-6)
+        return min(by_cpu, int(node.get("GPU", 0)) * math.floor(1 / gpus + 1e-6)) if gpus else by_cpu
+
+    return sum(map(on, nodes))
 
 
-def _live_nodes() -> list[dict[str, float]]:
+def _live_nodes() -> list[Node]:
     return [node["Resources"] for node in ray.nodes() if node["Alive"]]
 
 
-def _possible_nodes() -> list[dict[str, float]]:
-    """The cluster at its largest, if it has an autoscaler. Ray has no public call for this."""
-    config = ray._private.state.state.get_cluster_config()
-    return [
-        dict(group.resources)
-        for group in (config.node_group_configs if config else [])
-        for _ in range(_UNLIMITED_NODES if group.max_count < 0 else min(group.max_count, _UNLIMITED_NODES))
-    ]
+def _possible_nodes() -> list[Node] | None:
+    """The cluster at its largest; empty with no autoscaler, and None with one that cannot be seen.
+
+    Ray has no call for this. On the head, the autoscaler's own command line names its configuration.
+    """
+    if "--no-monitor" in os.environ.get("KUBERAY_GEN_RAY_START_CMD", ""):  # it runs in another container
+        return None
+    port = str(ray.get_runtime_context().gcs_address).rpartition(":")[2]
+    for process in psutil.process_iter(["cmdline", "cwd"]):
+        words = process.info["cmdline"] or []
+        options = dict(word.partition("=")[::2] for word in words)
+        if options.get("--gcs-address", "").endswith(f":{port}") and "--autoscaling-config" in options:
+            file = Path(process.info["cwd"] or "", os.path.expanduser(options["--autoscaling-config"]))
+            config = parse_yaml(file.read_text(encoding="utf-8"), str(file))
+            return [
+                kind.get("resources", {})
+                for name, kind in config["available_node_types"].items()
+                for _ in range(kind.get("max_workers", config["max_workers"]) + (name == config["head_node_type"]))
+            ]
+    return []

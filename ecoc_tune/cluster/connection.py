@@ -4,10 +4,11 @@ import logging
 import os
 import signal
 import socket
+import sys
 import threading
 import warnings
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, redirect_stderr
 from pathlib import Path
 from typing import Any
 from unittest.mock import patch
@@ -23,7 +24,6 @@ PACKAGE_FOLDER = Path(__file__).parents[1]
 _QUIET = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_SCHEDULER_EVENTS": "0",
-    "RAY_BACKEND_LOG_LEVEL": "error",
     "RAY_AIR_NEW_OUTPUT": "0",  # the new output prints a banner whatever the verbosity
     "RAY_DISABLE_IMPORT_WARNING": "1",
     # The bank is the record, so Tune's own logs and snapshots would only cost time.
@@ -53,9 +53,7 @@ def ray_session(address: str | None) -> Iterator[None]:
             stack.callback(ray.shutdown)
             context = _start(address)
             if context.dashboard_url:
-                log.info(
-                    f"Ray dashboard: http://{context.dashboard_url} (if it asks for a token: ray get-auth-token)"
-                )
+                log.info(f"Ray dashboard: http://{context.dashboard_url} (if it asks for a token: ray get-auth-token)")
         yield
 
 
@@ -73,20 +71,29 @@ def _start(address: str | None) -> Any:
         options |= {"address": address, "runtime_env": {"py_modules": [str(PACKAGE_FOLDER)]}}
     on_terminate = signal.getsignal(signal.SIGTERM)
     try:
-        return ray.init(**options)
+        with _native_logs_hidden():
+            return ray.init(**options)
     except Exception as error:
         if address is None:
             raise
         if "auth" in repr(error).lower():
-            raise InputError(
-                f"The cluster at {address} refused the token. Set RAY_AUTH_TOKEN to its token."
-            ) from None
-        raise InputError(
-            f"Cannot join the Ray cluster at {address} ({' '.join(first_line(error).split())})."
-        ) from None
+            raise InputError(f"The cluster at {address} refused the token. Set RAY_AUTH_TOKEN to its token.") from None
+        raise InputError(f"Cannot join the Ray cluster at {address} ({' '.join(first_line(error).split())}).") from None
     finally:
         if threading.current_thread() is threading.main_thread():
             signal.signal(signal.SIGTERM, on_terminate)  # Ray's own handler would exit with no word of why
+
+
+@contextmanager
+def _native_logs_hidden() -> Iterator[None]:
+    """Until it has a log file, Ray's C++ core writes to standard error. Python's own stream stays open."""
+    with open(os.dup(2), "w", errors="backslashreplace") as original, open(os.devnull, "w") as nowhere:
+        os.dup2(nowhere.fileno(), 2)
+        try:
+            with redirect_stderr(original if sys.stderr is sys.__stderr__ else sys.stderr):
+                yield
+        finally:
+            os.dup2(original.fileno(), 2)
 
 
 def _require_reachable(address: str) -> None:

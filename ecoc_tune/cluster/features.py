@@ -23,7 +23,5 @@ def compute_features(workload: Workload, demand: Demand) -> np.ndarray:
 def _features_of(workload: Workload, demand: Demand, start: int, end: int) -> np.ndarray:
     trainer = workload.trainer(demand.cpus, demand.gpus)
     # Fixed blocks, so that the batches, and with them the rounding, do not depend on the number of workers.
-    blocks = [
-        np.arange(first, min(first + _ROWS_IN_A_TASK, end)) for first in range(start, end, _ROWS_IN_A_TASK)
-    ]
+    blocks = [np.arange(first, min(first + _ROWS_IN_A_TASK, end)) for first in range(start, end, _ROWS_IN_A_TASK)]
     return np.concatenate(trainer.trunk_features(blocks))

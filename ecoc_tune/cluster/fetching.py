@@ -28,9 +28,7 @@ def fetch_run(cluster: Jobs, job: str, out: Path) -> None:
 
     folder = RunFolder(out)
     with folder.locked():
-        if not node or not copy_run(
-            read, lambda: dict.fromkeys(matching("bank/*/*") + matching("shared/*")), folder
-        ):
+        if not node or not copy_run(read, lambda: dict.fromkeys(matching("bank/*/*") + matching("shared/*")), folder):
             status = details.status.value.lower()
             raise EcocTuneError(f"{details.submission_id} is {status} and has no run to fetch. See its log.")
         folder.mark_as_copy(of_live_run=not details.status.is_terminal())

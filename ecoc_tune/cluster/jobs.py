@@ -82,10 +82,7 @@ class Jobs:
         return [
             [
                 *(str(job.submission_id), (job.metadata or {})["job_name"], job.status.value.lower()),
-                *(
-                    time.strftime("%Y-%m-%d %H:%M", time.localtime((job.start_time or 0) / 1000)),
-                    _run_of(job),
-                ),
+                *(time.strftime("%Y-%m-%d %H:%M", time.localtime((job.start_time or 0) / 1000)), _run_of(job)),
             ]
             for job in self._searches()
         ]

@@ -14,9 +14,7 @@ _DESCRIPTIONS = {
 class Gauges:
     def __init__(self, run_name: str) -> None:
         self._tags = {"run": run_name}
-        self._gauges = {
-            name: Gauge(f"ecoc_tune_{name}", text, ("run",)) for name, text in _DESCRIPTIONS.items()
-        }
+        self._gauges = {name: Gauge(f"ecoc_tune_{name}", text, ("run",)) for name, text in _DESCRIPTIONS.items()}
 
     def update(self, results: dict[str, Any]) -> None:
         self._gauges["learners_trained"].set(results["trainings"], self._tags)

@@ -27,31 +27,22 @@ def stage(space: SearchSpace, folder: Path, *, send_files: bool) -> None:
     origins: dict[str, str] = {}
     networks = keys.get("training", {}).get("network")
     sections = [keys.get("training", {}), *(networks if isinstance(networks, list) else [])]
-    places: list[tuple[dict[str, Any], str]] = [
-        (keys.get("data", {}), key) for key in ("source", "validation", "test")
-    ]
+    places: list[tuple[dict[str, Any], str]] = [(keys.get("data", {}), key) for key in ("source", "validation", "test")]
     places += [(section, key) for section in sections for key in ("weights", "network")]
     for section, key in places if send_files else []:
-        if (
-            not isinstance(section.get(key), str)
-            or not (path := Path(section[key]).expanduser()).is_absolute()
-        ):
+        if not isinstance(section.get(key), str) or not (path := Path(section[key]).expanduser()).is_absolute():
             continue
         if not path.exists():
-            log.warning(
-                f"{section[key]} is not on this machine, so the cluster will look for it on its head."
-            )
+            log.warning(f"{section[key]} is not on this machine, so the cluster will look for it on its head.")
             continue
         files = _files_to_send(path, is_model=key == "network")
         total += sum(file.stat().st_size + _ZIP_OVERHEAD for file in files)
         if total > MOST_BYTES:
             raise InputError(
-                f"{path} is too large to send with a job ({total / 2**20:,.0f} MiB; the limit is {MOST_BYTES // 2**20}). "
+                f"{path} brings the job to {total / 2**20:,.0f} MiB; the limit is {MOST_BYTES // 2**20} MiB. "
                 "Put it at an s3:// address, or at the same path on the cluster's head and add --data-on-cluster."
             )
-        sent = _copy(
-            path, files, folder / "sent" / str(len(origins)), as_zip=path.is_dir() and key != "network"
-        )
+        sent = _copy(path, files, folder / "sent" / str(len(origins)), as_zip=path.is_dir() and key != "network")
         section[key] = sent.relative_to(folder).as_posix()
         origins[section[key]] = str(path)
     names = [member.network for member in space.training.members() if is_user_function(member.network)]

@@ -37,17 +37,11 @@ class LearnerTrial(tune.Trainable):
         try:
             if self._trainer is None:
                 self._trainer = ray.get(self._workload).trainer(self._demand.cpus, self._demand.gpus)
-            place = f"node {ray.get_runtime_context().get_node_id()[:8]}" + "".join(
-                f", GPU {i}" for i in gpu_ids
-            )
-            delivery = Delivery(
-                self._trainer.train(jobs), place, bool(gpu_ids) and not self._trainer.uses_gpu
-            )
+            place = f"node {ray.get_runtime_context().get_node_id()[:8]}" + "".join(f", GPU {i}" for i in gpu_ids)
+            delivery = Delivery(self._trainer.train(jobs), place, bool(gpu_ids) and not self._trainer.uses_gpu)
         except Exception as error:
             reason = first_line(error)
-            out_of_memory = (
-                isinstance(error, MemoryError) or "out of memory" in reason or "allocate memory" in reason
-            )
+            out_of_memory = isinstance(error, MemoryError) or "out of memory" in reason or "allocate memory" in reason
             ray.get(self._desk.deliver.remote(ticket, pickle.dumps(Mishap(reason, out_of_memory))))
             raise  # a new process is the only sure way back to a clean device
         ray.get(self._desk.deliver.remote(ticket, pickle.dumps(delivery)))

@@ -29,9 +29,7 @@ _PATIENCE_SECONDS = 30.0
 def run_trials(planner: Planner, workload: Workload, demand: Demand, on_step: Callable[[], None]) -> None:
     """Returns when the planner is finished. `on_step` is called several times a second."""
     here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
-    desk: Any = (
-        ray.remote(Desk).options(num_cpus=0, scheduling_strategy=here, max_concurrency=100_000).remote()
-    )
+    desk: Any = ray.remote(Desk).options(num_cpus=0, scheduling_strategy=here, max_concurrency=100_000).remote()
     searcher = _PackSearcher(planner, desk, demand, on_step)
     trial = tune.with_parameters(LearnerTrial, desk=desk, workload=[share(workload)], demand=demand)
     try:
@@ -129,9 +127,7 @@ class _PackSearcher(tune.search.Searcher):
             if times := [result.seconds for result in outcome.results if isinstance(result, Trained)]:
                 log.debug(f"Trained {describe(jobs)} in {sum(times):.1f} s on {outcome.place}.")
             if outcome.unused_gpu and not self._warned_of_unused_gpu:
-                log.warning(
-                    f"torch cannot use the GPU of {outcome.place}, so training runs on the CPU there."
-                )
+                log.warning(f"torch cannot use the GPU of {outcome.place}, so training runs on the CPU there.")
                 self._warned_of_unused_gpu = True
 
     def _count_slots(self) -> None:

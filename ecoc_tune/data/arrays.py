@@ -86,9 +86,7 @@ def encode_array(x: np.ndarray, array_format: VectorFormat | ImageFormat, origin
         return np.ascontiguousarray(x, dtype).reshape(len(x), *shape)
     if isinstance(array_format, ImageFormat) and dtype == "uint8" and x.ndim == 4 and x.shape[3] <= 4:
         pixels = x[..., 0] if x.shape[3] == 1 else x
-        return decode_images(
-            [Image.fromarray(image.astype(np.uint8)) for image in pixels], array_format.shape
-        )
+        return decode_images([Image.fromarray(image.astype(np.uint8)) for image in pixels], array_format.shape)
     raise InputError(f"{origin} has examples of shape {x.shape[1:]}; the training rows have {shape}.")
 
 

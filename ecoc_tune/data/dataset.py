@@ -15,7 +15,7 @@ from ecoc_tune.data.images import choose_shape, decode_images
 from ecoc_tune.data.inputs import encode
 from ecoc_tune.data.sources import Examples, read_parts
 from ecoc_tune.data.splits import Splits, hold_out
-from ecoc_tune.data.tables import Table, as_text, fit_table
+from ecoc_tune.data.tables import Table, as_text, fit_table, warn_of_respellings
 from ecoc_tune.errors import InputError, some_of
 from ecoc_tune.spec.schema import MAX_CLASSES, Data
 
@@ -40,11 +40,7 @@ class Dataset:
 
 
 def load_dataset(
-    spec: Data,
-    given: Any = None,
-    *,
-    image_side: int | None = None,
-    stored: tuple[Splits, InputFormat] | None = None,
+    spec: Data, given: Any = None, *, image_side: int | None = None, stored: tuple[Splits, InputFormat] | None = None
 ) -> Dataset:
     """A resumed run passes what it has `stored`, and nothing is split or fitted again."""
     with ExitStack() as cleanup:
@@ -58,6 +54,7 @@ def load_dataset(
         splits = _split(parts, labels, groups, spec)
         x, input_format = _encode(parts, splits, spec, spec.image_size or image_side, None)
     dataset = Dataset(x, splits, classes, input_format)
+    warn_of_respellings([str(name) for name in classes], "There are classes")
     _warn_of_thin_classes(dataset)
     _warn_of_leaks(dataset)
     return dataset
@@ -125,14 +122,10 @@ def _split(parts: dict[str, Examples], labels: np.ndarray, groups: np.ndarray | 
     rng = np.random.default_rng(spec.split_seed)
     for part, default in DEFAULT_FRACTIONS.items():
         if part not in rows:
-            rows["train"], rows[part] = hold_out(
-                rows["train"], labels, groups, getattr(spec, part) or default, rng
-            )
+            rows["train"], rows[part] = hold_out(rows["train"], labels, groups, getattr(spec, part) or default, rng)
         if len(rows[part]) == 0:
             unit = "rows" if groups is None else "groups"
-            raise InputError(
-                f"{parts['train'].origin} has too few {unit} of each class to set any aside for {part}."
-            )
+            raise InputError(f"{parts['train'].origin} has too few {unit} of each class to set any aside for {part}.")
     return Splits(rows["train"], rows["validation"], rows["test"], labels, groups)
 
 
@@ -152,9 +145,7 @@ def _encode(
     elif fitted is None:
         fitted = fit_array(np.asarray(first), splits.train)
     if not isinstance(fitted, TableFormat) and (spec.drop or spec.categorical):
-        raise InputError(
-            f"data.drop and data.categorical name a table's columns; {parts['train'].origin} is none."
-        )
+        raise InputError(f"data.drop and data.categorical name a table's columns; {parts['train'].origin} is none.")
     encoded = [encode(examples.inputs, fitted, examples.origin, spec.decimal) for examples in parts.values()]
     return np.concatenate(encoded), fitted
 
@@ -173,9 +164,7 @@ def _warn_of_leaks(dataset: Dataset) -> None:
 
     splits = dataset.splits
     trained_on = set(digests(splits.train))
-    validation, test = (
-        sum(d in trained_on for d in digests(rows)) for rows in (splits.validation, splits.test)
-    )
+    validation, test = (sum(d in trained_on for d in digests(rows)) for rows in (splits.validation, splits.test))
     if validation or test:
         log.warning(
             f"{validation:,} validation rows and {test:,} test rows are identical to training rows, which can "

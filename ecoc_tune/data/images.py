@@ -44,9 +44,7 @@ def image_files(folders: Sequence[str | Path]) -> list[list[str]]:
 
     files = [list(below(folder)) for folder in folders]
     if others := [file for found in files for file in found if not is_image(file)]:
-        log.warning(
-            f"Skipped {len(others):,} files that are not of a known image type: {some_of(others, 3)}."
-        )
+        log.warning(f"Skipped {len(others):,} files that are not of a known image type: {some_of(others, 3)}.")
     return [[file for file in found if is_image(file)] for found in files]
 
 
@@ -83,9 +81,7 @@ def decode_images(pictures: Sequence[Picture], shape: tuple[int, int, int]) -> n
         return unreadable
 
     with ThreadPoolExecutor(joblib.cpu_count()) as threads:
-        broken = [
-            file for found in threads.map(decode_from, range(0, len(pictures), _CHUNK)) for file in found
-        ]
+        broken = [file for found in threads.map(decode_from, range(0, len(pictures), _CHUNK)) for file in found]
     if broken:
         raise InputError(f"Mend or remove {len(broken)} unreadable images: {some_of(broken, len(broken))}.")
     return pixels

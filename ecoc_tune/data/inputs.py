@@ -30,9 +30,7 @@ def as_inputs(values: Any, origin: str) -> Inputs:
     return numeric_array(values, origin)
 
 
-def encode(
-    inputs: Inputs, input_format: InputFormat, origin: str, decimal: Decimal | None = None
-) -> np.ndarray:
+def encode(inputs: Inputs, input_format: InputFormat, origin: str, decimal: Decimal | None = None) -> np.ndarray:
     if isinstance(input_format, TableFormat):
         if not isinstance(inputs, Table):
             raise InputError(f"{origin} is not a table with named columns, as the training rows are.")
@@ -78,9 +76,7 @@ def encoded_pieces(
                 yield encode(table, input_format, origin, decimal), None
         else:
             takes = {"table": "a .csv, .tsv or .parquet table", "vector": "an .npz file"}
-            raise InputError(
-                f"This model takes {takes.get(input_format.kind, 'images or .npz')}; got {origin}."
-            )
+            raise InputError(f"This model takes {takes.get(input_format.kind, 'images or .npz')}; got {origin}.")
 
 
 def _pieces(

@@ -12,8 +12,7 @@ from ecoc_tune.errors import InputError, first_line
 
 DEFAULT_DOWNLOAD_FOLDER = "~/.cache/ecoc-tune/data"
 _IDX_FILES = (
-    "train-images-idx3-ubyte.gz, train-labels-idx1-ubyte.gz, t10k-images-idx3-ubyte.gz and "
-    "t10k-labels-idx1-ubyte.gz"
+    "train-images-idx3-ubyte.gz, train-labels-idx1-ubyte.gz, t10k-images-idx3-ubyte.gz and t10k-labels-idx1-ubyte.gz"
 )
 _FILES_AND_SUBFOLDER = {
     "mnist": (_IDX_FILES, "MNIST/raw"),
@@ -59,9 +58,7 @@ def _read_part(name: str, root: Path, part: str) -> tuple[Any, np.ndarray]:
 
     if name == "flowers102":
         # With `str` as the loader it yields paths, which are then decoded like any image folder.
-        flowers = datasets.Flowers102(
-            root, "val" if part == "validation" else part, download=True, loader=str
-        )
+        flowers = datasets.Flowers102(root, "val" if part == "validation" else part, download=True, loader=str)
         files, labels = zip(*(flowers[index] for index in range(len(flowers))), strict=True)
         return list(files), np.array(labels)
     if name == "svhn":

@@ -18,6 +18,7 @@ from ecoc_tune.data.images import image_files, is_image, visible_entries
 from ecoc_tune.data.inputs import Inputs, as_inputs
 from ecoc_tune.data.locations import local_path
 from ecoc_tune.data.named import read_named
+from ecoc_tune.data.table_text import folded
 from ecoc_tune.data.tables import TABLE_SUFFIXES, Table, as_text, read_table
 from ecoc_tune.errors import InputError, some_of
 from ecoc_tune.spec.loading import DATA_SET_NAMES
@@ -31,6 +32,7 @@ _PART_OF_NAME = {
     **dict.fromkeys(["val", "valid", "validation"], "validation"),
     **dict.fromkeys(["test", "testing"], "test"),
 }
+_SUMMARY_LABELS = ("total", "totals", "grand total", "sum")
 _ARRAY_SUFFIXES = {"": "train", **{f"_{name}": part for name, part in _PART_OF_NAME.items()}}
 
 
@@ -45,9 +47,7 @@ class Examples:
 def read_parts(spec: Data, given: Any, cleanup: ExitStack) -> dict[str, Examples]:
     """`given` is the `data` argument of a Python caller. Temporary files last until `cleanup` closes."""
     if given is None and spec.source is None:
-        raise InputError(
-            "data.source is required: a data set's name, an image folder, an .npz file or a table."
-        )
+        raise InputError("data.source is required: a data set's name, an image folder, an .npz file or a table.")
     parts = _read(spec.source if given is None else given, spec, "data", cleanup)
     for part, choice in (("validation", spec.validation), ("test", spec.test)):
         if isinstance(choice, str):
@@ -108,7 +108,8 @@ def _from_table(table: Table, labels: pd.Series | None, spec: Data) -> Examples:
     aside = [*spec.drop, *([spec.group] if spec.group else [])]
     if labels is None:
         aside.append(_label_column(spec, table.origin))
-        labels = table.column(aside[-1])
+    table = table.respelled([*aside, *spec.categorical])
+    labels = table.column(aside[-1]) if labels is None else labels
     for name in spec.drop:
         table.column(name)
     text = as_text(labels)
@@ -116,6 +117,9 @@ def _from_table(table: Table, labels: pd.Series | None, spec: Data) -> Examples:
     if not labelled.all():
         first = table.cells.index[labelled.argmin()]
         log.warning(f"{table.origin}: left out {(~labelled).sum():,} rows with no label, from row {first}.")
+    if len(text) and folded(text[-1]) in _SUMMARY_LABELS and (text == text[-1]).sum() == 1:
+        log.warning(f"{table.origin}: left out the last row, {text[-1]!r}, as a summary of the others.")
+        labelled[-1] = False
     is_numeric = pd.api.types.is_numeric_dtype(labels.to_numpy()[labelled].dtype)
     return Examples(
         Table(table.cells.drop(columns=aside)[labelled], table.origin),
@@ -128,9 +132,7 @@ def _from_table(table: Table, labels: pd.Series | None, spec: Data) -> Examples:
 def _from_pair(x: Any, y: Any, spec: Data, origin: str, groups: Any = None) -> Examples:
     inputs, labels = as_inputs(x, origin), np.asarray(y.cpu() if hasattr(y, "cpu") else y)
     if labels.shape not in ((len(inputs),), (len(inputs), 1)):
-        raise InputError(
-            f"{origin} has {len(inputs):,} rows and needs one label each; got shape {labels.shape}."
-        )
+        raise InputError(f"{origin} has {len(inputs):,} rows and needs one label each; got shape {labels.shape}.")
     labels = labels.reshape(-1).astype(str) if labels.dtype.kind == "S" else labels.reshape(-1)
     if isinstance(inputs, Table):
         return _from_table(inputs, pd.Series(labels), spec)
@@ -151,9 +153,7 @@ def _from_arrays(arrays: Mapping[str, Any], spec: Data, origin: str) -> dict[str
         labels, where = np.asarray(arrays[f"y{suffix}"]), f"{origin} (x{suffix})"
         if "classes" in arrays and labels.dtype.kind in "iu" and labels.size:
             if labels.min() < 0 or labels.max() >= len(arrays["classes"]):
-                raise InputError(
-                    f"{origin}: y{suffix} should index the {len(arrays['classes'])} classes, from 0."
-                )
+                raise InputError(f"{origin}: y{suffix} should index the {len(arrays['classes'])} classes, from 0.")
             labels = np.asarray(arrays["classes"])[labels]
         groups = arrays.get(f"{spec.group.lower()}{suffix}") if spec.group else None
         parts[part] = _from_pair(arrays[f"x{suffix}"], labels, spec, where, groups)
@@ -163,9 +163,7 @@ def _from_arrays(arrays: Mapping[str, Any], spec: Data, origin: str) -> dict[str
 
 
 def _from_torch_dataset(dataset: Any, spec: Data, origin: str) -> Examples:
-    items = (
-        [dataset[index] for index in range(len(dataset))] if hasattr(dataset, "__len__") else list(dataset)
-    )
+    items = [dataset[index] for index in range(len(dataset))] if hasattr(dataset, "__len__") else list(dataset)
     if not items or not isinstance(items[0], tuple | list) or len(items[0]) != 2:
         raise InputError(f"{origin} should yield pairs of an input and a label.")
     inputs = [x if isinstance(x, Image.Image) else np.asarray(x) for x, _ in items]
@@ -192,9 +190,7 @@ def _from_class_folders(folder: Path) -> Examples:
     if not any(files):
         raise InputError(f"{folder} should hold one folder of images for each class, and holds none.")
     if loose := [entry.name for entry in entries if not entry.is_dir() and is_image(entry.name)]:
-        log.warning(
-            f"{folder}: left out {len(loose):,} images outside the class folders: {some_of(loose, 3)}."
-        )
+        log.warning(f"{folder}: left out {len(loose):,} images outside the class folders: {some_of(loose, 3)}.")
     if empty := [entry.name for entry, found in zip(classes, files, strict=True) if not found]:
         log.warning(f"{folder}: no images in {some_of(empty)}.")
     names = np.array([unicodedata.normalize("NFC", entry.name) for entry in classes], dtype=object)

@@ -26,9 +26,7 @@ def hold_out(
     # Numbering classes by first appearance makes the split independent of their names.
     _, first, classes = np.unique(labels[rows], return_index=True, return_inverse=True)
     classes = np.argsort(np.argsort(first))[classes]
-    held = (
-        _by_row(classes, fraction, rng) if groups is None else _by_group(classes, groups[rows], fraction, rng)
-    )
+    held = _by_row(classes, fraction, rng) if groups is None else _by_group(classes, groups[rows], fraction, rng)
     return rows[~held], rows[held]
 
 
@@ -47,9 +45,7 @@ def _by_row(classes: np.ndarray, fraction: float, rng: np.random.Generator) -> n
     return held
 
 
-def _by_group(
-    classes: np.ndarray, groups: np.ndarray, fraction: float, rng: np.random.Generator
-) -> np.ndarray:
+def _by_group(classes: np.ndarray, groups: np.ndarray, fraction: float, rng: np.random.Generator) -> np.ndarray:
     counts = np.bincount(classes)
     taken = np.zeros_like(counts)
     by_group = np.argsort(groups, kind="stable")

@@ -3,6 +3,7 @@
 import csv
 import itertools
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
@@ -13,11 +14,14 @@ import pandas as pd
 from ecoc_tune.errors import InputError, nearest_hint
 
 Decimal = Literal[".", ","]
-MISSING = frozenset(
-    ["", "na", "n/a", "#n/a", "<na>", "nan", "null", "none", "nil", "\\n", "?", "-", "–", "—", "."]
-)
+MISSING = frozenset(["", "na", "n/a", "#n/a", "<na>", "nan", "null", "none", "nil", "\\n", "?", "-", "–", "—", "."])
 _SEPARATORS = ",;\t|"
 _HEADER_LINES = 60
+
+
+def folded(name: str) -> str:
+    """The same for spellings that differ only in case, spacing, Unicode form or a full stop at the end."""
+    return " ".join(unicodedata.normalize("NFKC", name).casefold().split()).rstrip(".")
 
 
 def read_cells(path: Path, wanted: Collection[str], rows_at_once: int | None) -> Iterator[pd.DataFrame]:
@@ -36,9 +40,7 @@ def read_cells(path: Path, wanted: Collection[str], rows_at_once: int | None) ->
     except UnicodeDecodeError:
         raise InputError(f"{path} is not UTF-8 text. Save it as CSV UTF-8.") from None
     except csv.Error as error:
-        raise InputError(
-            f"{path} is not readable as a table ({error}). Look for an unclosed quote."
-        ) from None
+        raise InputError(f"{path} is not readable as a table ({error}). Look for an unclosed quote.") from None
 
 
 def _rows(lines: Iterable[str], separator: str) -> Iterator[tuple[int, list[str]]]:
@@ -50,19 +52,19 @@ def _rows(lines: Iterable[str], separator: str) -> Iterator[tuple[int, list[str]
 
 
 def _find_header(lines: list[str], wanted: Collection[str], path: Path) -> tuple[str, list[str]]:
-    found = []
+    found, names = [], set(map(folded, wanted))
     for separator in _SEPARATORS:
         rows = [cells for _, cells in _rows(lines, separator)]
         widths = Counter(map(len, rows))
         for position, cells in enumerate(rows):
-            named, filled = len(set(cells) & set(wanted)), sum(map(bool, cells))
+            named, filled = len(names.intersection(map(folded, cells))), sum(map(bool, cells))
             is_title = filled < 2 and len(wanted) == 1 and any(len(row) > 1 for row in rows)
             is_full = len(cells) > 1 and filled >= len(cells) - 1
             found.append(((not is_title, named, is_full, widths[len(cells)], -position), separator, cells))
     if not found:
         raise InputError(f"{path} is empty.")
     _, separator, header = max(found, key=lambda candidate: candidate[0])
-    if not set(header) & set(wanted):
+    if names.isdisjoint(map(folded, header)):
         name = next(iter(wanted))
         raise InputError(f"{path} has no column {name!r}. {nearest_hint(name, header)}")
     return separator, header

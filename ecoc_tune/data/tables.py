@@ -2,6 +2,7 @@
 
 import logging
 import unicodedata
+from collections import Counter
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,7 +12,7 @@ import pandas as pd
 
 from ecoc_tune.data.formats import Column, TableFormat
 from ecoc_tune.data.limits import require_room
-from ecoc_tune.data.table_text import Decimal, find_decimal, parse_number, read_cells
+from ecoc_tune.data.table_text import Decimal, find_decimal, folded, parse_number, read_cells
 from ecoc_tune.errors import InputError, first_line, nearest_hint, some_of
 
 log = logging.getLogger(__name__)
@@ -39,11 +40,18 @@ class Table:
             raise InputError(f"{origin} has more than one column named {some_of(twice)}. Rename them.")
         return Table(frame.set_axis(names, axis=1).loc[:, named], origin)
 
+    def respelled(self, names: Collection[str]) -> "Table":
+        """Where a name is absent and just one column differs from it only in spelling, that column takes it."""
+        others = [column for column in self.cells if column not in names]
+        keys = [folded(column) for column in others]
+        absent = [name for name in names if name not in self.cells and keys.count(folded(name)) == 1]
+        return Table(
+            self.cells.rename(columns={others[keys.index(folded(name))]: name for name in absent}), self.origin
+        )
+
     def column(self, name: str) -> pd.Series:
         if name not in self.cells:
-            raise InputError(
-                f"{self.origin} has no column {name!r}. {nearest_hint(name, self.cells.columns)}"
-            )
+            raise InputError(f"{self.origin} has no column {name!r}. {nearest_hint(name, self.cells.columns)}")
         return self.cells[name]
 
 
@@ -84,9 +92,14 @@ def as_text(values: pd.Series) -> np.ndarray:
     return np.array([*map(text, distinct), ""], dtype=object)[codes]
 
 
-def fit_table(
-    table: Table, train: np.ndarray, categorical: list[str], decimal: Decimal | None
-) -> TableFormat:
+def warn_of_respellings(texts: list[str], subject: str) -> None:
+    """They stay apart, since `a` and `A` may well be two things. Single letters usually are."""
+    counts = Counter(map(folded, texts))
+    if alike := [text for text in texts if counts[folded(text)] > 1 and len(text) > 2]:
+        log.warning(f"{subject} that differ only in spelling, and are kept apart: {some_of(alike, 6)}.")
+
+
+def fit_table(table: Table, train: np.ndarray, categorical: list[str], decimal: Decimal | None) -> TableFormat:
     """Means, scales and categories from the `train` rows alone."""
     for name in categorical:
         table.column(name)
@@ -105,6 +118,7 @@ def fit_table(
 
 
 def encode_table(table: Table, table_format: TableFormat, decimal: Decimal | None = None) -> np.ndarray:
+    table = table.respelled([column.name for column in table_format.columns])
     if missing := [column.name for column in table_format.columns if column.name not in table.cells]:
         raise InputError(f"{table.origin} lacks columns that the model was trained on: {some_of(missing)}.")
     numeric = [column.name for column in table_format.columns if column.levels is None]
@@ -131,8 +145,7 @@ def _parsed(cells: pd.Series, decimal: Decimal) -> tuple[np.ndarray, np.ndarray]
         return cells.to_numpy(np.float64, na_value=np.nan), np.zeros(len(cells), bool)
     codes, distinct = pd.factorize(cells)
     read = [
-        value if isinstance(value, int | float) else parse_number(str(value).strip(), decimal)
-        for value in distinct
+        value if isinstance(value, int | float) else parse_number(str(value).strip(), decimal) for value in distinct
     ]
     read.append(np.nan)  # where factorize points for an empty cell
     return np.array(read, np.float64)[codes], np.array([number is None for number in read])[codes]
@@ -171,11 +184,10 @@ def _fit_categories(name: str, texts: np.ndarray) -> Column:
     codes, levels = pd.factorize(texts)
     counts = np.bincount(codes)
     if len(texts) >= 10 and len(levels) > 0.9 * len(texts):
-        log.warning(
-            f"Column {name!r} looks like row ids or free text, and is left out. List it in data.drop."
-        )
+        log.warning(f"Column {name!r} looks like row ids or free text, and is left out. List it in data.drop.")
         return Column(name=name, levels=[])
     if len(levels) > MAX_LEVELS:
         log.warning(f"Column {name!r} has {len(levels):,} categories; the {MAX_LEVELS} commonest are used.")
+    warn_of_respellings(list(levels), f"Column {name!r} has categories")
     commonest = np.sort(np.argsort(-counts, kind="stable")[:MAX_LEVELS])
     return Column(name=name, levels=list(levels[commonest]))

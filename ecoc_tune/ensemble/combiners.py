@@ -131,18 +131,14 @@ class _Stacker:
     def __init__(self, labels: np.ndarray, folds: np.ndarray, n_classes: int) -> None:
         self._members = np.eye(FOLDS, dtype=np.float32)[folds].T  # [FOLDS, m]
         self._labels = labels
-        self._class_counts = np.stack(
-            [np.bincount(labels[folds == f], None, n_classes) for f in range(FOLDS)]
-        )
+        self._class_counts = np.stack([np.bincount(labels[folds == f], None, n_classes) for f in range(FOLDS)])
         self._gram = np.zeros((FOLDS, 0, 0))
         self._on_target: list[np.ndarray] = []
         self._sums: list[np.ndarray] = []
 
     def add(self, newcomer: Output, everyone: Iterable[Output]) -> None:
         features = _class_probabilities(newcomer)
-        products = [
-            self._members @ (features * _class_probabilities(other)).sum(axis=1) for other in everyone
-        ]
+        products = [self._members @ (features * _class_probabilities(other)).sum(axis=1) for other in everyone]
         self._gram = np.pad(self._gram, ((0, 0), (0, 1), (0, 1)))
         self._gram[:, -1, :] = self._gram[:, :, -1] = np.stack(products, axis=1)
         self._on_target.append(self._members @ features[np.arange(len(features)), self._labels])

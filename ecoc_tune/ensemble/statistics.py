@@ -35,9 +35,7 @@ def prediction_scores(predicted: np.ndarray, labels: np.ndarray, n_classes: int)
     }
 
 
-def paired_difference(
-    right: np.ndarray, other_right: np.ndarray, groups: np.ndarray | None = None
-) -> Difference:
+def paired_difference(right: np.ndarray, other_right: np.ndarray, groups: np.ndarray | None = None) -> Difference:
     """Bonett and Price's interval for paired proportions. A group's rows count as one observation."""
     gains = right.astype(float) - other_right
     units = np.arange(len(gains)) if groups is None else np.unique(groups, return_inverse=True)[1]

@@ -43,9 +43,7 @@ def model_of(folder: RunFolder, bank: Bank, n: int, learners: int, functions: Fu
 def pinned_space(manifest: Manifest, n: int, learners: int) -> dict[str, Any]:
     """With every default of training written out, so that it means the same in a later release."""
     space = manifest.resolved
-    recipes = [
-        {k: v for k, v in blueprint["recipe"].items() if v is not None} for blueprint in manifest.blueprints
-    ]
+    recipes = [{k: v for k, v in blueprint["recipe"].items() if v is not None} for blueprint in manifest.blueprints]
     return {
         "seed": space.seed,
         "data": space.data.model_dump(exclude_defaults=True),

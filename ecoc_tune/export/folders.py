@@ -43,9 +43,7 @@ def write_export(
         else:
             (place / "model.onnx").unlink(missing_ok=True)  # it would describe an earlier export's model
         save_model(model, place / "model")
-        write_whole(
-            place / "best.yaml", format_yaml(pinned_space(manifest, row["n"], row["learners"])).encode()
-        )
+        write_whole(place / "best.yaml", format_yaml(pinned_space(manifest, row["n"], row["learners"])).encode())
     rows = _with_test_scores(folder, bank, candidates) if test_scores else candidates
     text = io.StringIO()
     writer = csv.DictWriter(text, list(rows[0]), lineterminator="\n")
@@ -59,7 +57,5 @@ def _with_test_scores(folder: RunFolder, bank: Bank, candidates: list[Row]) -> l
     space, n_classes = manifest.resolved, len(manifest.classes)
     judge = Judge(bank, folder.splits(), space, n_classes)
     longest = {row["n"]: row["learners"] for row in candidates}  # they come in ascending order
-    curves = {
-        n: judge.test_curve(Pool.of(n, n_classes, space.space.code), size) for n, size in longest.items()
-    }
+    curves = {n: judge.test_curve(Pool.of(n, n_classes, space.space.code), size) for n, size in longest.items()}
     return [row | curves[row["n"]][row["learners"] - 1] for row in candidates]

@@ -30,9 +30,7 @@ class _Ensemble(nn.Module):
 
     def forward(self, x: Tensor) -> tuple[Tensor, Tensor]:
         description, x, scores = self._description, self.trunk(x), self.bias
-        for learner, column, weight in zip(
-            self.learners, self.columns, description.learner_weights, strict=True
-        ):
+        for learner, column, weight in zip(self.learners, self.columns, description.learner_weights, strict=True):
             evidence = learner(x).log_softmax(dim=1).clamp(min=LOG_PROBABILITY_FLOOR)
             if description.combiner in VOTES:
                 chosen = evidence.argmax(dim=1, keepdim=True) == torch.arange(description.n)
@@ -54,9 +52,7 @@ def onnx_bytes(model: Model) -> bytes:
     except ImportError:
         raise InputError("ONNX export needs ecoc-tune's `onnx` extra. Install it.") from None
     if sum(tensor.nbytes for tensor in model._weights.values()) > _MOST_BYTES:
-        raise InputError(
-            "This ensemble is larger than the limit of 2 GB for one ONNX file. Export fewer learners."
-        )
+        raise InputError("This ensemble is larger than the limit of 2 GB for one ONNX file. Export fewer learners.")
     input_format = model._description.input_format
     is_bytes = isinstance(input_format, ImageFormat) and input_format.dtype == "uint8"
     example = torch.zeros(2, *encoded_shape(input_format), dtype=torch.uint8 if is_bytes else torch.float32)

@@ -51,9 +51,7 @@ class Tally:
         scores, labels = self._combination.scores, self._labels
         figures = prediction_scores(self._combination.predictions(), labels, scores.shape[1])
         if self._space.score == "log_loss":
-            losses, _ = probability_quality(
-                scores, labels, out_of_fold_temperatures(scores, labels, self._folds)
-            )
+            losses, _ = probability_quality(scores, labels, out_of_fold_temperatures(scores, labels, self._folds))
             figures["log_loss"], spread = float(losses.mean()), float(losses.std())
         else:
             spread = math.sqrt(figures[self._space.score] * (1 - figures[self._space.score]))
@@ -92,10 +90,7 @@ class Aggregator:
             lambda i: self._bank.output(pool, i, "validation"),
         )
         # Totals that were let go for the sake of memory are rebuilt from the bank when they are next needed.
-        while (
-            self._tallies
-            and (len(self._tallies) + 1) * len(self._labels) * self._grid.n_classes > _MOST_OPEN_CELLS
-        ):
+        while self._tallies and (len(self._tallies) + 1) * len(self._labels) * self._grid.n_classes > _MOST_OPEN_CELLS:
             del self._tallies[next(iter(self._tallies))]
         while tally.learners < most:
             tally.add_next()

@@ -46,26 +46,18 @@ class SearchBudget:
             each = self.seconds_for(1)
             time_left = self._budget.time - seconds_used
             planned = sum(sampler.planned.values())
-            in_time = (
-                planned - unfinished + int(time_left / each) if each else self._trainings * (time_left > 0)
-            )
+            in_time = planned - unfinished + int(time_left / each) if each else self._trainings * (time_left > 0)
             self._short_of_time = in_time < self._trainings
             sampler.trainings = min(self._trainings, in_time)
         # On a large cluster, the whole budget could otherwise be spent before any result is in.
-        if (
-            unfinished
-            and not sampler.covers_grid
-            and unfinished >= max(sampler.trainings / 3, 2 * min(self.slots, 8))
-        ):
+        if unfinished and not sampler.covers_grid and unfinished >= max(sampler.trainings / 3, 2 * min(self.slots, 8)):
             return False
         return sampler.next_point() is not None
 
     def why_it_ended(self, *, has_failures: bool) -> str:
         if self._sampler.is_exhausted:
             return (
-                "every point that could be trained is scored"
-                if has_failures
-                else "every point of the space is scored"
+                "every point that could be trained is scored" if has_failures else "every point of the space is scored"
             )
         if self._sampler.is_settled:
             return "no other N is forecast to beat the leader"

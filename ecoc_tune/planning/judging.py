@@ -78,8 +78,7 @@ class Judge:
         pick, plain = self.judge(pool, learners), Pool("plain", self._n_classes)
         rivals = {"plain_ensemble": (plain, learners), "single_network": (plain, 1)}
         rivals |= {
-            name: baseline_ensemble(name, learners, self._n_classes, self._space)
-            for name in self._space.compare
+            name: baseline_ensemble(name, learners, self._n_classes, self._space) for name in self._space.compare
         }
         comparisons: list[dict[str, Any]] = []
         for name, (rival_pool, size) in rivals.items():
@@ -106,11 +105,7 @@ class Judge:
     def _combination(self, pool: Pool) -> Combination:
         combiner = "log_likelihood" if pool.method in TREE_METHODS else self._space.combiner
         return Combination(
-            combiner,
-            self._labels,
-            self._folds,
-            self._n_classes,
-            lambda i: self._bank.output(pool, i, "validation"),
+            combiner, self._labels, self._folds, self._n_classes, lambda i: self._bank.output(pool, i, "validation")
         )
 
     def _outputs(self, pool: Pool, learners: int, part: str) -> Iterator[Output]:
@@ -127,11 +122,7 @@ class Judge:
 def _sentence(pool: Pool, learners: int, against_plain: Difference) -> str:
     if pool.method == "plain":
         return f"The pick is the plain ensemble of {learners}: no code that was tried did better on validation rows."
-    relation = {
-        "better": "better than",
-        "worse": "worse than",
-        "too close to call": "too close to call against",
-    }
+    relation = {"better": "better than", "worse": "worse than", "too close to call": "too close to call against"}
     difference, low, high = (100 * against_plain[key] for key in ("difference", "low", "high"))
     return (
         f"N={pool.n}, L={learners} is {relation[against_plain['outcome']]} the plain ensemble of {learners}: "

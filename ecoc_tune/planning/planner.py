@@ -28,14 +28,7 @@ class Planner:
     """Call `next_pack` for each free slot and `record` for each result, until `is_finished`."""
 
     def __init__(
-        self,
-        space: SearchSpace,
-        grid: Grid,
-        splits: Splits,
-        bank: Bank,
-        ledger: Ledger,
-        *,
-        may_stop_early: bool,
+        self, space: SearchSpace, grid: Grid, splits: Splits, bank: Bank, ledger: Ledger, *, may_stop_early: bool
     ) -> None:
         """`space` has its defaults filled in."""
         assert space.resources.pack and space.budget.trainings
@@ -160,9 +153,7 @@ class Planner:
 
     def _queue_planned(self) -> None:
         # The baseline goes last: the other pools' results are what the next proposal waits for.
-        for pool, length in sorted(
-            self._sampler.planned.items(), key=lambda item: item[0] == self.grid.plain
-        ):
+        for pool, length in sorted(self._sampler.planned.items(), key=lambda item: item[0] == self.grid.plain):
             start, end = self._queued_up_to.get(pool, 0), min(length, self._sampler.longest[pool])
             self._queue(pool, [index for index in range(start, end) if index not in self.bank.of(pool)])
             self._queued_up_to[pool] = max(start, end)
@@ -181,29 +172,21 @@ class Planner:
                 self._queue(rival, [index for index in range(size) if index not in self.bank.of(rival)])
 
     def _queue(self, pool: Pool, indices: list[int]) -> None:
-        self.queue.add(
-            [self._job(pool, index) for index in indices if (pool, index) not in self.queue.unfinished]
-        )
+        self.queue.add([self._job(pool, index) for index in indices if (pool, index) not in self.queue.unfinished])
 
     def _job(self, pool: Pool, index: int) -> Job:
         if pool not in self._codebooks:
             stored = {index: entry.column for index, entry in self.bank.of(pool).items()}
             self._codebooks[pool] = Codebook(pool, self.grid.n_classes, self.space.seed, stored)
         emphasis = (
-            boosting_weights(self.bank, pool, index, self.splits)[1]
-            if pool.method == "boosting" and index
-            else None
+            boosting_weights(self.bank, pool, index, self.splits)[1] if pool.method == "boosting" and index else None
         )
-        return Job(
-            pool, index, self._codebooks[pool].column(index), pool.seed(self.space.seed, index), emphasis
-        )
+        return Job(pool, index, self._codebooks[pool].column(index), pool.seed(self.space.seed, index), emphasis)
 
     def _record_failure(self, job: Job, failed: Failed) -> None:
         if job.index < self._first_failure(job.pool):
             log.warning(f"{describe([job])} failed, so its pool ends there: {failed.reason}.")
-        failure = Failure(
-            pool=job.pool.name, learner=job.index, reason=failed.reason, diverged=failed.diverged
-        )
+        failure = Failure(pool=job.pool.name, learner=job.index, reason=failed.reason, diverged=failed.diverged)
         self.ledger.failures.append(failure)
         self.queue.cancel(job.pool, job.index)
         if job.pool in self._sampler.planned and job.index < self._sampler.planned[job.pool]:
@@ -221,7 +204,5 @@ class Planner:
         expected, _ = self._sampler.forecasts()
         started = [pool for pool in expected if self.bank.of(pool)]
         kept = [*sorted(started, key=expected.__getitem__)[:_POOLS_WITH_WEIGHTS], self.grid.plain]
-        kept += [pool for pool, _ in self.queue.unfinished if pool in expected] + list(
-            (self.pick() or ())[:1]
-        )
+        kept += [pool for pool, _ in self.queue.unfinished if pool in expected] + list((self.pick() or ())[:1])
         self.bank.keep_weights(dict.fromkeys(kept, self.grid.most_learners))

@@ -68,9 +68,5 @@ def _candidates(planner: Planner) -> list[dict[str, Any]]:
     ]
     rows.sort(key=lambda row: (row["n"], row["learners"]))
     quality = np.array([-aggregator.as_loss(row[space.score]) for row in rows])
-    diversity = np.array([row["diversity"] for row in rows]) * (
-        1 if LARGER_IS_MORE_DIVERSE[space.diversity] else -1
-    )
-    return [
-        row | {"pareto": bool(mark)} for row, mark in zip(rows, pareto_front(quality, diversity), strict=True)
-    ]
+    diversity = np.array([row["diversity"] for row in rows]) * (1 if LARGER_IS_MORE_DIVERSE[space.diversity] else -1)
+    return [row | {"pareto": bool(mark)} for row, mark in zip(rows, pareto_front(quality, diversity), strict=True)]

@@ -52,16 +52,17 @@ class ForecastSampler(BaseSampler):
     def infer_relative_search_space(self, study: Study, trial: FrozenTrial) -> dict[str, BaseDistribution]:
         return self.distributions
 
-    def sample_relative(self, study: Study, trial: FrozenTrial, search_space: Any) -> dict[str, Any]:
+    def before_trial(self, study: Study, trial: FrozenTrial) -> None:
+        """Decided here, because Optuna samples nothing when a space has a single point."""
         point = self.next_point()
         assert point is not None, "ask only while there is a next point"
-        pool, learners = point
-        self.planned = self._with(self.planned, pool, learners)
-        return {"n": pool.n, "learners": learners}
+        self.planned = self._with(self.planned, *point)
+        self._proposal = {"n": point[0].n, "learners": point[1]}
 
-    def sample_independent(
-        self, study: Study, trial: FrozenTrial, param_name: str, param_distribution: Any
-    ) -> Any:
+    def sample_relative(self, study: Study, trial: FrozenTrial, search_space: Any) -> dict[str, Any]:
+        return self._proposal
+
+    def sample_independent(self, study: Study, trial: FrozenTrial, param_name: str, param_distribution: Any) -> Any:
         """Optuna comes here only for a parameter outside the relative space, and there is none."""
         raise KeyError(param_name)
 
@@ -76,9 +77,7 @@ class ForecastSampler(BaseSampler):
     def least_cost(self) -> int:
         """The fewest trainings that give one candidate and its baseline."""
         firsts = {pool: self._next_size(pool, 1) for pool in self._grid.sizes}
-        return min(
-            (self._cost(self.planned, pool, first) for pool, first in firsts.items() if first), default=0
-        )
+        return min((self._cost(self.planned, pool, first) for pool, first in firsts.items() if first), default=0)
 
     def plan_baseline(self) -> None:
         for pool in self._grid.sizes:
@@ -116,20 +115,14 @@ class ForecastSampler(BaseSampler):
         kernel += _OWN_SPREAD**2 * np.eye(len(pools))
 
         def influence(lengths: dict[int, int]) -> np.ndarray:
-            noise = [
-                forecast_doubt(n, self._grid.shortest[pools[at]], horizon) ** 2 for at, n in lengths.items()
-            ]
-            return np.linalg.solve(
-                kernel[np.ix_([*lengths], [*lengths])] + np.diag(noise), kernel[[*lengths]]
-            )
+            noise = [forecast_doubt(n, self._grid.shortest[pools[at]], horizon) ** 2 for at, n in lengths.items()]
+            return np.linalg.solve(kernel[np.ix_([*lengths], [*lengths])] + np.diag(noise), kernel[[*lengths]])
 
         curves = {at: found for at, pool in enumerate(pools) if (found := self._curve_of(pool))}
         expected = np.zeros(len(pools))
         if curves:
             seen = np.log([curve.at(horizon)[0] + self._resolution for curve, _ in curves.values()])
-            expected = np.median(seen) + (seen - np.median(seen)) @ influence(
-                {at: n for at, (_, n) in curves.items()}
-            )
+            expected = np.median(seen) + (seen - np.median(seen)) @ influence({at: n for at, (_, n) in curves.items()})
         variance = np.diag(kernel)
         if planned := {at: self.planned[pool] for at, pool in enumerate(pools) if self.planned[pool]}:
             variance = variance - (influence(planned) * kernel[[*planned]]).sum(axis=0)
@@ -145,9 +138,7 @@ class ForecastSampler(BaseSampler):
         sizes, cap = self._grid.sizes[pool], min(self.longest[pool], self.longest[self._grid.plain])
         within = sizes[: max(1, bisect.bisect_right(sizes, self._horizon()))]
         within = within[: bisect.bisect_right(within, cap)]
-        reach = bisect.bisect_right(
-            within, self.trainings, key=lambda size: self._cost(self.planned, pool, size)
-        )
+        reach = bisect.bisect_right(within, self.trainings, key=lambda size: self._cost(self.planned, pool, size))
         return within[reach - 1] if reach else None
 
     def _step(self, pool: Pool) -> int | None:

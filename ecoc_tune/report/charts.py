@@ -16,26 +16,16 @@ _HOVER = "N=%{customdata[0]}, L=%{customdata[1]}<br>%{y:.2%}<extra></extra>"
 
 def accuracy_against_learners(results: Results) -> Figure:
     pools, colours = _by_n(results), _colours(results)
-    named = set(list(pools)[:: math.ceil(len(pools) / _MOST_IN_LEGEND)]) | {
-        results["classes"],
-        results["best"]["n"],
-    }
+    named = set(list(pools)[:: math.ceil(len(pools) / _MOST_IN_LEGEND)]) | {results["classes"], results["best"]["n"]}
     traces = [
         _points(rows, "learners", "accuracy")
         | {"name": f"N={n}" + " (plain)" * (n == results["classes"]), "showlegend": n in named}
         | {"mode": "lines+markers" if len(results["candidates"]) < 200 or len(rows) == 1 else "lines"}
-        | {
-            "line": {
-                "color": colours[n],
-                "width": 3 if n in (results["classes"], results["best"]["n"]) else 1.3,
-            }
-        }
+        | {"line": {"color": colours[n], "width": 3 if n in (results["classes"], results["best"]["n"]) else 1.3}}
         | {"marker": {"size": 4}}
         for n, rows in pools.items()
     ]
-    return _figure(
-        [*traces, _pick(results, "learners")], "learners, L", "validation accuracy", _upper_range(results)
-    )
+    return _figure([*traces, _pick(results, "learners")], "learners, L", "validation accuracy", _upper_range(results))
 
 
 def accuracy_against_diversity(results: Results) -> Figure:
@@ -43,22 +33,13 @@ def accuracy_against_diversity(results: Results) -> Figure:
     front = sorted((row for row in rows if row["pareto"]), key=lambda row: row["diversity"])
     traces = [
         _points(rows, "diversity", "accuracy")
-        | {
-            "name": "candidates",
-            "marker": {"color": [colours[row["n"]] for row in rows], "size": 6, "opacity": 0.6},
-        },
+        | {"name": "candidates", "marker": {"color": [colours[row["n"]] for row in rows], "size": 6, "opacity": 0.6}},
         _points(front, "diversity", "accuracy")
-        | {
-            "name": "Pareto front",
-            "mode": "lines+markers",
-            "line": {"color": _INK, "dash": "dot", "width": 1},
-        }
+        | {"name": "Pareto front", "mode": "lines+markers", "line": {"color": _INK, "dash": "dot", "width": 1}}
         | {"marker": {"symbol": "circle-open", "size": 11}},
         _pick(results, "diversity"),
     ]
-    return _figure(
-        traces, results["diversity_measure"].replace("_", " "), "validation accuracy", _upper_range(results)
-    )
+    return _figure(traces, results["diversity_measure"].replace("_", " "), "validation accuracy", _upper_range(results))
 
 
 def base_accuracy_against_n(results: Results) -> Figure:

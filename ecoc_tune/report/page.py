@@ -71,7 +71,9 @@ def _findings(manifest: Manifest, results: Results) -> list[str]:
             _section(
                 "Accuracy against diversity",
                 "No candidate beats one on the Pareto front in both. Disagreement mostly reflects N.",
-                _chart(charts.accuracy_against_diversity(results)),
+                _chart(charts.accuracy_against_diversity(results))
+                + _table(text.diversity_measures(results))
+                + f"<p>{escape(text.error_overlap(results['best']))}</p>",
             ),
             _section(
                 "Base accuracy against N",
@@ -88,15 +90,12 @@ def _findings(manifest: Manifest, results: Results) -> list[str]:
             )
         )
         names = manifest.classes
-        mistakes = [
-            [str(names[true]), str(names[taken]), str(rows)] for true, taken, rows in results["confusions"]
-        ]
+        mistakes = [[str(names[true]), str(names[taken]), str(rows)] for true, taken, rows in results["confusions"]]
         table = _table((["true class", "taken for", "test rows"], mistakes), "words") if mistakes else ""
         note = "The pick's commonest mistakes." if mistakes else "The pick confused no classes on test rows."
         sections.append(_section("Most confused classes", note, table))
     failures = [
-        f"Learner {f['learner'] + 1} of {f['pool']} failed: {f['reason']}."
-        for f in results["ledger"]["failures"]
+        f"Learner {f['learner'] + 1} of {f['pool']} failed: {f['reason']}." for f in results["ledger"]["failures"]
     ]
     if notes := [*manifest.notes, *failures[:5]]:
         items = "".join(f"<li>{escape(note)}</li>" for note in notes)

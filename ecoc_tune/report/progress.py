@@ -12,7 +12,7 @@ from rich.live import Live
 from rich.progress_bar import ProgressBar
 from rich.text import Text
 
-from ecoc_tune.report.text import Results, aligned, leaders, status_line
+from ecoc_tune.report.text import Results, aligned, leaders, spelled_out, status_line
 
 _LINE_SECONDS, _BOARD_SECONDS = 5.0, 30.0
 _LEADERS = 5
@@ -59,12 +59,10 @@ class Progress(logging.Handler):
 
     def update(self, results: Results) -> None:
         line = status_line(results)
-        board = aligned(leaders(results, _LEADERS)) if results["best"] else ""
+        board = leaders(results, _LEADERS) if results["best"] else None
         if self._console.is_terminal:
-            bar = ProgressBar(
-                results["trainings"] + results["trainings_left"], results["trainings"], width=60
-            )
-            self._live.update(Group(Text(line), bar, Text(f"\n{board}", no_wrap=True)))
+            bar = ProgressBar(results["trainings"] + results["trainings_left"], results["trainings"], width=60)
+            self._live.update(Group(Text(line), bar, Text(f"\n{aligned(board)}" if board else "", no_wrap=True)))
             self._live.start()
             self._live.refresh()
         now = time.monotonic()
@@ -72,13 +70,11 @@ class Progress(logging.Handler):
             return
         self._shown_trainings, self._line_at = results["trainings"], now
         if board and now - self._board_at >= _BOARD_SECONDS:
-            line, self._board_at = f"{line}\n{board}", now
+            line, self._board_at = f"{line}\n{spelled_out(board)}", now
         self._log.log(logging.DEBUG if self._console.is_terminal else logging.INFO, line)
 
     def _write(self, messages: list[str]) -> None:
-        self._unfiled += [
-            f"{time.strftime('%Y-%m-%d %H:%M:%S')} {line}\n" for m in messages for line in m.splitlines()
-        ]
+        self._unfiled += [f"{time.strftime('%Y-%m-%d %H:%M:%S')} {line}\n" for m in messages for line in m.splitlines()]
         if self._file:
             lines, self._unfiled = self._unfiled, []
             with self._file.open("a", encoding="utf-8") as file:

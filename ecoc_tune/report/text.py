@@ -46,6 +46,13 @@ def aligned(table: Table) -> str:
     return "\n".join("  ".join(line).rstrip() for line in lines)
 
 
+def spelled_out(table: Table) -> str:
+    """Each cell beside its heading, for logs: the Ray dashboard collapses the spaces that align columns."""
+    header, rows = table
+    lines = ((f"{name} {cell}".strip() for name, cell in zip(header, row, strict=True) if cell) for row in rows)
+    return "\n".join(f"  {place}. " + ", ".join(line).replace(" *", "") for place, line in enumerate(lines, 1))
+
+
 def overview(manifest: Manifest, splits: Splits) -> str:
     """What a search is about to do."""
     space, shape = manifest.resolved, encoded_shape(manifest.input_format)
@@ -62,8 +69,7 @@ def overview(manifest: Manifest, splits: Splits) -> str:
             f"{recipe['batch_size']}, {recipe['optimizer']} at {recipe['lr']:g}"
         )
     n, learners = (
-        f"{c.low} to {c.high}" if isinstance(c, Range) else str(c)
-        for c in (space.space.n, space.space.learners)
+        f"{c.low} to {c.high}" if isinstance(c, Range) else str(c) for c in (space.space.n, space.space.learners)
     )
     time_limit = f" and {duration(space.budget.time)}" if space.budget.time else ""
     return "\n".join(
@@ -86,10 +92,7 @@ def leaders(results: Results, most: int = _MOST_LEADERS) -> Table:
     by_n: dict[int, dict[str, Any]] = {}
     for row in sorted(results["candidates"], key=lambda row: (sign * row["smoothed_score"], row["learners"])):
         by_n.setdefault(row["n"], row)
-    shown = [
-        best,
-        *(row for row in by_n.values() if (row["n"], row["learners"]) != (best["n"], best["learners"])),
-    ]
+    shown = [best, *(row for row in by_n.values() if (row["n"], row["learners"]) != (best["n"], best["learners"]))]
 
     def scored(value: float) -> str:
         return f"{value:.4f}" if score == "log_loss" else percent(value)
@@ -102,13 +105,7 @@ def leaders(results: Results, most: int = _MOST_LEADERS) -> Table:
     header = ["", "N", "L", score, "smoothed", *extra, "base acc.", "diversity", "Pareto", "training", "size"]
     return header, [
         [
-            *(
-                marks(row),
-                str(row["n"]),
-                str(row["learners"]),
-                scored(row[score]),
-                scored(row["smoothed_score"]),
-            ),
+            *(marks(row), str(row["n"]), str(row["learners"]), scored(row[score]), scored(row["smoothed_score"])),
             *(percent(row[name]) for name in extra),
             *(percent(row["base_accuracy"]), f"{row['diversity']:.3g}", "*" * row["pareto"]),
             *(duration(row["train_seconds"]), size(row["model_bytes"])),
@@ -138,6 +135,21 @@ def comparisons(results: Results) -> Table:
     header = ["", "L", "accuracy", *extra, "log-loss", "calib. error", "pick's lead (95%)", "the pick is"]
     rows = [cells(row["name"].replace("_", " "), row) + against(row) for row in results["comparisons"]]
     return header, [[*cells(f"pick, N={results['best']['n']}", results["best"]), "", ""], *rows]
+
+
+def error_overlap(figures: dict[str, Any]) -> str:
+    return (
+        f"Most of the pick's learners err together on {percent(figures['majority_error'])} of validation rows; "
+        f"independent learners would on {percent(figures['majority_error_independent'])}, and Hoeffding's "
+        f"bound for those is {percent(figures['majority_error_hoeffding'])}."
+    )
+
+
+def diversity_measures(results: Results) -> Table:
+    names = ["disagreement", "code_disagreement", "q_statistic", "double_fault", "min_row_distance"]
+    roles = {"pick": results["best"], "plain ensemble": results["baseline"]}
+    rows = [[role, *(f"{row[name]:.3g}" for name in names)] for role, row in roles.items() if row]
+    return ["", "disagreement", "from the code alone", "Q statistic", "double fault", "least row distance"], rows
 
 
 def leaderboard(results: Results) -> str:
@@ -207,10 +219,7 @@ def seeds_board(summary: Results) -> str:
             + aligned((["N", "L", "accuracy", "base accuracy"], pools)),
             "On test rows:\n"
             + aligned(
-                (
-                    ["", "accuracy", "pick's lead"],
-                    [["pick", spread(summary["best"]["test_accuracy"]), ""], *rivals],
-                )
+                (["", "accuracy", "pick's lead"], [["pick", spread(summary["best"]["test_accuracy"]), ""], *rivals])
             ),
         ]
     )

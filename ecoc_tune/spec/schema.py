@@ -21,9 +21,7 @@ MAX_LEARNERS = 1000
 MAX_CLASSES = 2000
 MAX_TRAININGS = 100_000
 
-Combiner = Literal[
-    "log_likelihood", "vote", "majority", "weighted_vote", "average", "weighted_average", "stacking"
-]
+Combiner = Literal["log_likelihood", "vote", "majority", "weighted_vote", "average", "weighted_average", "stacking"]
 Baseline = Literal["binary_ecoc", "bagging", "boosting", "random_forest", "gradient_boosting"]
 Score = Literal["accuracy", "balanced_accuracy", "macro_f1", "log_loss"]
 DiversityMeasure = Literal["disagreement", "excess_disagreement", "q_statistic", "double_fault"]
@@ -227,8 +225,7 @@ class Budget(Section):
 class Resources(Section):
     cpus: Annotated[Real, Field(gt=0)] = 1
     gpus: Annotated[
-        Annotated[Literal["auto"], _First]
-        | Annotated[Real, Field(ge=0), AfterValidator(_whole_above_one), _Second],
+        Annotated[Literal["auto"], _First] | Annotated[Real, Field(ge=0), AfterValidator(_whole_above_one), _Second],
         _either(lambda value: isinstance(value, str) and not re.fullmatch(r"[\d.]+", value)),
     ] = "auto"
     max_trials: Count | None = None

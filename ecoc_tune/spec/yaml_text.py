@@ -45,9 +45,7 @@ def _prepare_nodes(root: Node, key: str, origin: str) -> None:
             return
         node, key = waiting.pop()
         if isinstance(node, MappingNode):
-            waiting += [
-                (value, name.value if isinstance(name, ScalarNode) else "") for name, value in node.value
-            ]
+            waiting += [(value, name.value if isinstance(name, ScalarNode) else "") for name, value in node.value]
         elif isinstance(node, SequenceNode):
             waiting += [(item, key) for item in node.value]
         elif key in _COLUMN_KEYS and not str(node.tag).endswith(":null"):

@@ -106,9 +106,7 @@ class Bank:
 
     def keep_weights(self, lengths: Mapping[Pool, int]) -> None:
         """Removes the weights of all but the first `lengths` learners of each pool. Outputs stay."""
-        kept = {
-            e.weights_file for pool, n in lengths.items() for index, e in self.of(pool).items() if index < n
-        }
+        kept = {e.weights_file for pool, n in lengths.items() for index, e in self.of(pool).items() if index < n}
         for file in set(self._folder.glob(f"*/*{_WEIGHTS}")) - kept:
             file.unlink()
 
@@ -145,6 +143,4 @@ def _read_entry(file: Path) -> Entry:
             pass
     with safe_open(file, "numpy") as tensors:
         facts, column = tensors.metadata(), tensors.get_tensor("column")
-    return Entry(
-        file, column, float(facts["seconds"]), int(facts["model_bytes"]), facts["purpose"] == "compare"
-    )
+    return Entry(file, column, float(facts["seconds"]), int(facts["model_bytes"]), facts["purpose"] == "compare")

@@ -37,8 +37,7 @@ def read_json(path: Path, newest_version: int) -> dict[str, Any]:
         raise InputError(f"{path} is damaged ({first_line(error)}).") from None
     if version > newest_version:
         raise InputError(
-            f"{path} has format version {version}, and this release reads up to {newest_version}. "
-            "Upgrade ecoc-tune."
+            f"{path} has format version {version}, and this release reads up to {newest_version}. Upgrade ecoc-tune."
         )
     return value
 

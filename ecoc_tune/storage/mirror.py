@@ -35,9 +35,7 @@ class Mirror:
         self._address = address
         self._store, root = object_store(address)
         self._root = root.rstrip("/")
-        name = (
-            f"{self._root.rsplit('/', 1)[-1]}-{hashlib.sha256(address.rstrip('/').encode()).hexdigest()[:8]}"
-        )
+        name = f"{self._root.rsplit('/', 1)[-1]}-{hashlib.sha256(address.rstrip('/').encode()).hexdigest()[:8]}"
         self.folder = RunFolder(Path.home() / ".cache" / "ecoc-tune" / role / name)
         self._sent: dict[str, object] = {}
 
@@ -65,8 +63,7 @@ class Mirror:
         stop = threading.Event()
         # Two threads, so that a long upload does not look like death.
         threads = [
-            threading.Thread(target=_repeat, args=(task, stop), daemon=True)
-            for task in (self._beat, self._push)
+            threading.Thread(target=_repeat, args=(task, stop), daemon=True) for task in (self._beat, self._push)
         ]
         for thread in threads:
             thread.start()
@@ -76,9 +73,7 @@ class Mirror:
             stop.set()
             for thread in threads:
                 thread.join()
-            with self._explained(
-                EcocTuneError, f" The run is whole in {self.folder.path}; run it again to upload."
-            ):
+            with self._explained(EcocTuneError, f" The run is whole in {self.folder.path}; run it again to upload."):
                 self._push()
                 self._store.delete_file(f"{self._root}/{_HEARTBEAT}")
 
@@ -88,9 +83,7 @@ class Mirror:
         while self._seconds_silent() < _SILENT_SECONDS and time.monotonic() < deadline:
             time.sleep(1)
             if self._read(_HEARTBEAT) not in (first, None):
-                raise InputError(
-                    f"Another search is using {self._address}. Wait for it, or choose another --out."
-                )
+                raise InputError(f"Another search is using {self._address}. Wait for it, or choose another --out.")
 
     def _seconds_silent(self) -> float:
         return time.time() - float(self._read(_HEARTBEAT) or "-inf")
@@ -158,7 +151,5 @@ def _repeat(task: Callable[[], None], stop: threading.Event) -> None:
             failing = False
         except OSError as error:
             if not failing:
-                log.warning(
-                    f"Object storage is not answering, and will be tried again ({first_line(error)})."
-                )
+                log.warning(f"Object storage is not answering, and will be tried again ({first_line(error)}).")
             failing = True

@@ -48,14 +48,13 @@ class RunFolder:
     @contextmanager
     def locked(self) -> Iterator[None]:
         """The operating system releases the lock however its holder dies."""
+        is_new = not self.path.exists()
         try:
             self.path.mkdir(parents=True, exist_ok=True)
             # A reader holds the lock for an instant, to see whether the run is alive.
             held = FileLock(self._lock_file).acquire(timeout=2)
         except Timeout:
-            raise InputError(
-                f"Another search is using {self.path}. Wait for it, or choose another --out."
-            ) from None
+            raise InputError(f"Another search is using {self.path}. Wait for it, or choose another --out.") from None
         except (FileExistsError, NotADirectoryError, PermissionError) as error:
             raise InputError(f"Cannot use {self.path} as a run folder ({error.strerror}).") from None
         try:
@@ -63,7 +62,8 @@ class RunFolder:
                 self.mark_as_copy(of_live_run=False)
                 yield
         finally:
-            if {file.name for file in self.path.iterdir()} <= {self._lock_file.name}:  # refused at the start
+            # A search that was refused at the start leaves no folder behind.
+            if is_new and {file.name for file in self.path.iterdir()} <= {self._lock_file.name}:
                 self._lock_file.unlink(missing_ok=True)
                 self.path.rmdir()
 
@@ -102,16 +102,10 @@ class RunFolder:
         # Asked first: a search that ends between these two lines has by then written its last state.
         alive = self._is_alive()
         if not (self.path / RESULTS).exists():
-            raise InputError(
-                f"{self.path} has no {RESULTS}. Run the search again to rebuild it from the bank."
-            )
+            raise InputError(f"{self.path} has no {RESULTS}. Run the search again to rebuild it from the bank.")
         results = read_json(self.path / RESULTS, FORMAT_VERSION)
         if results["state"] == "running" and not alive and not self._is_alive():
-            results |= {
-                "state": "interrupted",
-                "ended_because": "its process was killed",
-                "seconds_left": None,
-            }
+            results |= {"state": "interrupted", "ended_because": "its process was killed", "seconds_left": None}
         return results
 
     def _is_alive(self) -> bool:

@@ -7,8 +7,8 @@ import numpy as np
 import torch
 from torch import nn
 
-from ecoc_tune.data.formats import InputFormat, encoded_shape
-from ecoc_tune.errors import InputError, first_line, nearest_hint
+from ecoc_tune.data.formats import InputFormat
+from ecoc_tune.errors import InputError, nearest_hint
 from ecoc_tune.spec.loading import is_user_function
 from ecoc_tune.training.networks import NETWORKS, Shape, mlp
 from ecoc_tune.training.pretrained import import_timm
@@ -18,7 +18,6 @@ from ecoc_tune.training.user_code import import_function
 
 Weights = dict[str, np.ndarray]
 Functions = Mapping[str, Callable[..., nn.Module]]  # users' networks that are at hand, by name
-_ODD_OUTPUT_COUNT = 7
 
 
 def build_network(blueprint: Blueprint, shape: Shape, n_outputs: int, functions: Functions) -> nn.Module:
@@ -39,7 +38,7 @@ def build_trunk(blueprint: Blueprint, input_format: InputFormat, weights: Weight
     if blueprint.timm_config:
         trunk = _library_model(blueprint, 0, {})
     else:
-        trunk = _library_model(blueprint, _ODD_OUTPUT_COUNT, {})
+        trunk = _library_model(blueprint, 1, {})
         layers = [name for name, layer in trunk.named_modules() if isinstance(layer, nn.Linear)]
         if not layers:
             raise InputError(f"training.freeze: {blueprint.recipe.network} does not end in a linear layer.")
@@ -61,16 +60,10 @@ def _library_model(blueprint: Blueprint, n_outputs: int, options: Mapping[str, A
 
     name, known = blueprint.recipe.network, models.list_models(models)
     if name not in known:
-        raise InputError(
-            f"training.network: unknown network {name!r}. {nearest_hint(name, [*BUILT_IN, *known])}"
-        )
+        raise InputError(f"training.network: unknown network {name!r}. {nearest_hint(name, [*BUILT_IN, *known])}")
     if "weights" in options:
-        raise InputError(
-            "training.options.weights would load a pickle. Give training.weights a .safetensors file."
-        )
-    single_output = (
-        {"aux_logits": False, "init_weights": True} if name in ("googlenet", "inception_v3") else {}
-    )
+        raise InputError("training.options.weights would load a pickle. Give training.weights a .safetensors file.")
+    single_output = {"aux_logits": False, "init_weights": True} if name in ("googlenet", "inception_v3") else {}
     return models.get_model(name, num_classes=n_outputs, **single_output, **options)
 
 
@@ -80,9 +73,7 @@ def load_matching(network: nn.Module, weights: Weights) -> set[str]:
     last_layer = list(own)[-1].rpartition(".")[0]
     is_classifier = isinstance(network.get_submodule(last_layer), nn.Linear | nn.Conv2d)
     fitting = {
-        name: torch.tensor(weights[name])
-        for name in own
-        if name in weights and weights[name].shape == own[name].shape
+        name: torch.tensor(weights[name]) for name in own if name in weights and weights[name].shape == own[name].shape
     }
     if is_classifier and any(name.startswith(f"{last_layer}.") and name not in fitting for name in own):
         fitting = {name: value for name, value in fitting.items() if not name.startswith(f"{last_layer}.")}
@@ -91,11 +82,7 @@ def load_matching(network: nn.Module, weights: Weights) -> set[str]:
 
 
 def assemble(
-    blueprint: Blueprint,
-    input_format: InputFormat,
-    n_outputs: int,
-    weights: Weights,
-    functions: Functions,
+    blueprint: Blueprint, input_format: InputFormat, n_outputs: int, weights: Weights, functions: Functions
 ) -> nn.Module:
     """A trained learner, from encoded rows to logits. Scoring and prediction both build it here."""
     scaler = make_scaler(input_format, blueprint)
@@ -113,39 +100,3 @@ def channels_last(module: nn.Module, blueprint: Blueprint) -> nn.Module:
         )
         return module
     return module.to(memory_format=torch.channels_last)
-
-
-def check_network(
-    blueprint: Blueprint, input_format: InputFormat, weights: Weights | None, functions: Functions
-) -> None:
-    """Runs two rows through a network that is not ours, so that a mistake shows before any training."""
-    name, rows = blueprint.recipe.network, torch.zeros(2, *encoded_shape(input_format))
-    try:
-        with torch.random.fork_rng(devices=[]), torch.no_grad():
-            if blueprint.recipe.freeze:
-                scaler, network = build_trunk(blueprint, input_format, weights or {}).children()
-            else:
-                scaler = make_scaler(input_format, blueprint)
-                network = build_network(blueprint, scaler.output_shape, _ODD_OUTPUT_COUNT, functions)
-            outputs = channels_last(nn.Sequential(scaler, network), blueprint).eval()(rows)
-    except InputError:
-        raise
-    except Exception as error:
-        raise InputError(
-            f"training.network: {name!r} fails on these data ({first_line(error)}). A network of your own is "
-            "called as function(input_shape, n_outputs, **options) and returns a torch module."
-        ) from error
-    shape = tuple(getattr(outputs, "shape", ()))
-    if not blueprint.recipe.freeze and shape != (2, _ODD_OUTPUT_COUNT):
-        raise InputError(
-            f"training.network: {name!r} should return logits [rows, n_outputs]; "
-            f"for 2 rows and {_ODD_OUTPUT_COUNT} outputs it returned shape {shape}."
-        )
-    parameters = dict(network.named_parameters())
-    if weights is not None and len(misfits := sorted(parameters.keys() - load_matching(network, weights))) > (
-        0 if blueprint.recipe.freeze else 4
-    ):
-        raise InputError(
-            f"The pretrained weights do not fit {name!r} at this image size: {len(misfits)} of "
-            f"{len(parameters)} tensors are missing or differ in shape, such as {misfits[0]!r}."
-        )

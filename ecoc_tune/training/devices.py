@@ -24,9 +24,7 @@ def has_bfloat16(device: torch.device) -> bool:
 
 def room_for_data(device: torch.device, share: float) -> float:
     """Bytes of data that may stay on the device, when `share` of it is ours."""
-    return (
-        torch.cuda.get_device_properties(device).total_memory * share / 3 if device.type == "cuda" else np.inf
-    )
+    return torch.cuda.get_device_properties(device).total_memory * share / 3 if device.type == "cuda" else np.inf
 
 
 class Rows:

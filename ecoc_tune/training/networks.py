@@ -93,13 +93,7 @@ def _cifar10_features(channels: int, norm: Callable[[], nn.Module]) -> nn.Sequen
         return _gaussian(nn.Conv2d(inputs, outputs, 5, padding=2), spread)
 
     return nn.Sequential(
-        *(
-            ByteRange(),
-            convolution(channels, 32, 1e-4),
-            nn.MaxPool2d(3, 2, ceil_mode=True),
-            nn.ReLU(),
-            norm(),
-        ),
+        *(ByteRange(), convolution(channels, 32, 1e-4), nn.MaxPool2d(3, 2, ceil_mode=True), nn.ReLU(), norm()),
         *(convolution(32, 32, 0.01), nn.ReLU(inplace=True), nn.AvgPool2d(3, 2, ceil_mode=True), norm()),
         *(convolution(32, 64, 0.01), nn.ReLU(inplace=True), nn.AvgPool2d(3, 2, ceil_mode=True), nn.Flatten()),
     )

@@ -45,9 +45,7 @@ def read_weights(network: str, file: str | None) -> dict[str, np.ndarray]:
             raise InputError(
                 f"{path} is not a .safetensors file ({first_line(error)}). Pickled weights are never loaded."
             ) from None
-        return {
-            name: (t.float() if t.is_floating_point() else t).numpy().copy() for name, t in tensors.items()
-        }
+        return {name: (t.float() if t.is_floating_point() else t).numpy().copy() for name, t in tensors.items()}
 
 
 def _timm_file(network: str, name: str) -> Path:

@@ -44,6 +44,7 @@ class Blueprint(BaseModel):
     image_side: int | None = None  # images are resized to this square on the device
     timm_config: dict[str, Any] | None = None
     weights_digest: str | None = None  # of the pretrained weights
+    layers_digest: str | None = None  # of a user's network, whose code may change between invocations
 
     @property
     def is_pretrained(self) -> bool:
@@ -61,30 +62,18 @@ BUILT_IN: dict[str, dict[str, Any]] = {
     "mlp": {"options": {"hidden": [256, 256]}, "lr": 1e-2, **_AIDS},
     "small_cnn": {"options": {"width": 32}, "lr": 1e-2, "weight_decay": 0.05, "augment": ["shift"]}
     | {"class_head": 1.0, **_AIDS},
-    "lenet": _CAFFE
-    | {"batch_size": 64, "lr": 1e-2, "weight_decay": 5e-4, "steps": 10_000, "schedule": "inverse"},
+    "lenet": _CAFFE | {"batch_size": 64, "lr": 1e-2, "weight_decay": 5e-4, "steps": 10_000, "schedule": "inverse"},
     "cifar10_quick": _CAFFE | {"steps": 5_000, "schedule": "one_drop"},
     "cifar10_full": _CAFFE | {"steps": 70_000, "schedule": "two_drops"},
     "nin": _CAFFE
     | {"batch_size": 128, "lr": 0.03, "weight_decay": 1e-4, "epochs": 120, "schedule": "one_cycle"}
     | {"augment": ["shift", "flip"]},
     "alexnet": _CAFFE
-    | {
-        "batch_size": 50,
-        "weight_decay": 5e-4,
-        "epochs": 30,
-        "schedule": "one_drop",
-        "augment": ["shift", "flip"],
-    },
+    | {"batch_size": 50, "weight_decay": 5e-4, "epochs": 30, "schedule": "one_drop", "augment": ["shift", "flip"]},
 }
 _FROM_SCRATCH = {"lr": 3e-3, **_AIDS}
 _FINE_TUNED = {"lr": 3e-4, "epochs": 10, "batch_size": 32, "augment": ["shift"], **_AIDS}
-_HEAD_ON_FROZEN_TRUNK: dict[str, Any] = {
-    "options": {"hidden": [256]},
-    "lr": 3e-3,
-    "weight_decay": 0.05,
-    **_AIDS,
-}
+_HEAD_ON_FROZEN_TRUNK: dict[str, Any] = {"options": {"hidden": [256]}, "lr": 3e-3, "weight_decay": 0.05, **_AIDS}
 _USUAL_LR = {"adamw": 1e-3, "sgd": 0.05}
 _SMALLEST_SIDE = {"mlp": 1, "small_cnn": 1, "lenet": 16, "cifar10_quick": 16, "cifar10_full": 16, "nin": 16}
 _IMAGENET_SIDE = 224
@@ -138,9 +127,7 @@ def resolve_blueprint(
         if recipe.augment and name == "mlp":
             raise InputError("training.augment applies to images, and the data are not images.")
         if recipe.augment or (name in BUILT_IN and name != "mlp") or timm_config:
-            raise InputError(
-                f"training.network: {name!r} takes images, and the data are not images. Try mlp."
-            )
+            raise InputError(f"training.network: {name!r} takes images, and the data are not images. Try mlp.")
         return Blueprint(recipe=recipe)
     side = image_size or native_side(member, timm_config)
     smallest = 1 if is_user_function(name) else 63 if name == "alexnet" else _SMALLEST_SIDE.get(name, 32)

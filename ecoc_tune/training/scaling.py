@@ -42,9 +42,7 @@ class TableScaler(VectorScaler):
     levels: Tensor
 
     def __init__(self, table: TableFormat) -> None:
-        super().__init__(
-            [column.mean for column in table.columns], [column.scale for column in table.columns]
-        )
+        super().__init__([column.mean for column in table.columns], [column.scale for column in table.columns])
         numbered = list(enumerate(table.columns))
         one_hot = [(place, level) for place, column in numbered for level in range(len(column.levels or []))]
         numeric = [place for place, column in numbered if column.levels is None]

@@ -12,22 +12,8 @@ import torch
 from torch import Tensor, nn
 
 from ecoc_tune.training.augment import augment
-from ecoc_tune.training.building import (
-    Weights,
-    assemble,
-    build_network,
-    build_trunk,
-    channels_last,
-    load_matching,
-)
-from ecoc_tune.training.devices import (
-    Rows,
-    default_device,
-    evaluate,
-    has_bfloat16,
-    log_probabilities,
-    room_for_data,
-)
+from ecoc_tune.training.building import Weights, assemble, build_network, build_trunk, channels_last, load_matching
+from ecoc_tune.training.devices import Rows, default_device, evaluate, has_bfloat16, log_probabilities, room_for_data
 from ecoc_tune.training.jobs import Failed, Job, Trained, Workload
 from ecoc_tune.training.packs import Single, StackedMlps
 from ecoc_tune.training.recipes import Blueprint, Recipe
@@ -40,9 +26,7 @@ _DIVERGED_LOSS = 50
 
 
 class Trainer:
-    def __init__(
-        self, workload: Workload, device: torch.device | None = None, gpu_share: float = 1.0
-    ) -> None:
+    def __init__(self, workload: Workload, device: torch.device | None = None, gpu_share: float = 1.0) -> None:
         self._workload, self._dataset = workload, workload.dataset
         self._device = device or default_device()
         self._data = Rows(self._dataset.x, self._device, room_for_data(self._device, gpu_share))
@@ -53,9 +37,7 @@ class Trainer:
         return self._device.type == "cuda"
 
     def trunk_features(self, blocks: list[np.ndarray]) -> list[np.ndarray]:
-        trunk = build_trunk(
-            self._workload.blueprints[0], self._dataset.input_format, self._workload.pretrained[0]
-        )
+        trunk = build_trunk(self._workload.blueprints[0], self._dataset.input_format, self._workload.pretrained[0])
         return [evaluate(trunk, self._data, rows).numpy() for rows in blocks]
 
     def train(self, jobs: list[Job]) -> list[Trained | Failed]:
@@ -72,9 +54,7 @@ class Trainer:
                 results |= {job.index: result for job, result in zip(pack, finished, strict=True)}
         return [results[job.index] for job in jobs]
 
-    def _train_pack(
-        self, blueprint: Blueprint, start: Weights | None, jobs: list[Job]
-    ) -> list[Trained | Failed]:
+    def _train_pack(self, blueprint: Blueprint, start: Weights | None, jobs: list[Job]) -> list[Trained | Failed]:
         recipe, n, n_classes = blueprint.recipe, jobs[0].pool.n, len(self._dataset.classes)
         scaler = make_scaler(self._dataset.input_format, blueprint).to(self._device)
         # The class head is K more outputs, cut off after training. At N=K the learner is that head.
@@ -82,13 +62,9 @@ class Trainer:
         networks, loaded = [], set()
         for job in jobs:
             torch.manual_seed(job.seed)  # first weights here, then dropout and augmentation
-            networks.append(
-                build_network(blueprint, scaler.output_shape, n + class_outputs, self._workload.functions)
-            )
+            networks.append(build_network(blueprint, scaler.output_shape, n + class_outputs, self._workload.functions))
             loaded = load_matching(networks[-1], start) if start else set()
-        pack: StackedMlps | Single = (
-            StackedMlps(networks) if blueprint.stacks else Single(networks[0], loaded)
-        )
+        pack: StackedMlps | Single = StackedMlps(networks) if blueprint.stacks else Single(networks[0], loaded)
         channels_last(nn.Sequential(pack), blueprint).to(self._device).train()
         optimizer = _optimizer(recipe, pack)
         peak_rates = [group["lr"] for group in optimizer.param_groups]
@@ -105,9 +81,7 @@ class Trainer:
         def total_loss(x: Tensor, classes: Tensor) -> Tensor:
             with mixed_precision:
                 logits = pack(x)  # [P, N + K, B]
-            meta_logits, *class_logits = (
-                logits.split([n, class_outputs], dim=1) if class_outputs else [logits]
-            )
+            meta_logits, *class_logits = logits.split([n, class_outputs], dim=1) if class_outputs else [logits]
             loss = cross_entropy(meta_logits, columns.gather(1, classes))
             if class_logits:
                 loss = loss + recipe.class_head * cross_entropy(class_logits[0], classes)
@@ -128,14 +102,10 @@ class Trainer:
 
         shapes = build_network(blueprint, scaler.output_shape, n, self._workload.functions).state_dict()
         all_weights = [
-            {name: _cut_to(value, shapes[name]) for name, value in state.items()}
-            for state in pack.state_dicts()
+            {name: _cut_to(value, shapes[name]) for name, value in state.items()} for state in pack.state_dicts()
         ]
         seconds = (time.perf_counter() - began) / len(jobs)
-        return [
-            self._score(blueprint, job, weights, seconds)
-            for job, weights in zip(jobs, all_weights, strict=True)
-        ]
+        return [self._score(blueprint, job, weights, seconds) for job, weights in zip(jobs, all_weights, strict=True)]
 
     def _batches(self, jobs: list[Job], batch_size: int) -> Iterator[tuple[Tensor, Tensor]]:
         """Row numbers [P·B] and their classes [P, B], without end. Each learner has its own order."""
@@ -148,9 +118,7 @@ class Trainer:
 
     def _score(self, blueprint: Blueprint, job: Job, weights: Weights, seconds: float) -> Trained | Failed:
         began, splits = time.perf_counter(), self._dataset.splits
-        learner = assemble(
-            blueprint, self._dataset.input_format, job.pool.n, weights, self._workload.functions
-        )
+        learner = assemble(blueprint, self._dataset.input_format, job.pool.n, weights, self._workload.functions)
         outputs = {
             "validation": log_probabilities(learner, self._data, splits.validation),
             "test": log_probabilities(learner, self._data, splits.test),
@@ -161,17 +129,12 @@ class Trainer:
             reason = f"training diverged at training.lr {blueprint.recipe.lr:g} (loss {loss:.3g}); lower it"
             return Failed(reason, diverged=True)
         if job.pool.method == "boosting":
-            outputs["train"] = (
-                log_probabilities(learner, self._data, splits.train).argmax(axis=1).astype(np.int16)
-            )
+            outputs["train"] = log_probabilities(learner, self._data, splits.train).argmax(axis=1).astype(np.int16)
         return Trained(outputs, weights, seconds + time.perf_counter() - began)
 
 
 def _optimizer(recipe: Recipe, pack: StackedMlps | Single) -> torch.optim.Optimizer:
-    groups, decay = (
-        [group for group in pack.parameter_groups(recipe.lr) if group["params"]],
-        recipe.weight_decay,
-    )
+    groups, decay = ([group for group in pack.parameter_groups(recipe.lr) if group["params"]], recipe.weight_decay)
     if recipe.optimizer == "sgd":
         return torch.optim.SGD(groups, momentum=recipe.momentum, weight_decay=decay, fused=True)
     return torch.optim.AdamW(groups, betas=(recipe.momentum, 0.999), weight_decay=decay, fused=True)
@@ -181,11 +144,7 @@ def _epochs(job: Job, train: np.ndarray) -> Iterator[np.ndarray]:
     rng = np.random.default_rng(job.seed)
     rows = rng.choice(train, len(train)) if job.pool.method == "bagging" else train
     while True:
-        yield (
-            rng.permutation(rows)
-            if job.row_weights is None
-            else rng.choice(rows, len(rows), p=job.row_weights)
-        )
+        yield (rng.permutation(rows) if job.row_weights is None else rng.choice(rows, len(rows), p=job.row_weights))
 
 
 def _cut_to(value: Tensor, like: Tensor) -> np.ndarray:

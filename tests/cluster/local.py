@@ -48,14 +48,14 @@ def kill_family(process):
 
 
 class Cluster:
-    def __init__(self, *head_options, env=None):
+    def __init__(self, *head_options, env=None, port=None):
         self.folder = Path(tempfile.mkdtemp(prefix="ray", dir="/tmp"))  # short, because sockets live in it
         self.token, self.metrics_port, dashboard_port = secrets.token_hex(16), free_port(), free_port()
-        self.address, self.url = f"127.0.0.1:{free_port()}", f"http://127.0.0.1:{dashboard_port}"
+        self.address, self.url = f"127.0.0.1:{port or free_port()}", f"http://127.0.0.1:{dashboard_port}"
         self.env = {
             "RAY_AUTH_TOKEN": self.token,
             "RAY_USAGE_STATS_ENABLED": "0",
-            "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+            "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "1",
             "RAY_TMPDIR": str(self.folder),
             "HOME": str(self.folder),
             "PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}",
@@ -71,20 +71,17 @@ class Cluster:
         headers = {"Authorization": f"Bearer {self.token}"}
         return requests.get(self.url + endpoint, parameters, headers=headers, timeout=30).json()
 
+    def metrics(self, port=None):
+        headers = {"Authorization": f"Bearer {self.token}"}
+        return requests.get(f"http://127.0.0.1:{port or self.metrics_port}", headers=headers, timeout=30).text
+
     def listed(self, kind, **wanted):
         rows = self.get(f"/api/v0/{kind}", detail=1, limit=10_000)["data"]["result"]["result"]
         return [row for row in rows if all(row[key] == value for key, value in wanted.items())]
 
-    def workers(self):
-        return self.listed("actors", class_name="LearnerTrial", state="ALIVE")
-
     def _start(self, *options):
         log = self.folder / f"node-{len(self.nodes)}.log"
-        common = [
-            "--block",
-            "--object-store-memory=400000000",
-            f"--dashboard-agent-listen-port={free_port()}",
-        ]
+        common = ["--block", "--object-store-memory=400000000", f"--dashboard-agent-listen-port={free_port()}"]
         with log.open("w") as file:
             node = subprocess.Popen(
                 [BIN / "ray", "start", *common, *options],

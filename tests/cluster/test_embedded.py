@@ -33,7 +33,7 @@ def test_a_search_survives_ctrl_c_and_kill_9(search_here):
     assert kept.items() < banked("run").items() and open_run("run").trainings == 24
     assert "Ray dashboard: http://" in done.stderr and done.stdout.startswith("Finished")
     for text in (done.stderr, Path("run/search.log").read_text()):
-        assert not any(noise in text for noise in ("\x1b", "INFO", "WARNING", "pid=", "Trial "))
+        assert not any(noise in text for noise in ("\x1b", "INFO", "WARNING", ".cc:", "pid=", "Trial "))
     undisturbed = search_here(space, out="undisturbed")
     assert scores(open_run("run")) == scores(undisturbed)
     assert open_run("run").best.test_log_loss == undisturbed.best.test_log_loss

@@ -8,20 +8,9 @@ from pathlib import Path
 
 import psutil
 import pytest
-
 from ecoc_tune import open_run
-from tests.cluster.local import Cluster, kill_family
-from tests.support import (
-    banked,
-    cli,
-    finish,
-    pause_midway,
-    scores,
-    start,
-    wait_for,
-    workers_seen,
-    write_gated_space,
-)
+from tests.cluster.local import Cluster, free_port, kill_family
+from tests.support import banked, cli, finish, pause_midway, scores, start, wait_for, workers_seen, write_gated_space
 
 pytestmark = pytest.mark.slow
 PROJECT = Path("project")
@@ -34,9 +23,7 @@ def search_on(cluster, space, out="run", *options):
 
 def assert_no_worker_is_left(cluster, *folders):
     wait_for(lambda: not cluster.listed("actors", state="ALIVE"), 60)
-    wait_for(
-        lambda: not any(psutil.pid_exists(pid) for folder in folders for pid in workers_seen(folder)), 60
-    )
+    wait_for(lambda: not any(psutil.pid_exists(pid) for folder in folders for pid in workers_seen(folder)), 60)
 
 
 def test_workers_nodes_and_the_driver_may_come_and_go(search_here):
@@ -79,7 +66,8 @@ def test_two_searches_share_a_cluster_and_one_runs_out_of_memory(search_here):
         assert len(cluster.listed("placement_groups", state="CREATED")) == 3
         for project in projects:
             (project / "gate").unlink()
-        assert "MemoryError; trying again in smaller packs" in [finish(search) for search in searches][0]
+        said = [finish(search) for search in searches]
+        assert "MemoryError; trying again in smaller packs" in said[0]
         assert_no_worker_is_left(cluster, *projects)
     packs = re.findall(r"Trained N=\d+ learners (\d+)-(\d+)", Path("run-a/search.log").read_text())
     assert {int(last) - int(first) + 1 for first, last in packs} == {2}
@@ -104,16 +92,16 @@ def test_a_run_in_object_storage_outlives_its_head(search_here, s3_environment):
         kill_family(cluster.head)
     (PROJECT / "gate").unlink()
     with Cluster("--num-cpus=2", env=s3_environment) as cluster:
-        job = cli(
-            "submit", space, "--out", run, "--address", cluster.url, "--wait", env=cluster.env
-        ).stdout.strip()
+        job = cli("submit", space, "--out", run, "--address", cluster.url, "--wait", env=cluster.env).stdout.strip()
         cli("fetch", job, "--out", "home", "--address", cluster.url, env=cluster.env)
     assert kept < set(banked("home")) and (shown()["state"], shown()["trainings"]) == ("finished", 40)
     assert scores(open_run("home")) == scores(search_here(space))
 
 
 def test_the_autoscaler_goes_from_zero_up_and_back():
+    port = free_port()
     provider = {
+        "gcs_address": f"127.0.0.1:{port}",
         "type": "external",
         "module": "ray.autoscaler._private.fake_multi_node.node_provider.FakeMultiNodeProvider",
         "use_node_id_as_ip": True,
@@ -123,7 +111,7 @@ def test_the_autoscaler_goes_from_zero_up_and_back():
         "head_node_id": "f" * 51 + "00000",
     }
     node_types = {
-        "head": {"resources": {"CPU": 0}, "node_config": {}, "max_workers": 0},
+        "ray.head.default": {"resources": {"CPU": 0}, "node_config": {}, "max_workers": 0},
         "gpu": {
             "resources": {"CPU": 1, "GPU": 1, "object_store_memory": 10**8},
             "node_config": {},
@@ -131,20 +119,17 @@ def test_the_autoscaler_goes_from_zero_up_and_back():
             "max_workers": 2,
         },
     }
-    config = {
-        "cluster_name": "local",
-        "max_workers": 2,
-        "idle_timeout_minutes": 0.1,
-        "upscaling_speed": 2,
-        "auth": {},
-    }
-    config |= {"provider": provider, "available_node_types": node_types, "head_node_type": "head"}
-    Path("autoscaling.yaml").write_text(json.dumps(config))
+    config = {"cluster_name": "local", "max_workers": 2, "idle_timeout_minutes": 0.1, "upscaling_speed": 2, "auth": {}}
+    config |= {"provider": provider, "available_node_types": node_types, "head_node_type": "ray.head.default"}
+    config |= {"file_mounts": {}, "docker": {}, "cluster_synced_files": [], "file_mounts_sync_continuously": False}
+    steps = ("initialization", "setup", "head_setup", "worker_setup", "head_start_ray", "worker_start_ray")
+    Path("autoscaling.yaml").write_text(json.dumps(config | {f"{step}_commands": [] for step in steps}))
     space = write_gated_space(PROJECT)
     (PROJECT / "gate").touch()
-    env = {"RAY_OVERRIDE_NODE_ID_FOR_TESTING": provider["head_node_id"], "AUTOSCALER_UPDATE_INTERVAL_S": "1"}
+    env = dict.fromkeys(["RAY_OVERRIDE_NODE_ID_FOR_TESTING", "RAY_CLOUD_INSTANCE_ID"], provider["head_node_id"])
+    env |= {"RAY_FAKE_CLUSTER": "1", "AUTOSCALER_UPDATE_INTERVAL_S": "1"}
     with Cluster(
-        "--num-cpus=0", f"--autoscaling-config={Path('autoscaling.yaml').absolute()}", env=env
+        "--num-cpus=0", f"--autoscaling-config={Path('autoscaling.yaml').absolute()}", env=env, port=port
     ) as cluster:
         assert len(cluster.listed("nodes", state="ALIVE")) == 1
         search = search_on(cluster, space)

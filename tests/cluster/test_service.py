@@ -7,7 +7,6 @@ import threading
 from pathlib import Path
 
 import pytest
-import requests
 
 from ecoc_tune import InputError, open_run
 from ecoc_tune.cluster import shipping
@@ -48,9 +47,7 @@ def test_trials_share_simulated_gpus(cluster):
 
 def test_what_no_node_has_is_refused(cluster):
     space = write_space(Path("project"), resources={"cpus": 64})
-    refusal = cli(
-        "search", space, "--out", "run", "--address", cluster.address, env=cluster.env, status=2
-    ).stderr
+    refusal = cli("search", space, "--out", "run", "--address", cluster.address, env=cluster.env, status=2).stderr
     assert "asks for 64 CPUs" in refusal and "is 4 CPUs and 2 GPUs" in refusal and not Path("run").exists()
 
 
@@ -65,6 +62,8 @@ def test_a_gpu_is_refused_where_there_is_none(monkeypatch):
         capacity.Demand.of(Resources(gpus=1), small_networks=True)
     monkeypatch.setattr(capacity, "_possible_nodes", lambda: [{"CPU": 4, "GPU": 1}] * 3)
     assert capacity.Demand.of(Resources(), small_networks=True).slots() == (0, 12)
+    monkeypatch.setattr(capacity, "_possible_nodes", lambda: None)
+    assert capacity.Demand.of(Resources(gpus=1, max_trials=5), small_networks=True).slots() == (0, 5)
 
 
 def test_a_job_is_submitted_stopped_resumed_and_fetched(cluster, search_here):
@@ -101,9 +100,7 @@ def test_a_job_is_submitted_stopped_resumed_and_fetched(cluster, search_here):
     run = open_run("home")
     assert run.verdict.sentence in log and scores(run) == scores(search_here(space, out="here"))
     assert load_space(run.export("out") / "best.yaml").data.source == str(project.absolute() / "train.csv")
-    written = [
-        file.read_bytes() for folder in ("home", "out") for file in Path(folder).rglob("*") if file.is_file()
-    ]
+    written = [file.read_bytes() for folder in ("home", "out") for file in Path(folder).rglob("*") if file.is_file()]
     assert not any(cluster.token.encode() in content for content in [log.encode(), *written])
     assert "another run" in command("fetch", second, "--out", "here", status=2).stderr
 
@@ -184,19 +181,17 @@ def test_the_dashboard_shows_the_job_its_trials_and_its_metrics(cluster, page):
     assert "watched" in page.inner_text("body")
     page.get_by_text("Task Table").click()
     running = wait_for(
-        lambda: [
-            task["name"] for task in cluster.listed("tasks", state="RUNNING") if "learner" in task["name"]
-        ]
+        lambda: [task["name"] for task in cluster.listed("tasks", state="RUNNING") if "learner" in task["name"]]
     )
     page.get_by_text(running[0], exact=True).first.wait_for(state="attached")
     assert cluster.get(f"/api/jobs/{job}")["metadata"]["space.n"] == "[3]"
 
     def metrics():
-        lines = requests.get(f"http://127.0.0.1:{cluster.metrics_port}", timeout=30).text.splitlines()
+        lines = cluster.metrics().splitlines()
         found = {line.split("{")[0]: float(line.split()[-1]) for line in lines if 'run="watched"' in line}
         return found.get("ray_ecoc_tune_learners_trained", 0) >= 8 and found
 
-    assert 0 < wait_for(metrics)["ray_ecoc_tune_best_accuracy"] <= 1
+    assert 0 < wait_for(metrics, 60)["ray_ecoc_tune_best_accuracy"] <= 1
     cli("stop", job, "--address", cluster.url, env=cluster.env)
 
 

@@ -32,10 +32,7 @@ def test_a_lone_row_trains_with_a_warning(caplog):
 def test_a_group_stays_on_one_side(seed):
     frame = table().assign(owner=np.random.default_rng(seed).integers(30, size=240))
     dataset = load_dataset(Data(label="kind", group="owner", split_seed=seed), frame)
-    parts = [
-        set(frame.owner[rows])
-        for rows in (dataset.splits.train, dataset.splits.validation, dataset.splits.test)
-    ]
+    parts = [set(frame.owner[rows]) for rows in (dataset.splits.train, dataset.splits.validation, dataset.splits.test)]
     assert sum(map(len, parts)) == frame.owner.nunique() and dataset.x.shape[1] == 5
     assert 0.1 < len(dataset.splits.test) / 240 < 0.3
 

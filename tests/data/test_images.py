@@ -34,11 +34,7 @@ def test_parts_are_matched_by_class_name(tmp_path, caplog):
     write_pictures(root / "val", rows=2, seed=1)
     write_pictures(root / "test", "ac", rows=2, seed=2)
     splits = load(root).splits
-    assert (len(splits.train), len(splits.validation), splits.labels[splits.test].tolist()) == (
-        24,
-        6,
-        [0, 0, 2, 2],
-    )
+    assert (len(splits.train), len(splits.validation), splits.labels[splits.test].tolist()) == (24, 6, [0, 0, 2, 2])
     assert "no test rows: 'b'" in caplog.text
     write_pictures(root / "test", "d")
     with pytest.raises(InputError, match="training part lacks: 'd'"):
@@ -46,11 +42,7 @@ def test_parts_are_matched_by_class_name(tmp_path, caplog):
 
 
 def test_a_class_may_be_called_train(tmp_path):
-    assert load(write_pictures(tmp_path / "vehicles", ["bus", "car", "train"])).classes == [
-        "bus",
-        "car",
-        "train",
-    ]
+    assert load(write_pictures(tmp_path / "vehicles", ["bus", "car", "train"])).classes == ["bus", "car", "train"]
 
 
 def test_a_zip_file_and_a_wrapping_folder_give_the_same_data(tmp_path):
@@ -62,9 +54,7 @@ def test_a_zip_file_and_a_wrapping_folder_give_the_same_data(tmp_path):
 def test_all_unreadable_files_are_listed(tmp_path):
     root = write_pictures(tmp_path / "images")
     Image.open(root / "a" / "000.png").resize((300, 300)).save(root / "b" / "cut.jpg")
-    (root / "b" / "cut.jpg").write_bytes(
-        (content := (root / "b" / "cut.jpg").read_bytes())[: len(content) // 2]
-    )
+    (root / "b" / "cut.jpg").write_bytes((content := (root / "b" / "cut.jpg").read_bytes())[: len(content) // 2])
     (root / "c" / "empty.png").touch()
     with pytest.raises(InputError, match=r"2 unreadable.*cut\.jpg.*empty\.png"):
         load(root)
@@ -72,9 +62,7 @@ def test_all_unreadable_files_are_listed(tmp_path):
 
 def test_every_mode_reads_as_it_looks():
     grey = np.tile(np.array([0, 100, 200, 255], np.uint8).repeat(4), (8, 1))
-    see_through = np.dstack([np.where(grey == 255, 0, grey)] * 3 + [np.where(grey == 255, 0, 255)]).astype(
-        np.uint8
-    )
+    see_through = np.dstack([np.where(grey == 255, 0, grey)] * 3 + [np.where(grey == 255, 0, 255)]).astype(np.uint8)
     sideways = Image.Exif()
     sideways[0x0112] = 6
     Image.fromarray(grey).save("grey.png")

@@ -47,9 +47,7 @@ def write_cifar(root, reader, x, y):
 
 def write_svhn(root, x, y):
     for part in ("train", "test"):
-        savemat(
-            root / f"{part}_32x32.mat", {"X": x.transpose(1, 2, 3, 0), "y": np.where(y == 0, 10, y)[:, None]}
-        )
+        savemat(root / f"{part}_32x32.mat", {"X": x.transpose(1, 2, 3, 0), "y": np.where(y == 0, 10, y)[:, None]})
 
 
 def write_flowers(root, x, y):

@@ -38,6 +38,8 @@ def each_line(text, change):
         "\ufeff" + CLEAN.replace("\n", "\r\n"),
         CLEAN.replace("\n", "\r"),
         CLEAN.replace("-", "−"),
+        CLEAN.replace("kind", "KIND"),
+        CLEAN + "1,2,3,4,5,Total,\n",
         each_line(CLEAN, lambda line: line + ","),
         each_line(SEMICOLONS, lambda line: '"' + line.replace(";", '","') + '"'),
         each_line(CLEAN, lambda line: ("," if "kind" in line else "7,") + line),
@@ -45,10 +47,7 @@ def each_line(text, change):
 )
 def test_files_as_people_save_them_give_the_clean_result(text):
     clean, saved = load(CLEAN), load(text)
-    assert (
-        saved.fingerprint() == clean.fingerprint()
-        and saved.input_format.columns == clean.input_format.columns
-    )
+    assert saved.fingerprint() == clean.fingerprint() and saved.input_format.columns == clean.input_format.columns
 
 
 def test_every_kind_of_table_gives_the_same_data():
@@ -84,9 +83,7 @@ def test_gaps_constants_and_new_categories_come_from_training_rows_alone():
     from ecoc_tune.training.scaling import TableScaler
 
     Path("test.csv").write_text("kind,size,flat,colour,void\nx,1000,5,violet,3\ny,,9,,\n")
-    rows = "".join(
-        f"{'xy'[row % 2]},{'' if row % 4 == 0 else row % 3},5,{'rgb'[row % 3]},\n" for row in range(24)
-    )
+    rows = "".join(f"{'xy'[row % 2]},{'' if row % 4 == 0 else row % 3},5,{'rgb'[row % 3]},\n" for row in range(24))
     dataset = load("kind,size,flat,colour,void\n" + rows, test="test.csv")
     size, flat, colour = dataset.input_format.columns
     assert size.mean == pytest.approx(np.nanmean(dataset.x[dataset.splits.train, 0])) and size.mean < 2
@@ -115,7 +112,7 @@ def test_row_ids_get_a_warning_and_a_key_drops_them(ids, caplog):
 @pytest.mark.parametrize(
     ("text", "keys", "message"),
     [
-        (CLEAN, {"label": "Kind"}, "no column 'Kind'. Did you mean 'kind'"),
+        (CLEAN, {"label": "kinds"}, "no column 'kinds'. Did you mean 'kind'"),
         (CLEAN, {"label": None}, r"data\.label is required"),
         (CLEAN, {"drop": ["color"]}, "Did you mean 'colour'"),
         (CLEAN + "1,2\n", {}, "line 26: 2 cells where the header has 7"),
@@ -141,7 +138,7 @@ def test_text_that_is_not_utf8_is_refused():
 def test_prediction_input_is_matched_by_name(monkeypatch):
     monkeypatch.setattr("ecoc_tune.data.inputs._ROWS_AT_ONCE", 10)
     dataset, frame = load(CLEAN), pd.read_csv("t.csv")
-    frame.iloc[:, ::-1].assign(extra="x").drop(columns="kind").to_csv(
+    frame.iloc[:, ::-1].rename(columns={"c": "C"}).assign(extra="x").drop(columns="kind").to_csv(
         "new.csv", index=False, sep=";", decimal=","
     )
     pieces = [x for x, _ in encoded_pieces("new.csv", dataset.input_format)]
@@ -156,3 +153,10 @@ def test_coded_categories_match_however_they_are_typed():
     frame.to_csv("floats.csv", index=False)
     for given in (frame, "floats.csv"):
         assert (next(encoded_pieces(given, dataset.input_format))[0] == dataset.x).all()
+
+
+def test_respelled_classes_and_categories_get_a_warning(caplog):
+    load(CLEAN.replace("class 0", "class\u00a00", 1).replace("red", "Red", 3))
+    assert (
+        "classes that differ only in spelling" in caplog.text and "'colour' has categories that differ" in caplog.text
+    )

@@ -81,9 +81,7 @@ def test_majority_abstains_without_a_sole_winner_above_half():
 
 def test_tied_votes_favour_no_class():
     rng = np.random.default_rng(0)
-    outputs = [
-        Output(np.arange(4), log_softmax(rng.normal(size=(4000, 4)) * 5).astype(np.float32)) for _ in range(2)
-    ]
+    outputs = [Output(np.arange(4), log_softmax(rng.normal(size=(4000, 4)) * 5).astype(np.float32)) for _ in range(2)]
     predicted = combined("vote", outputs, np.zeros(4000, int), 4).predictions()
     np.testing.assert_allclose(np.bincount(predicted) / 4000, 0.25, atol=0.03)
 

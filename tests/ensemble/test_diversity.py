@@ -51,9 +51,7 @@ def test_measures_match_their_definitions(seed):
 
     rates = wrong.mean(axis=1)
     outcomes = [
-        np.array(errs)
-        for errs in itertools.product([False, True], repeat=learners)
-        if sum(errs) > learners / 2
+        np.array(errs) for errs in itertools.product([False, True], repeat=learners) if sum(errs) > learners / 2
     ]
     assert measures(outputs, labels, n_classes) == pytest.approx(
         {
@@ -75,7 +73,5 @@ def test_measures_match_their_definitions(seed):
 @pytest.mark.parametrize("seed", range(10))
 def test_pareto_front_is_the_undominated(seed):
     points = np.random.default_rng(seed).integers(6, size=(25, 2))
-    undominated = [
-        not any((other >= point).all() and (other > point).any() for other in points) for point in points
-    ]
+    undominated = [not any((other >= point).all() and (other > point).any() for other in points) for point in points]
     assert pareto_front(points[:, 0], points[:, 1]).tolist() == undominated

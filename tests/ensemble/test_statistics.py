@@ -2,12 +2,7 @@ import numpy as np
 import pytest
 from sklearn import metrics
 
-from ecoc_tune.ensemble.calibration import (
-    fit_temperature,
-    log_softmax,
-    out_of_fold_temperatures,
-    probability_quality,
-)
+from ecoc_tune.ensemble.calibration import fit_temperature, log_softmax, out_of_fold_temperatures, probability_quality
 from ecoc_tune.ensemble.combiners import ABSTAIN
 from ecoc_tune.ensemble.statistics import paired_difference, prediction_scores
 
@@ -61,9 +56,7 @@ def test_a_rows_temperature_ignores_its_own_fold():
     rng = np.random.default_rng(0)
     scores, folds = rng.normal(size=(100, 3)), np.arange(100) % 5
     labels = (scores + rng.gumbel(size=scores.shape)).argmax(axis=1)
-    before, after = (
-        out_of_fold_temperatures(scores, y, folds) for y in (labels, np.where(folds == 0, 0, labels))
-    )
+    before, after = (out_of_fold_temperatures(scores, y, folds) for y in (labels, np.where(folds == 0, 0, labels)))
     assert before[0] == after[0] and before[1] != after[1]
 
 

@@ -76,9 +76,7 @@ def test_predictions_keep_labels_as_text(search_here, run_command):
     status, out, _ = run_command("predict", run.export("out"), "rows.csv", "--top", "2")
     rows = list(csv.DictReader(io.StringIO(out)))
     assert status == 0 and list(rows[0]) == ["label", "probability", "label_2", "probability_2"]
-    assert [row["label"] for row in rows] == [
-        label.replace("=", "'=") for label in run.model().predict(frame)
-    ]
+    assert [row["label"] for row in rows] == [label.replace("=", "'=") for label in run.model().predict(frame)]
     assert {row["label"] for row in rows} == {"'=1+1", *names[1:]}
     assert all(float(row["probability"]) >= float(row["probability_2"]) for row in rows)
 

@@ -24,9 +24,7 @@ WIDE = {"n": [2, 3, 4, 5, 6], "learners": {"low": 3, "high": 12}}
 
 def studies():
     storage = optuna.storages.JournalStorage(optuna.storages.journal.JournalFileBackend("run/optuna.journal"))
-    return [
-        optuna.load_study(study_name=name, storage=storage) for name in optuna.get_all_study_names(storage)
-    ]
+    return [optuna.load_study(study_name=name, storage=storage) for name in optuna.get_all_study_names(storage)]
 
 
 def test_four_points_are_scored_once_and_the_search_says_why_it_ended(search_here):
@@ -92,13 +90,11 @@ def test_test_rows_choose_nothing(search_here):
         for out, test in (("a", (x, y)), ("b", (x * 3, y[::-1])))
     ]
     assert scores(runs[0]) == scores(runs[1]) and runs[0].best.test_accuracy > runs[1].best.test_accuracy
-    assert [(run.best.n, run.best.learners) for run in runs][0] == (runs[1].best.n, runs[1].best.learners)
+    assert (runs[0].best.n, runs[0].best.learners) == (runs[1].best.n, runs[1].best.learners)
 
 
 def test_baselines_are_banked_outside_the_budget(search_here):
-    space = quick_space(
-        space={"n": [3], "learners": [4]}, budget={"trainings": 8}, compare=list(get_args(Baseline))
-    )
+    space = quick_space(space={"n": [3], "learners": [4]}, budget={"trainings": 8}, compare=list(get_args(Baseline)))
     run = search_here(space, data=DATA)
     assert [row.name for row in run.comparisons] == ["plain_ensemble", "single_network", *get_args(Baseline)]
     assert [row.learners for row in run.comparisons] == [4, 1, 4, 4, 4, 1, 1] and run.trainings == 20
@@ -126,13 +122,8 @@ def test_impossible_points_are_left_out_with_a_note(search_here, capsys):
 
 
 def test_two_classes_give_a_plain_ensemble(search_here, capsys):
-    run = search_here(
-        {"training": QUICK, "space": {"learners": [3]}, "compare": ["binary_ecoc"]}, data=blobs(2)
-    )
-    assert (
-        "nothing to merge" in capsys.readouterr().err
-        and "The pick is the plain ensemble" in run.verdict.sentence
-    )
+    run = search_here({"training": QUICK, "space": {"learners": [3]}, "compare": ["binary_ecoc"]}, data=blobs(2))
+    assert "nothing to merge" in capsys.readouterr().err and "The pick is the plain ensemble" in run.verdict.sentence
 
 
 @pytest.mark.parametrize(
@@ -167,9 +158,7 @@ def test_a_later_default_does_not_change_a_run(search_here, finished_run, monkey
 def test_when_all_learners_diverge_the_search_fails_with_the_cause(search_here):
     with pytest.raises(EcocTuneError, match="diverged") as raised:
         search_here(quick_space(training=QUICK | {"lr": 1e6}), data=DATA)
-    assert (
-        not isinstance(raised.value, InputError) and open_run("run").state == "failed" and not banked("run")
-    )
+    assert not isinstance(raised.value, InputError) and open_run("run").state == "failed" and not banked("run")
     assert search_here(quick_space(), data=DATA).state == "finished"
 
 
@@ -179,10 +168,7 @@ def test_no_ensemble_is_scored_across_a_failed_learner(search_here, monkeypatch,
 
     def with_one_failure(trainer, jobs):
         results = zip(jobs, train(trainer, jobs), strict=True)
-        return [
-            Failed("it diverged", True) if (job.pool.n, job.index) == (n, 4) else result
-            for job, result in results
-        ]
+        return [Failed("it diverged", True) if (job.pool.n, job.index) == (n, 4) else result for job, result in results]
 
     monkeypatch.setattr(Trainer, "train", with_one_failure)
     run = search_here(quick_space(tolerance=0), data=DATA)
@@ -192,10 +178,7 @@ def test_no_ensemble_is_scored_across_a_failed_learner(search_here, monkeypatch,
 
 def test_weights_can_be_kept_for_the_best_alone(search_here):
     space = quick_space(space=WIDE, strategy="grid")
-    whole, lean = (
-        search_here(space, data=DATA, out="whole"),
-        search_here(space | {"keep_weights": "best"}, data=DATA),
-    )
+    whole, lean = (search_here(space, data=DATA, out="whole"), search_here(space | {"keep_weights": "best"}, data=DATA))
     assert scores(lean) == scores(whole) and lean.best.test_accuracy == whole.best.test_accuracy
     assert len(list(Path("run").glob("bank/*/*.weights.*"))) <= 2 * lean.best.learners
     assert (lean.model().predict(DATA["test"][0]) == DATA["test"][1]).mean() == lean.best.test_accuracy
@@ -214,3 +197,7 @@ def test_packs_are_fixed_by_index_and_shrink_when_memory_runs_out():
     assert [[job.index for job in queue.take()] for _ in range(3)] == [[4, 5], [6, 7], [8, 9]]
     last = queue.take()
     assert queue.retry(last, "error") and not queue.retry(queue.take(), "error")
+
+
+def test_a_space_of_one_network_ends(search_here):
+    assert search_here(quick_space(space={"n": 6, "learners": 1}), data=DATA).trainings == 1

@@ -18,9 +18,7 @@ def spend(grid, loss_at, trainings, pack_size=4, **options):
         losses = [loss_at(pool.n, max(size - shortest + 1, 1)) for size in range(1, length + 1)]
         return (Curve(losses, shortest, 1e-3), length) if length >= shortest else None
 
-    sampler = ForecastSampler(
-        grid, curve_of, resolution=1e-3, pack_size=pack_size, trainings=trainings, **options
-    )
+    sampler = ForecastSampler(grid, curve_of, resolution=1e-3, pack_size=pack_size, trainings=trainings, **options)
     study, proposals = optuna.create_study(sampler=sampler), []
     while sampler.next_point():
         proposals.append(tuple(study.ask(sampler.distributions).params.values()))
@@ -36,9 +34,7 @@ def slow_winner(n, spare):
 
 
 def test_the_winner_is_finished_although_it_starts_slowly():
-    sampler, _ = spend(
-        grid_of([2, 3, 5, 8, 13, 20, 26], {"low": 4, "high": 40}), slow_winner, 140, may_stop_early=True
-    )
+    sampler, _ = spend(grid_of([2, 3, 5, 8, 13, 20, 26], {"low": 4, "high": 40}), slow_winner, 140, may_stop_early=True)
     assert slow_winner(3, 2) > slow_winner(26, 4)
     assert sampler.planned[Pool("ecoc", 3)] == 40 == sampler.planned[Pool("plain", 26)]
     assert sampler.is_settled and sum(sampler.planned.values()) < 140
@@ -53,9 +49,7 @@ def test_any_budget_is_kept_and_ends_with_a_candidate_and_its_baseline(seed):
     )
     least = min(sizes[0] * (1 if pool == grid.plain else 2) for pool, sizes in grid.sizes.items())
     trainings, floors = int(rng.integers(least, grid.whole_cost + 10)), rng.random(27) / 10
-    sampler, proposals = spend(
-        grid, lambda n, spare: floors[n] + 0.1 / spare, trainings, int(rng.choice([1, 4, 8]))
-    )
+    sampler, proposals = spend(grid, lambda n, spare: floors[n] + 0.1 / spare, trainings, int(rng.choice([1, 4, 8])))
     reached = [size for pool, sizes in grid.sizes.items() for size in sizes if size <= sampler.planned[pool]]
     assert sum(sampler.planned.values()) <= trainings and len(set(proposals)) == len(proposals)
     assert reached and sampler.planned[grid.plain] >= max(reached)
@@ -67,10 +61,7 @@ def test_the_curve_smooths_a_lucky_length_away():
     losses[7] = 0.05
     smoothed = Curve(losses, 1, 1e-3).at(range(1, 31))
     assert (np.diff(smoothed) <= 0).all() and smoothed[7] == pytest.approx(0.075, abs=0.005)
-    assert (
-        smallest_as_good({(Pool("ecoc", 3), size): loss for size, loss in enumerate(smoothed, 1)}, 0.002)[1]
-        > 16
-    )
+    assert smallest_as_good({(Pool("ecoc", 3), size): loss for size, loss in enumerate(smoothed, 1)}, 0.002)[1] > 16
 
 
 @pytest.mark.parametrize("losses", [[0.0], [0.0] * 9, [1.0] * 3, [0.1, 0.2, 0.3], [0.5, 0.0]])

@@ -63,20 +63,12 @@ def test_paths_belong_to_their_file_and_overrides_to_the_shell(tmp_path):
     (tmp_path / "project").mkdir()
     (tmp_path / "project" / "s.yaml").write_text("data: {source: a.csv, test: b.csv, validation: 0.1}")
     data = load_space("project/s.yaml", ["data.test=c.csv"]).data
-    assert (data.source, data.test, data.validation) == (
-        str(tmp_path / "project/a.csv"),
-        str(tmp_path / "c.csv"),
-        0.1,
-    )
+    assert (data.source, data.test, data.validation) == (str(tmp_path / "project/a.csv"), str(tmp_path / "c.csv"), 0.1)
 
 
 def test_overrides():
     space = loaded(
-        "training: {steps: 9}",
-        "training.epochs=2",
-        "space.n=3",
-        "training.options.hidden=[4]",
-        "data.label=007",
+        "training: {steps: 9}", "training.epochs=2", "space.n=3", "training.options.hidden=[4]", "data.label=007"
     )
     assert (space.training.epochs, space.training.steps, space.space.n) == (2, None, [3])
     assert (space.training.options, space.data.label) == ({"hidden": [4]}, "007")
@@ -85,9 +77,7 @@ def test_overrides():
 
 
 def test_a_list_of_networks_shares_the_other_keys():
-    members = loaded(
-        "training:\n  epochs: 3\n  network: [mlp, {network: lenet, steps: 7}]"
-    ).training.members()
+    members = loaded("training:\n  epochs: 3\n  network: [mlp, {network: lenet, steps: 7}]").training.members()
     assert [(m.network, m.epochs, m.steps) for m in members] == [("mlp", 3, None), ("lenet", None, 7)]
 
 
@@ -109,10 +99,6 @@ def test_every_shipped_space_is_valid_for_its_data():
         space = load_space(name)
         n_classes = classes.get(space.data.source, 10)
         points = default_space(space.space, n_classes, cheap_learners=False)
-        assert n_classes in [
-            pool.n for pool in Grid.of(space.model_copy(update={"space": points}), n_classes).sizes
-        ]
+        assert n_classes in [pool.n for pool in Grid.of(space.model_copy(update={"space": points}), n_classes).sizes]
         for member in space.training.members():
-            assert (
-                resolve_blueprint(member, images, 1000, None, timm if member.freeze else None).recipe.lr > 0
-            )
+            assert resolve_blueprint(member, images, 1000, None, timm if member.freeze else None).recipe.lr > 0

@@ -25,10 +25,7 @@ def store(s3_environment, monkeypatch, tmp_path):
 def test_a_run_is_extended_read_and_exported_from_other_machines(search_here, finished_run, store):
     address = "s3://bucket/runs/extended"
     search_here(quick_space(space={"n": [3], "learners": [4]}), data=DATA, out=address)
-    first = {
-        entry.path
-        for entry in store.get_file_info(fs.FileSelector("bucket/runs/extended/bank", recursive=True))
-    }
+    first = {entry.path for entry in store.get_file_info(fs.FileSelector("bucket/runs/extended/bank", recursive=True))}
     shutil.rmtree("home")
     search_here(quick_space(), data=DATA, out=address)
     shutil.rmtree("home")
@@ -48,10 +45,7 @@ def test_a_deleted_run_does_not_come_back_from_the_local_copy(search_here, store
 
 
 def test_a_second_search_is_refused(search_here):
-    with (
-        Mirror("s3://bucket/runs/busy", "elsewhere").mirroring(),
-        pytest.raises(InputError, match="Another search"),
-    ):
+    with Mirror("s3://bucket/runs/busy", "elsewhere").mirroring(), pytest.raises(InputError, match="Another search"):
         search_here(quick_space(), data=DATA, out="s3://bucket/runs/busy")
 
 
@@ -62,9 +56,7 @@ def test_tables_and_folders_are_read_from_the_store(store):
         with store.open_output_stream(f"bucket/{file.as_posix()}") as stream:
             stream.write(file.read_bytes())
     for name in ("data/rows.csv", "data/images"):
-        here, there = (
-            load_dataset(Data(source=source, label="kind")) for source in (name, f"s3://bucket/{name}")
-        )
+        here, there = (load_dataset(Data(source=source, label="kind")) for source in (name, f"s3://bucket/{name}"))
         assert here.fingerprint() == there.fingerprint()
     with pytest.raises(InputError, match="does not exist"):
         load_dataset(Data(source="s3://bucket/data/absent.csv"))

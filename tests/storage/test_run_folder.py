@@ -76,3 +76,10 @@ def test_a_later_format_and_a_stranger_are_refused(folder):
         open_run(folder)
     with pytest.raises(InputError, match="not a run folder"):
         open_run(".")
+
+
+def test_a_refusal_leaves_a_folder_of_the_users_own(search_here):
+    Path("run").mkdir()
+    with pytest.raises(InputError, match="no point left"):
+        search_here(quick_space(space={"n": 50}), data=DATA)
+    assert Path("run").is_dir()

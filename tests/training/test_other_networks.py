@@ -25,9 +25,7 @@ def timm_folder():
     torch.manual_seed(0)
     save_file(timm.create_model("test_resnet").state_dict(), "trunk/model.safetensors")
     described = {"input_size": [3, 32, 32], "mean": [0.5] * 3, "std": [0.25] * 3}
-    Path("trunk/config.json").write_text(
-        json.dumps({"architecture": "test_resnet", "pretrained_cfg": described})
-    )
+    Path("trunk/config.json").write_text(json.dumps({"architecture": "test_resnet", "pretrained_cfg": described}))
     return "trunk"
 
 
@@ -36,9 +34,7 @@ def exported_accuracy(model, data=IMAGES):
 
 
 def test_a_frozen_trunk_is_exported_once_and_works_offline(search_here, timm_folder):
-    run = search_here(
-        {"training": {"network": timm_folder, "freeze": True, "epochs": 20}, "space": POINT}, data=IMAGES
-    )
+    run = search_here({"training": {"network": timm_folder, "freeze": True, "epochs": 20}, "space": POINT}, data=IMAGES)
     run.export("out")
     shutil.rmtree(timm_folder)
     shutil.rmtree("run")
@@ -50,10 +46,7 @@ def test_a_frozen_trunk_is_exported_once_and_works_offline(search_here, timm_fol
 def test_fine_tuning_starts_from_the_pretrained_weights(search_here, timm_folder):
     space = {"training": {"network": timm_folder, "epochs": 1, "lr": 1e-5}, "space": POINT}
     run = search_here(space, data=IMAGES)
-    tuned, start = (
-        load_file(run.export("out") / "model/weights.safetensors"),
-        load_file("trunk/model.safetensors"),
-    )
+    tuned, start = (load_file(run.export("out") / "model/weights.safetensors"), load_file("trunk/model.safetensors"))
     assert 0 < np.abs(tuned["1/conv1.0.weight"] - start["conv1.0.weight"]).max() < 1e-3
     assert exported_accuracy(load_model("out")) == run.best.test_accuracy
     save_file({name: torch.tensor(value) + 1 for name, value in start.items()}, "trunk/model.safetensors")
@@ -77,10 +70,7 @@ def test_a_torchvision_trunk_takes_safetensors_and_nothing_else(search_here):
 
 
 def test_a_list_of_networks_takes_turns(search_here):
-    networks = [
-        {"network": "mlp", "options": {"hidden": [8]}},
-        {"network": "small_cnn", "options": {"width": 2}},
-    ]
+    networks = [{"network": "mlp", "options": {"hidden": [8]}}, {"network": "small_cnn", "options": {"width": 2}}]
     run = search_here({"training": {"network": networks, "epochs": 2}, "space": POINT}, data=IMAGES)
     weights = load_file(run.export("out") / "model/weights.safetensors")
     assert [any(value.ndim == 4 for name, value in weights.items() if name[0] == j) for j in "012"] == [
@@ -97,9 +87,7 @@ def test_a_function_that_cannot_be_imported_is_given_to_load_model(search_here):
         return torch.nn.Linear(input_shape[0], n_outputs, bias=bias)
 
     data = {"train": blobs(), "test": blobs(seed=1)}
-    run = search_here(
-        quick_space(training={"network": linear, "options": {"bias": False}, "epochs": 2}), data=data
-    )
+    run = search_here(quick_space(training={"network": linear, "options": {"bias": False}, "epochs": 2}), data=data)
     with pytest.raises(InputError, match="Cannot import"):
         load_model(run.export("out"))
     assert exported_accuracy(load_model("out", network=linear), data) == run.best.test_accuracy
@@ -120,3 +108,17 @@ def test_a_function_that_cannot_be_imported_is_given_to_load_model(search_here):
 def test_mistakes_are_named_before_any_training(search_here, training, message):
     with pytest.raises(InputError, match=message):
         search_here({"training": training}, data=blobs())
+
+
+def test_a_network_that_was_edited_is_refused(search_here):
+    def network_of(width):
+        return lambda shape, n: torch.nn.Sequential(torch.nn.Linear(shape[0], width), torch.nn.Linear(width, n))
+
+    def search(width):
+        return search_here(
+            {"training": {"network": network_of(width), "epochs": 1}, "space": {"n": 3, "learners": 2}}, data=blobs()
+        )
+
+    assert search(4).best == search(4).best
+    with pytest.raises(InputError, match="what changed: the layers of"):
+        search(5)

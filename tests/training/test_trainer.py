@@ -9,7 +9,8 @@ from ecoc_tune.ensemble.codes import Codebook, Pool
 from ecoc_tune.spec.schema import Data, Network
 from ecoc_tune.training import trainer as trainer_module
 from ecoc_tune.training.augment import augment
-from ecoc_tune.training.building import assemble, check_network
+from ecoc_tune.training.building import assemble
+from ecoc_tune.training.checking import check_network
 from ecoc_tune.training.devices import Rows, log_probabilities
 from ecoc_tune.training.jobs import Failed, Job, Workload
 from ecoc_tune.training.recipes import resolve_blueprint
@@ -18,10 +19,7 @@ from ecoc_tune.training.trainer import Trainer
 from tests.support import QUICK, blobs, pictures
 
 CPU = torch.device("cpu")
-DEVICES = [
-    "cpu",
-    pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")),
-]
+DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU"))]
 SMALL_CNN = {"network": "small_cnn", "options": {"width": 4}, "epochs": 12, "batch_size": 16}
 
 
@@ -34,16 +32,12 @@ def workload_of(data, functions=None, **training):
 def jobs_of(workload, n, indices, method=None):
     n_classes = len(workload.dataset.classes)
     pool = Pool(method, n) if method else Pool.of(n, n_classes, "optimised")
-    return [
-        Job(pool, index, Codebook(pool, n_classes, 0).column(index), pool.seed(0, index)) for index in indices
-    ]
+    return [Job(pool, index, Codebook(pool, n_classes, 0).column(index), pool.seed(0, index)) for index in indices]
 
 
 def accuracy(workload, job, trained):
     splits = workload.dataset.splits
-    return (
-        trained.outputs["validation"].argmax(axis=1) == job.column[splits.labels[splits.validation]]
-    ).mean()
+    return (trained.outputs["validation"].argmax(axis=1) == job.column[splits.labels[splits.validation]]).mean()
 
 
 @pytest.mark.parametrize("device", DEVICES)
@@ -84,8 +78,7 @@ def test_a_learner_is_the_same_in_any_pack(monkeypatch):
     workload = workload_of(blobs(), **QUICK | {"options": {"hidden": [13, 7]}})
     trainer = Trainer(workload, CPU)
     outputs = [
-        trainer.train(jobs_of(workload, 3, pack))[pack.index(2)].outputs["test"]
-        for pack in ([2], [0, 1, 2], [2, 5])
+        trainer.train(jobs_of(workload, 3, pack))[pack.index(2)].outputs["test"] for pack in ([2], [0, 1, 2], [2, 5])
     ]
     np.testing.assert_allclose(outputs[1], outputs[0], atol=1e-5)
     np.testing.assert_allclose(outputs[2], outputs[0], atol=1e-5)
@@ -145,10 +138,7 @@ def test_named_networks_train_on_small_grey_images(name):
     x, y = pictures(side=8, channels=1, rows=4)
     dataset = load_dataset(Data(), (x, y))
     blueprint = resolve_blueprint(
-        Network(network=name, steps=2, batch_size=4),
-        dataset.input_format,
-        10,
-        64 if name == "alexnet" else None,
+        Network(network=name, steps=2, batch_size=4), dataset.input_format, 10, 64 if name == "alexnet" else None
     )
     workload = Workload(dataset, [blueprint])
     trained = Trainer(workload, CPU).train(jobs_of(workload, 3, [0]))[0]
@@ -156,8 +146,7 @@ def test_named_networks_train_on_small_grey_images(name):
 
 
 @pytest.mark.parametrize(
-    ("name", "parameters"),
-    [("lenet", 431_080), ("cifar10_quick", 145_578), ("cifar10_full", 89_578), ("nin", 966_986)],
+    ("name", "parameters"), [("lenet", 431_080), ("cifar10_quick", 145_578), ("cifar10_full", 89_578), ("nin", 966_986)]
 )
 def test_the_papers_networks_have_their_published_size(name, parameters):
     from ecoc_tune.training.networks import NETWORKS
@@ -196,9 +185,6 @@ def test_a_users_network_may_flatten_with_view_and_is_checked():
 
     workload = workload_of(pictures(), {"mine:net": Viewing}, network="mine:net", epochs=1, augment=["shift"])
     assert Trainer(workload, CPU).train(jobs_of(workload, 2, [0]))[0].outputs["test"].shape[1] == 2
-    for function, message in (
-        (lambda shape, n: Viewing(shape, 2), "should return logits"),
-        (lambda: 0, "input_shape"),
-    ):
+    for function, message in ((lambda shape, n: Viewing(shape, 2), "should return logits"), (lambda: 0, "input_shape")):
         with pytest.raises(InputError, match=message):
             check_network(workload.blueprints[0], workload.dataset.input_format, None, {"mine:net": function})

@@ -1,0 +1,86 @@
+import json
+import threading
+import time
+from pathlib import Path
+
+import optuna
+import pytest
+
+import ecoc_tune
+from ecoc_tune.api import searching
+from tests.support import ROOT, banked, blobs, quick_space, wait_for
+
+
+def test_the_public_names():
+    assert all(
+        getattr(ecoc_tune, name) for name in ("search", "open_run", "load_model", "Run", "InputError", "EcocTuneError")
+    )
+    assert ecoc_tune.search.__doc__.startswith("Starts") and not hasattr(ecoc_tune, "serach")
+
+
+def test_a_run_gives_figures_a_frame_and_a_model(finished_run):
+    run = ecoc_tune.open_run(finished_run.path)
+    assert run.best.n == run.best["n"] and len(run.candidates) == 4 and run.candidates.pareto.any()
+    model, x = run.model(), blobs()[0]
+    assert model.classes_.tolist() == list(range(6)) and model.predict_proba(x).sum(axis=1) == pytest.approx(1)
+    assert (model.classes_[model.predict_proba(x).argmax(axis=1)] == model.predict(x)).all()
+    assert model.predict(x[:0]).shape == (0,)
+
+
+def test_without_a_folder_other_data_gets_another(search_here):
+    paths = [search_here(quick_space(), data=blobs(seed=seed), out=None).path for seed in (0, 1, 0)]
+    assert paths[0] == paths[2] != paths[1] and Path(paths[0]).parent == Path("runs")
+
+
+def test_ray_starts_while_slow_data_loads(monkeypatch):
+    monkeypatch.setattr(searching, "_QUICK_SECONDS", 0)
+    started = threading.Event()
+    assert searching._overlapped(lambda: started.wait(30), if_slow=started.set)
+
+
+def test_the_study_opens_in_optuna_dashboard(finished_run):
+    from optuna_dashboard import wsgi
+
+    journal = optuna.storages.journal.JournalFileBackend(f"{finished_run.path}/optuna.journal")
+    application = wsgi(optuna.storages.JournalStorage(journal))
+    request = {"REQUEST_METHOD": "GET", "PATH_INFO": "/api/studies/0", "wsgi.errors": None}
+    study = json.loads(b"".join(application(request, lambda status, headers, error=None: None)))
+    assert {parameter["name"] for parameter in study["trials"][0]["params"]} == {"n", "learners"}
+
+
+@pytest.mark.slow
+def test_in_a_notebook_kernel():
+    """Two searches in a row, an interrupt, and a network defined in a cell."""
+    from jupyter_client.manager import start_new_kernel
+
+    manager, client = start_new_kernel()
+
+    def cell(code):
+        shown = []
+        reply = client.execute_interactive(
+            code, output_hook=lambda message: shown.append(message["content"]), timeout=300
+        )
+        return reply["content"].get("ename"), "".join(content.get("text", "") for content in shown)
+
+    try:
+        assert cell(
+            f"import sys; sys.path.append({str(ROOT)!r})\n"
+            "import ecoc_tune, torch\nfrom tests.support import blobs, quick_space\n"
+            "class Net(torch.nn.Linear):\n"
+            "    def __init__(self, input_shape, n_outputs): super().__init__(input_shape[0], n_outputs)\n"
+            "space = quick_space(training={'network': Net, 'epochs': 40}, space={'n': [3], 'learners': [16]})"
+        ) == (None, "")
+        error, shown = cell("print(ecoc_tune.search(quick_space(), data=blobs()))")
+        assert error is None and "Finished" in shown and "Ray dashboard" in shown
+
+        search = "run = ecoc_tune.search(space, data=blobs(), out='run')"
+        interrupter = threading.Thread(target=lambda: wait_for(lambda: banked("run")) and manager.interrupt_kernel())
+        interrupter.start()
+        assert cell(search)[0] == "KeyboardInterrupt" and ecoc_tune.open_run("run").state == "interrupted"
+        kept = banked("run")
+        time.sleep(1)  # the kernel drops requests that arrive right after an error
+        error, shown = cell(f"{search}\nprint(ecoc_tune.load_model(run.export('out')).predict(blobs()[0]).shape)")
+        assert error is None and "(240,)" in shown and kept.items() < banked("run").items()
+    finally:
+        client.stop_channels()
+        manager.shutdown_kernel()

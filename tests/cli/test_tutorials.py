@@ -1,0 +1,27 @@
+"""Every command of the tutorials, run as written, with real Ray."""
+
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+from ecoc_tune import open_run
+from tests.support import ROOT
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="the tutorials are written for a POSIX shell")
+@pytest.mark.parametrize(
+    ("tutorial", "name", "rows"), [("tutorial-table.md", "table", 20), ("tutorial-images.md", "images", 60)]
+)
+def test_tutorial(tutorial, name, rows):
+    script = "\n".join(re.findall(r"```sh\n(.*?)```", (ROOT / "docs" / tutorial).read_text(encoding="utf-8"), re.S))
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    done = subprocess.run(["sh", "-ec", script], capture_output=True, text=True, env=os.environ | {"PATH": path})
+    assert done.returncode == 0 and "Traceback" not in done.stderr, done.stdout + done.stderr
+    run = open_run(f"runs/{name}")
+    assert run.verdict.sentence in done.stdout and run.best.test_accuracy > 0.85
+    assert len(pd.read_csv("predictions.csv")) == rows and Path(f"runs/{name}/report.html").exists()

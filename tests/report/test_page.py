@@ -1,0 +1,62 @@
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from ecoc_tune.report.page import write_report
+from tests.support import quick_space, table
+
+NAMES = [
+    "<script>window.hacked = 1</script>",
+    "<img src=x onerror='window.hacked = 1'>",
+    "=1+1",
+    "[red]x",
+    "a & b",
+    "é",
+]
+SECTIONS = [
+    "Accuracy against L",
+    "Accuracy against diversity",
+    "Base accuracy against N",
+    "Baselines",
+    "Most confused classes",
+    "What it cost",
+    "To repeat it",
+]
+
+
+@pytest.fixture
+def run(search_here):
+    return search_here(quick_space(data={"label": "kind"}), data=table(names=NAMES))
+
+
+def test_the_verdict_comes_first_and_labels_are_escaped(run):
+    body = run.report().read_text(encoding="utf-8").split("<body>")[1].split("<script>/**")[0]
+    places = [body.index(words) for words in ["plain ensemble of", *SECTIONS]]
+    assert places == sorted(places) and "<img" not in body and "<script>w" not in body and "&lt;" in body
+
+
+def test_an_unfinished_run_has_no_verdict(run):
+    results = run._results | {"state": "interrupted", "verdict": None, "best": None, "candidates": []}
+    assert "No verdict yet" in write_report(run._manifest, results, Path("r.html")).read_text(encoding="utf-8")
+
+
+@pytest.mark.slow
+def test_a_large_report_draws_offline_in_chromium(run, page):
+    rng, template = np.random.default_rng(0), run._results["candidates"][0]
+    candidates = [
+        template
+        | {"n": n, "learners": size, "accuracy": 0.9 - 1 / size / n + rng.normal(0, 0.002), "diversity": 200 / n}
+        for n in range(2, 243, 6)
+        for size in range(4, 29)
+    ]
+    results = run._results | {"classes": 242, "candidates": candidates, "best": run.best | candidates[300]}
+    requests, errors = [], []
+    page.on("request", lambda request: requests.append(request.url))
+    page.on("pageerror", lambda error: errors.append(error))
+    page.goto(write_report(run._manifest, results, Path("r.html").absolute()).as_uri())
+    assert page.locator(".chart .scatterlayer .trace").count() >= 41 + 3 + 1 + 1
+    assert page.locator(".chart").first.locator(".legend .traces").count() <= 15
+    assert errors == [] and len(requests) == 1 and page.evaluate("window.hacked") is None
+    assert page.evaluate("document.documentElement.scrollWidth") <= 1280
+    assert any(name in page.inner_text("table.words") for name in NAMES[:2])
