@@ -4,14 +4,13 @@ import hashlib
 import itertools
 import logging
 import math
-import os
 import uuid
 from dataclasses import dataclass
 from typing import Any
 
+from ecoc_tune.api.resuming import Earlier, as_before, changed_settings, refuse_changes
 from ecoc_tune.data.dataset import Dataset, load_dataset
 from ecoc_tune.data.formats import encoded_shape
-from ecoc_tune.data.splits import Splits
 from ecoc_tune.errors import InputError
 from ecoc_tune.planning.grid import Grid, check_grid, default_space
 from ecoc_tune.spec.loading import is_user_function
@@ -19,23 +18,13 @@ from ecoc_tune.spec.schema import Network, SearchSpace
 from ecoc_tune.storage.run_folder import Manifest
 from ecoc_tune.training.jobs import Workload
 from ecoc_tune.training.pretrained import read_timm_config, read_weights
-from ecoc_tune.training.recipes import BUILT_IN, Blueprint, is_timm, native_side, resolve_blueprint
+from ecoc_tune.training.recipes import BUILT_IN, is_timm, native_side, resolve_blueprint
 from ecoc_tune.training.user_code import import_function
 
 log = logging.getLogger(__name__)
 
-_SPLITTING_KEYS = ("label", "test", "validation", "image_size", "categorical", "drop", "group", "split_seed")
 _MOST_PACKED = 8
 _FLOPS_IN_A_PACK = 1e12  # about 20 s on one core
-
-
-@dataclass(frozen=True)
-class Earlier:
-    """The run that is being resumed."""
-
-    manifest: Manifest
-    splits: Splits
-    banked: int  # learners that count against a budget
 
 
 @dataclass(frozen=True)
@@ -53,39 +42,16 @@ def prepare(
     if len(members) > 1 and any(member.freeze for member in members):
         raise InputError("training.freeze takes one network, not a list.")
     if earlier:
-        _refuse_changes(_changed_settings(earlier.manifest.given, space))
+        refuse_changes(changed_settings(earlier.manifest.given, space))
     configs = [read_timm_config(m.network) if m.network and is_timm(m.network) else None for m in members]
     side = max((native_side(m, config) or 0 for m, config in zip(members, configs, strict=True)), default=0)
     stored = (earlier.splits, earlier.manifest.input_format) if earlier else None
     dataset = load_dataset(space.data, data, image_side=side or None, stored=stored)
     fingerprint = dataset.fingerprint()
     if earlier and fingerprint != earlier.manifest.data_fingerprint:
-        _refuse_changes([f"the data in {space.data.source if data is None else 'the `data` argument'}"])
+        refuse_changes([f"the data in {space.data.source if data is None else 'the `data` argument'}"])
     workload = _workload(space, dataset, members, configs, functions, earlier)
-
-    n_classes = len(dataset.classes)
-    same_space = earlier and (earlier.manifest.given.space, earlier.manifest.given.strategy) == (
-        space.space,
-        space.strategy,
-    )
-    cheap = all(blueprint.stacks for blueprint in workload.blueprints)
-    points = (
-        earlier.manifest.resolved.space
-        if earlier and same_space
-        else default_space(space.space, n_classes, cheap_learners=cheap)
-    )
-    resolved = space.model_copy(update={"space": points})
-    grid = Grid.of(resolved, n_classes)
-    check_grid(grid, resolved, space.space)
-    if earlier and same_space and earlier.manifest.given.budget.trainings is None:
-        default_trainings = earlier.manifest.resolved.budget.trainings
-    else:  # each new space has an allowance of its own
-        default_trainings = grid.default_trainings(space.strategy) + (earlier.banked if earlier else 0)
-    pack = space.resources.pack or (earlier.manifest.resolved.resources.pack if earlier else _pack_size(workload))
-    budget = space.budget.model_copy(update={"trainings": space.budget.trainings or default_trainings})
-    resolved = resolved.model_copy(
-        update={"budget": budget, "resources": space.resources.model_copy(update={"pack": pack})}
-    )
+    resolved, grid = _with_defaults(space, workload, earlier)
     manifest = Manifest(
         run_id=earlier.manifest.run_id if earlier else uuid.uuid4().hex[:12],
         given=space,
@@ -98,6 +64,28 @@ def prepare(
         notes=earlier.manifest.notes if earlier else notes,
     )
     return Prepared(manifest, grid, workload)
+
+
+def _with_defaults(space: SearchSpace, workload: Workload, earlier: Earlier | None) -> tuple[SearchSpace, Grid]:
+    """Fills in the points, the budget and the pack size. An unchanged space keeps those that it had."""
+    n_classes, cheap = len(workload.dataset.classes), all(blueprint.stacks for blueprint in workload.blueprints)
+    points, trainings = default_space(space.space, n_classes, cheap_learners=cheap), space.budget.trainings
+    pack = space.resources.pack
+    if earlier:
+        given, resolved = earlier.manifest.given, earlier.manifest.resolved
+        pack = pack or resolved.resources.pack
+        if (given.space, given.strategy) == (space.space, space.strategy):
+            points = resolved.space
+            if trainings is None and given.budget.trainings is None:
+                trainings = resolved.budget.trainings
+    filled = space.model_copy(update={"space": points})
+    grid = Grid.of(filled, n_classes)
+    check_grid(grid, filled, space.space)
+    # Each new space has an allowance of its own.
+    trainings = trainings or grid.default_trainings(space.strategy) + (earlier.banked if earlier else 0)
+    budget = space.budget.model_copy(update={"trainings": trainings})
+    resources = space.resources.model_copy(update={"pack": pack or _pack_size(workload)})
+    return filled.model_copy(update={"budget": budget, "resources": resources}), grid
 
 
 def _workload(
@@ -121,7 +109,7 @@ def _workload(
         elif blueprint.recipe.network == "alexnet":
             log.warning("alexnet trains from scratch. Its recipe is for fine-tuning: give training.weights.")
         if earlier:
-            blueprint = _as_before(blueprint, member, position, earlier.manifest)
+            blueprint = as_before(blueprint, member, position, earlier.manifest)
         # Built-in networks need no check, which spares the driver the import of torch.
         if blueprint.is_pretrained or blueprint.recipe.network not in BUILT_IN:
             from ecoc_tune.training.checking import check_network
@@ -130,47 +118,10 @@ def _workload(
             layers = check_network(blueprint, dataset.input_format, weights_given, workload.functions)
             if is_user_function(blueprint.recipe.network):
                 if blueprint.layers_digest not in (None, layers):
-                    _refuse_changes([f"the layers of {blueprint.recipe.network}"])
+                    refuse_changes([f"the layers of {blueprint.recipe.network}"])
                 blueprint.layers_digest = layers
         workload.blueprints.append(blueprint)
     return workload
-
-
-def _changed_settings(before: SearchSpace, now: SearchSpace) -> list[str]:
-    """Files may move, so they are compared by their content, later."""
-
-    def settings(space: SearchSpace) -> dict[str, object]:
-        values = {f"data.{key}": getattr(space.data, key) for key in _SPLITTING_KEYS}
-        files = {key: "a file" for key in ("data.test", "data.validation") if isinstance(values[key], str)}
-        return values | files | {"seed": space.seed, "the number of networks": len(space.training.members())}
-
-    old, new = settings(before), settings(now)
-    return [f"{key} ({old[key]} before, {new[key]} now)" for key in old if old[key] != new[key]]
-
-
-def _as_before(fresh: Blueprint, member: Network, position: int, manifest: Manifest) -> Blueprint:
-    """The stored blueprint. What the user never set keeps its stored value, whatever today's default is."""
-    stored = Blueprint.model_validate(manifest.blueprints[position])
-    member_before = manifest.given.training.members()[position]
-    old, new = stored.recipe.model_dump(), fresh.recipe.model_dump()
-    touched = [key for key in new if getattr(member, key) != getattr(member_before, key)]
-    paths = {key for key in ("network", "weights") if os.path.isabs(new[key] or "") and os.path.isabs(old[key] or "")}
-    changes = [
-        f"training.{key} ({old[key]} before, {new[key]} now)"
-        for key in touched
-        if old[key] != new[key] and key not in paths
-    ]
-    _refuse_changes(changes or ["the pretrained weights"] * (stored.weights_digest != fresh.weights_digest))
-    stored.recipe = stored.recipe.model_copy(update={key: new[key] for key in paths})
-    return stored
-
-
-def _refuse_changes(changes: list[str]) -> None:
-    if changes:
-        raise InputError(
-            f"This run was started with other settings; what changed: {', '.join(changes)}.\n"
-            "Its learners would not be comparable with new ones. Change it back, or choose another --out."
-        )
 
 
 def _pack_size(workload: Workload) -> int:

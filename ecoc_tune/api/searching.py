@@ -15,19 +15,18 @@ from typing import Any
 
 import numpy as np
 
-from ecoc_tune.api.preparing import Earlier, Prepared, prepare
+from ecoc_tune.api.preparing import Prepared, prepare
+from ecoc_tune.api.resuming import carried_ledger, earlier_run
 from ecoc_tune.cluster.connection import ray_session
 from ecoc_tune.cluster.job_driver import COMMAND_VARIABLE, current_job, offer_for_fetching, with_submitted_paths
 from ecoc_tune.data.arrays import fit_array
-from ecoc_tune.errors import EcocTuneError, InputError, first_line, some_of
-from ecoc_tune.planning.ledger import Ledger
+from ecoc_tune.errors import EcocTuneError, InputError, first_line
 from ecoc_tune.planning.planner import Planner
 from ecoc_tune.planning.results import final_results, interim_results
 from ecoc_tune.report.progress import Progress
 from ecoc_tune.report.text import overview, status_line
 from ecoc_tune.spec.loading import is_remote
 from ecoc_tune.spec.schema import SearchSpace
-from ecoc_tune.storage.bank import Bank
 from ecoc_tune.storage.files import read_tensors, tensor_bytes, write_whole
 from ecoc_tune.storage.mirror import Mirror
 from ecoc_tune.storage.run_folder import JOURNAL, LOG, Manifest, RunFolder
@@ -53,7 +52,7 @@ def run_search(
                 stack.enter_context(mirror.mirroring())
                 folder.mark_as_copy(of_live_run=False)
             bank = folder.bank()
-            earlier = _earlier(folder, bank)
+            earlier = earlier_run(folder, bank)
             connect = functools.cache(lambda: stack.enter_context(ray_session(address)))
             # A resumed run may have nothing left to train, and so no use for Ray.
             prepared = _overlapped(
@@ -62,7 +61,7 @@ def run_search(
             )
             if current_job():
                 prepared = dataclasses.replace(prepared, manifest=_as_submitted(prepared.manifest))
-            ledger = _ledger(folder, earlier, prepared.manifest, bank)
+            ledger = carried_ledger(folder, earlier, prepared.manifest, bank)
             ledger.seconds += time.monotonic() - began
             splits, is_default_budget = prepared.workload.dataset.splits, space.budget.trainings is None
             planner = Planner(
@@ -98,33 +97,6 @@ def _as_submitted(manifest: Manifest) -> Manifest:
     """A fetched run should speak of the user's own files and command."""
     restored = Manifest.model_validate_json(with_submitted_paths(manifest.model_dump_json()))
     return restored.model_copy(update={"command": os.environ[COMMAND_VARIABLE]})
-
-
-def _earlier(folder: RunFolder, bank: Bank) -> Earlier | None:
-    """A run with nothing banked has nothing to lose, and starts afresh."""
-    if not len(bank) and not bank.damaged:
-        return None
-    return Earlier(folder.manifest(), folder.splits(), bank.searched())
-
-
-def _ledger(folder: RunFolder, earlier: Earlier | None, manifest: Manifest, bank: Bank) -> Ledger:
-    if earlier is None:
-        return Ledger()
-    ledger = Ledger()
-    with suppress(InputError):  # results are derived, so a damaged file costs only the account of time
-        ledger = Ledger.model_validate(folder.results()["ledger"])
-    before, now = earlier.manifest.given, manifest.given
-    is_same_search = (before.space, before.strategy, before.budget) == (now.space, now.strategy, now.budget)
-    if not is_same_search or not all(failure.diverged for failure in ledger.failures):
-        ledger.ended_because = None
-    ledger.failures = [failure for failure in ledger.failures if failure.diverged]
-    if bank.damaged:
-        log.warning(
-            f"{len(bank.damaged)} banked learners are damaged and will be trained again: "
-            f"{some_of(map(str, bank.damaged), 2)}."
-        )
-        ledger.retrained += len(bank.damaged)
-    return ledger
 
 
 @dataclasses.dataclass

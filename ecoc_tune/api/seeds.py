@@ -4,7 +4,7 @@ from typing import Any
 
 from ecoc_tune.api.run import Run
 from ecoc_tune.errors import InputError
-from ecoc_tune.report.text import across_seeds
+from ecoc_tune.report.seeds import across_seeds
 
 
 def summary_of_seeds(runs: list[Run]) -> dict[str, Any]:

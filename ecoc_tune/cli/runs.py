@@ -8,7 +8,7 @@ from typer import Argument, Option
 
 from ecoc_tune.api.functions import default_folder, load_model, open_run
 from ecoc_tune.cli.options import Overrides, RunPath, Space, search_command
-from ecoc_tune.report.text import seeds_board
+from ecoc_tune.report.seeds import seeds_board
 from ecoc_tune.spec.loading import load_space
 
 

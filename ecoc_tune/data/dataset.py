@@ -144,6 +144,12 @@ def _encode(
         fitted = fit_table(first, splits.train, spec.categorical, spec.decimal)
     elif fitted is None:
         fitted = fit_array(np.asarray(first), splits.train)
+    elif isinstance(first, Table) and isinstance(fitted, TableFormat):
+        known = [*(column.name for column in fitted.columns), *fitted.unused]
+        if new := [name for name in first.respelled(known).cells if name not in known]:
+            raise InputError(
+                f"{first.origin} has gained columns since this run began: {some_of(new)}. Choose another --out."
+            )
     if not isinstance(fitted, TableFormat) and (spec.drop or spec.categorical):
         raise InputError(f"data.drop and data.categorical name a table's columns; {parts['train'].origin} is none.")
     encoded = [encode(examples.inputs, fitted, examples.origin, spec.decimal) for examples in parts.values()]

@@ -25,6 +25,7 @@ class TableFormat(BaseModel):
 
     kind: Literal["table"] = "table"
     columns: list[Column]
+    unused: list[str] = []  # columns with nothing to learn from
     decimal: Literal[".", ","] | None = None
 
 

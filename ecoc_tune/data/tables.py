@@ -111,10 +111,11 @@ def fit_table(table: Table, train: np.ndarray, categorical: list[str], decimal: 
             columns.append(_fit_categories(name, as_text(cells)[train]))
         else:
             columns.append(_fit_numbers(name, _numbers(table, name, decimal or "."), train))
+    unused = [column.name for column in columns if not column.width]
     columns = [column for column in columns if column.width]
     if not columns:
         raise InputError(f"{table.origin} has no column to learn from, beside the label.")
-    return TableFormat(columns=columns, decimal=decimal)
+    return TableFormat(columns=columns, unused=unused, decimal=decimal)
 
 
 def encode_table(table: Table, table_format: TableFormat, decimal: Decimal | None = None) -> np.ndarray:

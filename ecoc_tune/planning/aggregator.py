@@ -107,11 +107,11 @@ class Aggregator:
             losses = [self.as_loss(point[self._space.score]) for point in figures]
             self._curves[pool] = Curve(losses, shortest, self.resolution), most
 
-    def rescore(self, pool: Pool) -> None:
+    def forget(self, pool: Pool) -> None:
         """For a pool in which learners were replaced."""
         self.figures[pool].clear()
         self._tallies.pop(pool, None)
-        self.update(pool)
+        self._curves.pop(pool, None)
 
     def curve(self, pool: Pool) -> tuple[Curve, int] | None:
         return self._curves.get(pool)

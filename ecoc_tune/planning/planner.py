@@ -46,7 +46,6 @@ class Planner:
         )
         self._codebooks: dict[Pool, Codebook] = {}
         self._queued_up_to: dict[Pool, int] = {}
-        self._study: SearchStudy | None = None
         self._last_tick = time.monotonic()
         for pool in self._sampler.planned:
             known = [*bank.of(pool), *(index for name, index in bank.damaged.values() if name == pool.name)]
@@ -59,11 +58,12 @@ class Planner:
             ledger.ended_because = None
 
     def open_study(self, journal: Path) -> None:
+        """Apart from the constructor, because this is the first thing that writes."""
         self._study = SearchStudy(journal, self.space, self._sampler)
         for pool, sizes in self.grid.sizes.items():
             figures = self.aggregator.figures[pool]
             for size in [size for size in sizes if size <= len(figures)][-1:]:
-                self._study.tell(pool.n, size, figures[size - 1])
+                self._study.seed(pool.n, size, figures[size - 1])
 
     def needs_workers(self) -> bool:
         """Whether there is anything to train. It asks nothing of the study, so it can come before that."""
@@ -91,7 +91,11 @@ class Planner:
                 old = self.bank.of(pool).get(job.index)
                 is_planned = job.index < self._sampler.planned.get(pool, 0)
                 self.bank.add(
-                    *(pool, job.index, job.column, result.outputs, result.weights),
+                    pool,
+                    job.index,
+                    job.column,
+                    result.outputs,
+                    result.weights,
                     seconds=result.seconds,
                     for_comparison=old.for_comparison if old else not is_planned,
                 )
@@ -100,11 +104,10 @@ class Planner:
                 replaced |= old is not None
             self.queue.finish(job)
         if pool in self._sampler.planned:
-            self.aggregator.rescore(pool) if replaced else self.aggregator.update(pool)
-            figures = self.aggregator.figures[pool]
-            for size in self._study.open_sizes(pool.n) if self._study else []:
-                if self._study and size <= len(figures):
-                    self._study.tell(pool.n, size, figures[size - 1])
+            if replaced:
+                self.aggregator.forget(pool)
+            self.aggregator.update(pool)
+            self._study.tell_scored(pool.n, self.aggregator.figures[pool])
         if self.space.keep_weights == "best":
             self._drop_weights_of_outsiders()
 
@@ -127,8 +130,7 @@ class Planner:
 
     def close(self) -> None:
         """Once `is_finished`."""
-        if self._study:
-            self._study.fail_open_points()
+        self._study.fail_open_points()
         if self.space.keep_weights == "best" and (pick := self.pick()):
             self.bank.keep_weights({pick[0]: pick[1], self.grid.plain: pick[1]})
 
@@ -140,7 +142,6 @@ class Planner:
             self.tick()
             if self.budget.allows_asking(self.ledger.seconds, len(self.queue.unfinished)):
                 if may_ask:
-                    assert self._study is not None, "call open_study first"
                     self._study.ask()
                     self._queue_planned()
                 return
@@ -178,9 +179,8 @@ class Planner:
         if pool not in self._codebooks:
             stored = {index: entry.column for index, entry in self.bank.of(pool).items()}
             self._codebooks[pool] = Codebook(pool, self.grid.n_classes, self.space.seed, stored)
-        emphasis = (
-            boosting_weights(self.bank, pool, index, self.splits)[1] if pool.method == "boosting" and index else None
-        )
+        is_boosted = pool.method == "boosting" and index > 0
+        emphasis = boosting_weights(self.bank, pool, index, self.splits)[1] if is_boosted else None
         return Job(pool, index, self._codebooks[pool].column(index), pool.seed(self.space.seed, index), emphasis)
 
     def _record_failure(self, job: Job, failed: Failed) -> None:

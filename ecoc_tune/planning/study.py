@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import optuna
@@ -48,25 +48,24 @@ class SearchStudy:
         trial = self._study.ask(self._sampler.distributions)
         self._open[trial.params["n"], trial.params["learners"]] = trial
 
-    def open_sizes(self, n: int) -> list[int]:
-        return sorted(learners for open_n, learners in self._open if open_n == n)
+    def tell_scored(self, n: int, figures: Sequence[Mapping[str, float]]) -> None:
+        """Finishes the open points of a pool that its `figures`, one for each L, now reach."""
+        for point in [point for point in self._open if point[0] == n and point[1] <= len(figures)]:
+            trial, found = self._open.pop(point), figures[point[1] - 1]
+            for name in _NOTED:
+                trial.set_user_attr(name, found[name])
+            self._study.tell(trial, found[self._score])
 
-    def tell(self, n: int, learners: int, figures: Mapping[str, float]) -> None:
-        """Finishes an open point, or seeds the study with one that the bank already had."""
-        noted = {name: figures[name] for name in _NOTED}
-        if trial := self._open.pop((n, learners), None):
-            for name, value in noted.items():
-                trial.set_user_attr(name, value)
-            self._study.tell(trial, figures[self._score])
-        elif (n, learners) not in self._told:
-            seeded = optuna.trial.create_trial(
+    def seed(self, n: int, learners: int, figures: Mapping[str, float]) -> None:
+        """Adds a point that the bank already had, unless the study has it too."""
+        if (n, learners) not in self._told:
+            trial = optuna.trial.create_trial(
                 params={"n": n, "learners": learners},
                 distributions=self._sampler.distributions,
                 value=figures[self._score],
-                user_attrs=noted,
+                user_attrs={name: figures[name] for name in _NOTED},
             )
-            self._study.add_trial(seeded)
-        self._told.add((n, learners))
+            self._study.add_trial(trial)
 
     def fail_open_points(self) -> None:
         while self._open:

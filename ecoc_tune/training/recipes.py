@@ -121,7 +121,7 @@ def resolve_blueprint(
     elif "epochs" not in defaults and "steps" not in defaults:
         steps_in_epoch = max(1, train_rows // (member.batch_size or defaults["batch_size"]))
         defaults["epochs"] = max(_DEFAULT_EPOCHS, math.ceil(_FEWEST_DEFAULT_STEPS / steps_in_epoch))
-    recipe = Recipe(**defaults | given | {"network": name})
+    recipe = Recipe.model_validate(defaults | given | {"network": name})
 
     if not isinstance(input_format, ImageFormat):
         if recipe.augment and name == "mlp":

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import psutil
 import pytest
+
 from ecoc_tune import open_run
 from tests.cluster.local import Cluster, free_port, kill_family
 from tests.support import banked, cli, finish, pause_midway, scores, start, wait_for, workers_seen, write_gated_space

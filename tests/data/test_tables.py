@@ -160,3 +160,12 @@ def test_respelled_classes_and_categories_get_a_warning(caplog):
     assert (
         "classes that differ only in spelling" in caplog.text and "'colour' has categories that differ" in caplog.text
     )
+
+
+def test_a_resumed_run_notices_a_new_column():
+    frame = table().assign(id=[f"row {index}" for index in range(240)])
+    first = load_dataset(Data(label="kind"), frame)
+    stored = (first.splits, first.input_format)
+    assert load_dataset(Data(label="kind"), frame.iloc[:, ::-1], stored=stored).fingerprint() == first.fingerprint()
+    with pytest.raises(InputError, match=r"gained columns.*'extra'"):
+        load_dataset(Data(label="kind"), frame.assign(extra=1), stored=stored)

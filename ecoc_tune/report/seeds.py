@@ -1,0 +1,67 @@
+"""Several runs that differ only in their seed, as means and spreads."""
+
+import statistics
+from collections.abc import Sequence
+from typing import Any
+
+from ecoc_tune.report.text import Results, aligned, percent
+
+
+def across_seeds(runs: Sequence[Results], seeds: Sequence[int]) -> Results:
+    """Mean and standard deviation, over finished runs, of what they all have."""
+
+    def spread(rows: Sequence[dict[str, Any]], *names: str) -> dict[str, Any]:
+        columns = {name: [row[name] for row in rows] for name in names}
+        return {name: {"mean": statistics.fmean(v), "sd": statistics.stdev(v)} for name, v in columns.items()}
+
+    def in_all(key: str, *identity: str) -> list[list[dict[str, Any]]]:
+        found = [{tuple(row[name] for name in identity): row for row in run[key]} for run in runs]
+        return [[rows[point] for rows in found] for point in found[0] if all(point in rows for rows in found)]
+
+    return {
+        "runs": [
+            {"seed": seed, "best": run["best"], "baseline": run["baseline"]}
+            for seed, run in zip(seeds, runs, strict=True)
+        ],
+        "best": spread([run["best"] for run in runs], "accuracy", "test_accuracy"),
+        "comparisons": [
+            {"name": rows[0]["name"]} | spread(rows, "test_accuracy", "difference")
+            for rows in in_all("comparisons", "name")
+        ],
+        "candidates": [
+            {"n": rows[0]["n"], "learners": rows[0]["learners"]}
+            | spread(rows, "accuracy", "base_accuracy", "diversity")
+            for rows in in_all("candidates", "n", "learners")
+        ],
+    }
+
+
+def seeds_board(summary: Results) -> str:
+    def spread(figure: dict[str, float]) -> str:
+        return f"{100 * figure['mean']:.2f} ± {100 * figure['sd']:.2f}"
+
+    picks = [
+        [str(run["seed"]), str(run["best"]["n"]), str(run["best"]["learners"])]
+        + [percent(run[role]["test_accuracy"]) for role in ("best", "baseline")]
+        for run in summary["runs"]
+    ]
+    longest = {row["n"]: row for row in summary["candidates"]}
+    pools = [
+        [str(n), str(row["learners"]), spread(row["accuracy"]), spread(row["base_accuracy"])]
+        for n, row in longest.items()
+    ]
+    rivals = [
+        [row["name"].replace("_", " "), spread(row["test_accuracy"]), spread(row["difference"])]
+        for row in summary["comparisons"]
+    ]
+    return "\n\n".join(
+        [
+            aligned((["seed", "N", "L", "pick, on test rows", "plain ensemble"], picks)),
+            f"On validation rows, in %, mean ± standard deviation over {len(picks)} seeds:\n"
+            + aligned((["N", "L", "accuracy", "base accuracy"], pools)),
+            "On test rows:\n"
+            + aligned(
+                (["", "accuracy", "pick's lead"], [["pick", spread(summary["best"]["test_accuracy"]), ""], *rivals])
+            ),
+        ]
+    )
