@@ -20,8 +20,8 @@ PATTERNS = {
     "fashion": ({"network": "lenet", "steps": 300}, [2, 3, 5, 8, 10], 3),
     "cifar100": ({"network": "small_cnn", "options": {"width": 8}, "epochs": 3}, [2, 5, 10, 30, 50, 75, 95, 100], 2),
 }
-FILTERS = {"network": "cifar10_quick", "steps": 1000}
-SMALL_OMNIGLOT = {"network": "small_cnn", "options": {"width": 8}, "epochs": 12}
+FILTERS = {"network": "cifar10_quick", "steps": 600}
+SMALL_OMNIGLOT = {"network": "small_cnn", "options": {"width": 8}, "epochs": 8}
 
 
 def first_learners(places, name, training, ns, learners):
@@ -62,7 +62,7 @@ def filters(places):
 
 
 def omniglot_run(places, seed):
-    space = {"n": [30, 120, 242], "learners": {"low": 4, "high": 8}}
+    space = {"n": [30, 120, 242], "learners": {"low": 4, "high": 6}}
     keys = {"training": SMALL_OMNIGLOT, "space": space, "seed": seed, "compare": list(get_args(Baseline))}
     return searched(places, f"small-omniglot-{seed}", space_of(places, "omniglot", **keys))
 

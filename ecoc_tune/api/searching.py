@@ -109,21 +109,17 @@ class _Invocation:
 
     def run(self, connect: Callable[[], None]) -> None:
         """Ray shuts down after this returns, so the run's last state never waits for it."""
-        planner, demand = self.planner, None
-        # What the cluster refuses is refused before the run folder changes.
-        if planner.needs_workers() or current_job():
-            connect()
-            from ecoc_tune.cluster.capacity import Demand
-
-            blueprints = self.prepared.workload.blueprints
-            small = all(b.stacks or b.recipe.network in BUILT_IN.keys() - {"nin", "alexnet"} for b in blueprints)
-            demand = Demand.of(planner.space.resources, small_networks=small)
+        planner = self.planner
+        needs_ray = planner.needs_workers() or bool(current_job())
+        # A run with results must not change if the cluster refuses. A new one can be shown while Ray starts.
+        demand = self._demand(connect) if needs_ray and len(planner.bank) else None
         try:
             self.folder.begin(self.prepared.manifest, planner.splits, interim_results(planner))
             self.progress.log_to(self.folder.path / LOG)
             planner.bank.remove_damaged()
             planner.open_study(self.folder.path / JOURNAL)
-            if demand:
+            if needs_ray:
+                demand = demand or self._demand(connect)
                 offer_for_fetching(self.folder.path)
             if not planner.is_finished:
                 self._train(demand)
@@ -138,6 +134,14 @@ class _Invocation:
             raise
         self.folder.save_results(results)
         log.debug(f"{status_line(results)}\n{results['verdict']['sentence']}")
+
+    def _demand(self, connect: Callable[[], None]) -> Any:
+        connect()
+        from ecoc_tune.cluster.capacity import Demand
+
+        small = BUILT_IN.keys() - {"nin", "alexnet"}
+        all_small = all(b.stacks or b.recipe.network in small for b in self.prepared.workload.blueprints)
+        return Demand.of(self.planner.space.resources, small_networks=all_small)
 
     def _train(self, demand: Any) -> None:
         from ecoc_tune.cluster.metrics import Gauges

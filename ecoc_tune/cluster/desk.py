@@ -8,9 +8,13 @@ from collections import defaultdict
 
 
 class Desk:
-    def __init__(self) -> None:
+    def __init__(self, workload: list[object]) -> None:
+        self._workload = workload  # a reference, in a list so that Ray does not fetch it here
         self._orders: dict[str, asyncio.Future[bytes]] = defaultdict(asyncio.Future)
         self._results: dict[str, asyncio.Future[bytes | None]] = defaultdict(asyncio.Future)
+
+    async def workload(self) -> list[object]:
+        return self._workload
 
     async def order(self, ticket: str, pack: bytes) -> bytes | None:
         """Lasts until the pack's results are in, so the dashboard lists it as a running task."""

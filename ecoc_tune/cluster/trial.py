@@ -7,7 +7,6 @@ from typing import Any
 import ray
 from ray import tune
 
-from ecoc_tune.cluster.capacity import Demand
 from ecoc_tune.errors import first_line
 from ecoc_tune.training.jobs import Failed, Trained
 
@@ -26,9 +25,14 @@ class Mishap:
 
 
 class LearnerTrial(tune.Trainable):
-    def setup(self, config: dict[str, Any], *, desk: Any, workload: list[Any], demand: Demand) -> None:  # type: ignore[override]
+    @classmethod
+    def default_resource_request(cls, config: dict[str, Any]) -> tune.PlacementGroupFactory:
+        """`tune.with_resources` would do this too, but the dashboard would show its name for ours."""
+        return tune.PlacementGroupFactory([{"CPU": config["cpus"], "GPU": config["gpus"]}])
+
+    def setup(self, config: dict[str, Any]) -> None:
         # Until this returns, Tune counts the trial as pending. So torch and the data wait for `step`.
-        self._desk, self._workload, self._demand = desk, workload[0], demand
+        self._desk = ray.get_actor(config["desk"])
         self._trainer: Any = None
 
     def step(self) -> dict[str, Any]:
@@ -36,7 +40,8 @@ class LearnerTrial(tune.Trainable):
         jobs = pickle.loads(ray.get(self._desk.collect.remote(ticket)))
         try:
             if self._trainer is None:
-                self._trainer = ray.get(self._workload).trainer(self._demand.cpus, self._demand.gpus)
+                (shared,) = ray.get(self._desk.workload.remote())
+                self._trainer = ray.get(shared).trainer(self.config["cpus"], self.config["gpus"])
             place = f"node {ray.get_runtime_context().get_node_id()[:8]}" + "".join(f", GPU {i}" for i in gpu_ids)
             delivery = Delivery(self._trainer.train(jobs), place, bool(gpu_ids) and not self._trainer.uses_gpu)
         except Exception as error:

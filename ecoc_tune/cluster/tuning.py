@@ -4,6 +4,7 @@ import logging
 import pickle
 import tempfile
 import time
+import uuid
 from collections.abc import Callable
 from typing import Any
 
@@ -29,13 +30,14 @@ _PATIENCE_SECONDS = 30.0
 def run_trials(planner: Planner, workload: Workload, demand: Demand, on_step: Callable[[], None]) -> None:
     """Returns when the planner is finished. `on_step` is called several times a second."""
     here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
-    desk: Any = ray.remote(Desk).options(num_cpus=0, scheduling_strategy=here, max_concurrency=100_000).remote()
-    searcher = _PackSearcher(planner, desk, demand, on_step)
-    trial = tune.with_parameters(LearnerTrial, desk=desk, workload=[share(workload)], demand=demand)
+    name = f"ecoc-tune-{uuid.uuid4().hex[:8]}"
+    desk_class = ray.remote(Desk).options(name=name, num_cpus=0, scheduling_strategy=here, max_concurrency=100_000)
+    desk: Any = desk_class.remote([share(workload)])
+    searcher = _PackSearcher(planner, desk, demand, on_step, {"desk": name, "cpus": demand.cpus, "gpus": demand.gpus})
     try:
         with tempfile.TemporaryDirectory(prefix="ecoc-tune-") as scratch:
             tune.Tuner(
-                tune.with_resources(trial, {"cpu": demand.cpus, "gpu": demand.gpus}),
+                LearnerTrial,
                 tune_config=tune.TuneConfig(
                     search_alg=searcher,
                     scheduler=_NewestFirst(),
@@ -73,8 +75,12 @@ def share(workload: Workload) -> Any:
 
 
 class _PackSearcher(tune.search.Searcher):
-    def __init__(self, planner: Planner, desk: Any, demand: Demand, on_step: Callable[[], None]) -> None:
+    def __init__(
+        self, planner: Planner, desk: Any, demand: Demand, on_step: Callable[[], None], config: dict[str, Any]
+    ) -> None:
+        """`config` is what every trial's has."""
         super().__init__(metric="done", mode="max")
+        self._config = config
         self._planner, self._desk, self._demand, self._on_step = planner, desk, demand, on_step
         self._open: dict[str, tuple[list[Job], Any]] = {}
         self._ended: list[str] = []
@@ -93,7 +99,7 @@ class _PackSearcher(tune.search.Searcher):
             return None
         order = self._desk.order.options(name=describe(jobs)).remote(trial_id, pickle.dumps(jobs))
         self._open[trial_id] = jobs, order
-        return {"ticket": trial_id, "pack": describe(jobs)}
+        return self._config | {"ticket": trial_id, "pack": describe(jobs)}
 
     def on_trial_complete(self, trial_id: str, result: Any = None, error: bool = False) -> None:
         self._ended.append(trial_id)  # only noted, because Tune swallows what is raised here

@@ -19,7 +19,7 @@ from ecoc_tune.storage.bank import Bank
 
 Figures = dict[str, float]
 _MOST_OPEN_CELLS = 60_000_000
-_TOLERANCE_IN_STANDARD_ERRORS = 0.25
+_TOLERANCE_IN_STANDARD_ERRORS = 0.1
 
 
 class Tally:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ecoc_tune.ensemble.codes import Codebook, Pool
-from ecoc_tune.errors import InputError, some_of
+from ecoc_tune.errors import InputError
 from ecoc_tune.spec.schema import MAX_TRAININGS, Range, SearchSpace, Space, values_of
 
 log = logging.getLogger(__name__)
@@ -86,4 +86,5 @@ def check_grid(grid: Grid, space: SearchSpace, given: Space) -> None:
         if n <= n_classes and (n not in kept or (kept[n][0] > learners[0] and given.learners))
     ]
     if short:
-        log.warning(f"Left out, as too short a code to tell {n_classes} classes apart: {some_of(short)}.")
+        named = ", ".join(short[:5]) + " and more" * (len(short) > 5)
+        log.warning(f"Left out, as too short a code to tell {n_classes} classes apart: {named}.")

@@ -85,7 +85,7 @@ def _by_n(results: Results) -> dict[int, list[dict[str, Any]]]:
 
 def _colours(results: Results) -> dict[int, str]:
     ns = list(_by_n(results))
-    shades = sample_colorscale("Viridis", np.linspace(0.1, 0.9, len(ns)).tolist()[::-1])
+    shades = sample_colorscale("Viridis", np.linspace(0.1, 0.8, len(ns)).tolist()[::-1])
     return dict(zip(ns, shades, strict=True)) | {results["classes"]: _INK}
 
 

@@ -116,7 +116,7 @@ def _cost(results: Results) -> str:
 
 
 def _repeating(manifest: Manifest) -> str:
-    space = manifest.resolved.model_dump(mode="json", exclude_defaults=True)
+    space = manifest.given.model_dump(mode="json", exclude_defaults=True)
     content = f"<pre>{escape(manifest.command)}</pre><p>Its search space:</p><pre>{escape(format_yaml(space))}</pre>"
     return _section("To repeat it", "", content)
 

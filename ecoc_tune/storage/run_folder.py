@@ -75,6 +75,8 @@ class RunFolder:
             self._live_copy_marker.unlink(missing_ok=True)
 
     def manifest(self) -> Manifest:
+        if not self.exists and self._is_alive():
+            raise InputError(f"The search in {self.path} is still reading its data. Try again in a moment.")
         if not self.exists:
             raise InputError(f"{self.path} is not a run folder: it has no {MANIFEST}.")
         return Manifest.model_validate(read_json(self.path / MANIFEST, FORMAT_VERSION))

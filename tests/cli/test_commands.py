@@ -75,4 +75,4 @@ def test_bad_input_exits_with_2_and_a_short_message(run_command, finished_run, a
     Path("a-file").touch()
     shutil.copytree(finished_run.path, "finished")
     status, out, err = run_command(*arguments)
-    assert (status, out) == (2, "") and words in err.splitlines()[-1] and not Path("runs/digits").exists()
+    assert (status, out) == (2, "") and words in err.splitlines()[-1] and not banked("runs/digits")

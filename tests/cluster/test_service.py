@@ -48,7 +48,7 @@ def test_trials_share_simulated_gpus(cluster):
 def test_what_no_node_has_is_refused(cluster):
     space = write_space(Path("project"), resources={"cpus": 64})
     refusal = cli("search", space, "--out", "run", "--address", cluster.address, env=cluster.env, status=2).stderr
-    assert "asks for 64 CPUs" in refusal and "is 4 CPUs and 2 GPUs" in refusal and not Path("run").exists()
+    assert "asks for 64 CPUs" in refusal and "is 4 CPUs and 2 GPUs" in refusal and not banked("run")
 
 
 def test_a_gpu_is_refused_where_there_is_none(monkeypatch):
