@@ -3,7 +3,7 @@
 from common import TRAINING, arguments, letters_run, print_table, searched, space_of
 
 OMNIGLOT = TRAINING["omniglot"] | {"augment": ["shift", "rotate", "scale"]}
-SMALL_CIFAR = TRAINING["cifar100"] | {"options": {"width": 8}, "epochs": 3}
+SMALL_CIFAR = TRAINING["cifar100"] | {"options": {"width": 8}, "epochs": 2}
 
 
 def runs_of(places, name):

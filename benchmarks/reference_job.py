@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 import tempfile
@@ -16,6 +17,8 @@ from hand_written import CLASSES, EPOCHS, network
 from torch.utils.data import DataLoader, TensorDataset
 
 import ecoc_tune
+
+UNITS = {"s": 1, "min": 60, "h": 3600, "kB": 1e3, "MB": 1e6, "GB": 1e9}
 
 
 def timed(work, *inputs):
@@ -32,6 +35,13 @@ def ours(places, folder):
     python("-m", "ecoc_tune", "search", folder / "space.yaml", "--out", folder / "run")
     run = ecoc_tune.open_run(folder / "run")
     return run.best | {"trainings": run.trainings}
+
+
+def plan_against_reality(folder, seconds):
+    plan = python("-m", "ecoc_tune", "plan", folder / "space.yaml")
+    planned = [float(number) * UNITS[unit] for number, unit in re.findall(r"about ([\d.]+) (\w+)", plan)]
+    disk = sum(file.stat().st_size for file in (folder / "run").rglob("*.*"))
+    print(f"`plan` foresaw {planned[0] / seconds:.2f} times the time and {planned[1] / disk:.2f} times the disk")
 
 
 def hand_written(arrays_file):
@@ -85,6 +95,8 @@ def main():
     with tempfile.TemporaryDirectory() as folder:
         np.savez(Path(folder, "letters.npz"), **parts)
         measure("ecoc-tune", ours, places, Path(folder))
+        print(ecoc_tune.open_run(Path(folder, "run")), end="\n\n")
+        plan_against_reality(Path(folder), results["ecoc-tune"]["seconds"])
         learners = results["ecoc-tune"]["learners"]
         measure("torchensemble's voting", torchensemble_voting, parts, learners)
         measure("scikit-learn's OutputCodeClassifier", output_code_classifier, parts, learners)
