@@ -152,7 +152,7 @@ def points(value):
 
 
 def main():
-    given = arguments(__doc__, sets=SPACES, seeds=range(3), parts=["validation", "test"])
+    given = arguments(__doc__, sets=SPACES, seeds=range(2), parts=["validation", "test"])
     optuna.logging.set_verbosity(optuna.logging.WARNING)
     train_pools(
         (given.places, name, n, SPACES[name][1], seed)

@@ -60,7 +60,8 @@ def changed_settings(before: SearchSpace, now: SearchSpace) -> list[str]:
     def settings(space: SearchSpace) -> dict[str, object]:
         values = {f"data.{key}": getattr(space.data, key) for key in _SPLITTING_KEYS}
         files = {key: "a file" for key in ("data.test", "data.validation") if isinstance(values[key], str)}
-        return values | files | {"seed": space.seed, "the number of networks": len(space.training.members())}
+        unset = {key: "not set" for key, value in values.items() if value is None}
+        return values | files | unset | {"seed": space.seed, "the number of networks": len(space.training.members())}
 
     old, new = settings(before), settings(now)
     return [f"{key} ({old[key]} before, {new[key]} now)" for key in old if old[key] != new[key]]

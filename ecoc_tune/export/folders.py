@@ -2,6 +2,7 @@
 
 import csv
 import io
+import shutil
 from pathlib import Path
 from typing import Any
 
@@ -44,6 +45,9 @@ def write_export(
             (place / "model.onnx").unlink(missing_ok=True)  # it would describe an earlier export's model
         save_model(model, place / "model")
         write_whole(place / "best.yaml", format_yaml(pinned_space(manifest, row["n"], row["learners"])).encode())
+    if front:  # an earlier export's front would pass for part of this one
+        for model_folder in set(out.glob("pareto/n*-l*/model")) - {place / "model" for _, place in places}:
+            shutil.rmtree(model_folder.parent)
     rows = _with_test_scores(folder, bank, candidates) if test_scores else candidates
     text = io.StringIO()
     writer = csv.DictWriter(text, list(rows[0]), lineterminator="\n")

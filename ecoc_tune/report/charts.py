@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from plotly.colors import sample_colorscale
 
-from ecoc_tune.report.text import Results
+from ecoc_tune.report.text import Results, is_the_pick
 
 Figure = dict[str, Any]
 _MOST_IN_LEGEND = 12
@@ -56,7 +56,7 @@ def base_accuracy_against_n(results: Results) -> Figure:
 
 
 def lead_over_baselines(results: Results) -> Figure:
-    rows = results["comparisons"][::-1]
+    rows = [row for row in results["comparisons"][::-1] if not is_the_pick(row, results)]
     trace = {
         "x": [100 * row["difference"] for row in rows],
         "y": [row["name"].replace("_", " ") for row in rows],

@@ -112,6 +112,12 @@ def leaders(results: Results, most: int = _MOST_LEADERS) -> Table:
     ]
 
 
+def is_the_pick(comparison: dict[str, Any], results: Results) -> bool:
+    """These baselines are drawn from the searched pools, so one may be the very ensemble that was picked."""
+    is_searched = comparison["name"] in ("plain_ensemble", "single_network", "binary_ecoc")
+    return is_searched and all(comparison[key] == results["best"][key] for key in ("n", "learners"))
+
+
 def comparisons(results: Results) -> Table:
     extra = [results["score"]] * (results["score"] in ("balanced_accuracy", "macro_f1"))
     extra += ["coverage"] * (results["combiner"] == "majority")
@@ -127,6 +133,8 @@ def comparisons(results: Results) -> Table:
         ]
 
     def against(row: dict[str, Any]) -> list[str]:
+        if is_the_pick(row, results):
+            return ["", "the same"]
         difference, low, high = (100 * row[key] for key in ("difference", "low", "high"))
         return [f"{difference:+.2f} ({low:+.2f}, {high:+.2f})", row["outcome"]]
 

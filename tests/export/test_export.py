@@ -40,6 +40,7 @@ def test_the_export_gives_the_reported_figures_without_ray_or_optuna(finished_ru
 
 
 def test_any_candidate_the_front_and_test_scores(finished_run):
+    finished_run.export("out/pareto/n5-l9")  # as if from an earlier front
     out = finished_run.export("out", n=3, learners=4, pareto=True, test_scores=True)
     rows = pd.read_csv(out / "candidates.csv").set_index(["n", "learners"])
     assert (load_model(out).predict(X_TEST) == Y_TEST).mean() == pytest.approx(rows.test_accuracy[3, 4])

@@ -124,6 +124,7 @@ def test_impossible_points_are_left_out_with_a_note(search_here, capsys):
 def test_two_classes_give_a_plain_ensemble(search_here, capsys):
     run = search_here({"training": QUICK, "space": {"learners": [3]}, "compare": ["binary_ecoc"]}, data=blobs(2))
     assert "nothing to merge" in capsys.readouterr().err and "The pick is the plain ensemble" in run.verdict.sentence
+    assert str(run).count("the same") == 2  # neither baseline gets an interval against itself
 
 
 @pytest.mark.parametrize(
@@ -132,7 +133,7 @@ def test_two_classes_give_a_plain_ensemble(search_here, capsys):
         ({"training": QUICK | {"epochs": 5}}, r"training\.epochs \(4 before, 5 now\)"),
         ({"training": {key: QUICK[key] for key in QUICK if key != "options"}}, r"training\.options"),
         ({"seed": 1}, "seed"),
-        ({"data": {"validation": 0.3}}, r"data\.validation"),
+        ({"data": {"validation": 0.3}}, r"data\.validation \(not set before, 0\.3 now\)"),
         ({}, "the data in"),
     ],
 )
