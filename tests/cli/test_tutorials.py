@@ -13,6 +13,7 @@ from ecoc_tune import open_run
 from tests.support import ROOT
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform == "win32", reason="the tutorials are written for a POSIX shell")
 @pytest.mark.parametrize(
     ("tutorial", "name", "rows"), [("tutorial-table.md", "table", 20), ("tutorial-images.md", "images", 60)]
