@@ -57,7 +57,7 @@ def torchensemble_voting(parts, learners):
     from torchensemble import VotingClassifier
 
     torch.manual_seed(0)
-    ensemble = VotingClassifier(Mlp, learners, cuda=False, n_jobs=os.cpu_count())
+    ensemble = VotingClassifier(estimator=Mlp, n_estimators=learners, cuda=False, n_jobs=os.cpu_count())
     ensemble.set_optimizer("AdamW", lr=1e-2)
     ensemble.set_scheduler("CosineAnnealingLR", T_max=EPOCHS)  # it steps a schedule once an epoch
     ensemble.set_criterion(torch.nn.CrossEntropyLoss(label_smoothing=0.1))

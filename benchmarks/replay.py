@@ -106,7 +106,7 @@ def by_halving(replay):
 
 
 def by_forecast(replay, trainings, may_stop_early=False):
-    """The product's sampler, two proposals open at a time as on two workers."""
+    """What is banked after each proposal of the product's sampler, with two open at a time as on two workers."""
     lengths, waiting = {}, []
 
     def curve_of(pool):
@@ -127,8 +127,9 @@ def by_forecast(replay, trainings, may_stop_early=False):
             study.ask(sampler.distributions)
             waiting.append(dict(sampler.planned))
         if not waiting:
-            return {pool: length for pool, length in lengths.items() if length}
+            return
         lengths = waiting.pop(0)
+        yield {pool: length for pool, length in lengths.items() if length}
 
 
 def within(replay, history, trainings):
@@ -165,7 +166,7 @@ def main():
 
     def ends(replay, strategy, trainings):
         if strategy == "forecast":
-            return [by_forecast(replay, trainings)]
+            return [within(replay, list(by_forecast(replay, trainings)), trainings)]
         return [within(replay, history, trainings) for history in histories[replay][strategy]]
 
     def given_up(group, part, ends_of):
@@ -191,7 +192,7 @@ def main():
     print("The default budget, and the trainings after which TPE's pick is on average as good on validation rows")
     rows = []
     for name, group in replays.items():
-        default = {r: by_forecast(r, math.ceil(DEFAULT_TRAININGS_PER_LEARNER * r.most), True) for r in group}
+        default = {r: list(by_forecast(r, math.ceil(DEFAULT_TRAININGS_PER_LEARNER * r.most), True))[-1] for r in group}
         ours = given_up(group, "validation", lambda replay, default=default: [default[replay]])
         spent, whole = (np.mean([r.cost(lengths) for r, lengths in default.items()]), group[0].cost(group[0].whole))
         matches = (

@@ -180,4 +180,7 @@ class ForecastSampler(BaseSampler):
         return after | {plain: max(after[plain], self._last_size(pool, after[pool]))}
 
     def _cost(self, planned: dict[Pool, int], pool: Pool, learners: int) -> int:
-        return sum(self._with(planned, pool, learners).values())
+        after = self._with(planned, pool, learners)
+        # In the default budget, the baseline's share is not the other pools' to spend.
+        held_back = max(self._horizon() - after[self._grid.plain], 0) if self._may_stop_early else 0
+        return sum(after.values()) + held_back

@@ -56,6 +56,14 @@ def test_any_budget_is_kept_and_ends_with_a_candidate_and_its_baseline(seed):
     assert sampler.is_exhausted == (trainings >= grid.whole_cost)
 
 
+@pytest.mark.parametrize("seed", range(20))
+def test_the_default_budget_keeps_the_baselines_share_from_the_other_pools(seed):
+    grid, rng = grid_of([2, 3, 5, 8, 13, 20, 26], {"low": 4, "high": 40}), np.random.default_rng(seed)
+    noise = rng.normal(0, 0.002, (27, 41))  # close pools, so that the leader keeps changing
+    sampler, _ = spend(grid, lambda n, spare: 0.02 + 0.01 / spare + noise[n, spare], 140, 8, may_stop_early=True)
+    assert sum(sampler.planned.values()) - sampler.planned[grid.plain] <= 100
+
+
 def test_the_curve_smooths_a_lucky_length_away():
     losses = 0.05 + 0.2 / np.arange(1, 31)
     losses[7] = 0.05
