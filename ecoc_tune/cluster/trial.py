@@ -37,7 +37,8 @@ class LearnerTrial(tune.Trainable):
 
     def step(self) -> dict[str, Any]:
         ticket, gpu_ids = self.config["ticket"], ray.get_gpu_ids()
-        jobs = pickle.loads(ray.get(self._desk.collect.remote(ticket)))
+        collected: ray.ObjectRef[bytes] = self._desk.collect.remote(ticket)
+        jobs = pickle.loads(ray.get(collected))
         try:
             if self._trainer is None:
                 (shared,) = ray.get(self._desk.workload.remote())
