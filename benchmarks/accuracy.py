@@ -44,8 +44,6 @@ def main():
     if seeds := [run for title, run in runs.items() if "reference" in title]:
         errors = [sum(1 - getattr(run, role).test_accuracy for run in seeds) for role in ("best", "baseline")]
         print(f"Reference job: {1 - errors[0] / errors[1]:.1%} fewer test errors than the plain ensemble")
-        coded = [run.candidates.query("n < 26").groupby("n").learners.max().sum() for run in seeds]
-        print(f"Its trainings, the plain ensemble's aside, at most: {', '.join(map(str, coded))}")
 
 
 if __name__ == "__main__":
