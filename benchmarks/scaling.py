@@ -69,7 +69,7 @@ def four_nodes(cluster, folder):
             "learners of 10 s",
             "busy, first start to last end",
             "busy, from the 16th start to the last",
-            "before the first start, s",
+            "outside that span, s",
         ],
         [
             [
