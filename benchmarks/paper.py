@@ -17,7 +17,7 @@ from ecoc_tune.training.jobs import Workload
 # As in the paper: no training aids, and plain random codes.
 NO_AIDS = {"class_head": 0, "label_smoothing": 0}
 PATTERNS = {
-    "fashion": ({"network": "lenet", "steps": 300}, [2, 3, 5, 8, 10], 3),
+    "fashion": ({"network": "lenet", "steps": 300}, [2, 3, 5, 8, 10], 12),
     "cifar100": ({"network": "small_cnn", "options": {"width": 8}, "epochs": 3}, [2, 5, 10, 30, 50, 75, 95, 100], 2),
 }
 FILTERS = {"network": "cifar10_quick", "steps": 600}
