@@ -29,7 +29,8 @@ class Progress(logging.Handler):
         self._live = Live(console=self._console, transient=True, auto_refresh=False, redirect_stdout=False)
         self._file: Path | None = None
         self._unfiled: list[str] = []
-        self._shown_trainings, self._line_at, self._board_at = -1, -_LINE_SECONDS, -_BOARD_SECONDS
+        self._line_trainings, self._line_at = -1, -_LINE_SECONDS
+        self._board_trainings, self._board_at = -1, -_BOARD_SECONDS
 
     def __enter__(self) -> Self:
         self._settings = self._log.level, self._log.propagate
@@ -65,12 +66,12 @@ class Progress(logging.Handler):
             self._live.update(Group(Text(line), bar, Text(f"\n{aligned(board)}" if board else "", no_wrap=True)))
             self._live.start()
             self._live.refresh()
-        now = time.monotonic()
-        if results["trainings"] == self._shown_trainings or now - self._line_at < _LINE_SECONDS:
+        now, trainings = time.monotonic(), results["trainings"]
+        if board and trainings != self._board_trainings and now - self._board_at >= _BOARD_SECONDS:
+            line, self._board_trainings, self._board_at = f"{line}\n{spelled_out(board)}", trainings, now
+        elif trainings == self._line_trainings or now - self._line_at < _LINE_SECONDS:
             return
-        self._shown_trainings, self._line_at = results["trainings"], now
-        if board and now - self._board_at >= _BOARD_SECONDS:
-            line, self._board_at = f"{line}\n{spelled_out(board)}", now
+        self._line_trainings, self._line_at = trainings, now
         self._log.log(logging.DEBUG if self._console.is_terminal else logging.INFO, line)
 
     def _write(self, messages: list[str]) -> None:

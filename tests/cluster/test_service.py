@@ -173,6 +173,8 @@ def test_the_dashboard_shows_the_job_its_trials_and_its_metrics(cluster, page):
     job = cli("submit", space, "--name", "watched", "--address", cluster.url, env=cluster.env).stdout.strip()
     wait_for(lambda: len(banked(cluster.folder / "ecoc-tune-runs" / "watched")) >= 8)
     (project / "gate").touch()
+    # The page reads the log only once, so the leaders must be there first.
+    wait_for(lambda: "base acc." in cluster.get(f"/api/jobs/{job}/logs")["logs"])
 
     page.goto(f"{cluster.url}/#/jobs/{job}")
     page.get_by_role("dialog").locator("input").fill(cluster.token)
