@@ -13,14 +13,14 @@ from pathlib import Path
 from typing import get_args
 
 import numpy as np
+from ecoc_tune.training.jobs import Job, Workload
+from ecoc_tune.training.recipes import resolve_blueprint
 
 from ecoc_tune.data.dataset import load_dataset
 from ecoc_tune.data.named import read_named
 from ecoc_tune.ensemble.codes import Codebook, Pool
 from ecoc_tune.ensemble.combiners import Output
 from ecoc_tune.spec.schema import Baseline, Data, Network
-from ecoc_tune.training.jobs import Job, Workload
-from ecoc_tune.training.recipes import resolve_blueprint
 
 # Sized for two CPU cores.
 TRAINING = {

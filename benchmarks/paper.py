@@ -8,11 +8,11 @@ import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 from common import arguments, blueprint_of, dataset_of, jobs_of, letters_run, print_table, searched, space_of
+from ecoc_tune.training.jobs import Workload
 
 from ecoc_tune.api.seeds import summary_of_seeds
 from ecoc_tune.ensemble.codes import Pool
 from ecoc_tune.spec.schema import Baseline
-from ecoc_tune.training.jobs import Workload
 
 # As in the paper: no training aids, and plain random codes.
 NO_AIDS = {"class_head": 0, "label_smoothing": 0}

@@ -6,12 +6,12 @@ import math
 import numpy as np
 import optuna
 from common import arguments, dataset_of, print_table, train_pools, trained_pool
+from ecoc_tune.planning.sampler import ForecastSampler
 
 from ecoc_tune.ensemble.combiners import Combination, fold_of_rows
 from ecoc_tune.planning.aggregator import default_tolerance, smallest_as_good
 from ecoc_tune.planning.curves import Curve
 from ecoc_tune.planning.grid import DEFAULT_TRAININGS_PER_LEARNER, Grid
-from ecoc_tune.planning.sampler import ForecastSampler
 from ecoc_tune.spec.schema import SearchSpace
 
 SPACES = {  # N, and the largest L

@@ -8,11 +8,11 @@ from pathlib import Path
 
 import numpy as np
 from common import arguments, print_table
+from ecoc_tune.planning.planner import Planner
+from ecoc_tune.training.jobs import Trained, Workload
 
 import ecoc_tune
 from ecoc_tune.api import preparing
-from ecoc_tune.planning.planner import Planner
-from ecoc_tune.training.jobs import Trained, Workload
 from tests.cluster.local import Cluster, free_port
 
 

@@ -7,6 +7,7 @@ import time
 import numpy as np
 import torch
 from common import TRAINING, arguments, blueprint_of, dataset_of, jobs_of, print_table, scaled_parts
+from ecoc_tune.training.jobs import Workload
 from PIL import Image
 from torch import nn
 from torch.utils.data import DataLoader, Dataset, TensorDataset
@@ -15,7 +16,6 @@ from torchvision import transforms
 
 from ecoc_tune.ensemble.codes import Pool
 from ecoc_tune.training.devices import default_device, has_bfloat16
-from ecoc_tune.training.jobs import Workload
 from ecoc_tune.training.networks import cifar10_quick, mlp
 from ecoc_tune.training.trainer import Trainer
 

@@ -1,27 +1,31 @@
 """A trained ensemble: predicting with it, and its files. Needs neither Ray nor Optuna."""
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from pydantic import BaseModel, ValidationError
+import torch
+from pydantic import AliasChoices, BaseModel, Field, ValidationError
+from scipy.special import softmax
 
 from ecoc_tune.data.formats import InputFormat, Label, VectorFormat
 from ecoc_tune.data.inputs import encoded_pieces
 from ecoc_tune.data.table_text import Decimal
-from ecoc_tune.ensemble.calibration import log_softmax
 from ecoc_tune.ensemble.combiners import ABSTAIN, Decoder, Output
 from ecoc_tune.errors import InputError, first_line
 from ecoc_tune.spec.loading import is_user_function
+from ecoc_tune.spec.recipe import Recipe
 from ecoc_tune.spec.schema import Combiner
 from ecoc_tune.storage.files import read_json, read_tensors, tensor_bytes, write_json, write_whole
-from ecoc_tune.training.building import Functions, Weights, assemble, build_trunk
-from ecoc_tune.training.devices import Rows, default_device, evaluate, log_probabilities
-from ecoc_tune.training.recipes import Blueprint
+from ecoc_tune.training.building import assemble
+from ecoc_tune.training.devices import default_device, evaluate, rows_in_a_batch
+from ecoc_tune.training.featurizer import Featurizer, trunk_of
+from ecoc_tune.training.orders import Functions, Weights
 
-FORMAT_VERSION = 1
+Networks = Callable[..., Any] | Sequence[Callable[..., Any]]
+FORMAT_VERSION = 2
 _DESCRIPTION, _WEIGHTS = "model.json", "weights.safetensors"
 
 
@@ -36,7 +40,9 @@ class Description(BaseModel):
     temperature: float
     input_format: InputFormat
     feature_format: VectorFormat | None  # of a frozen trunk's features
-    blueprints: list[Blueprint]  # learner j has network j, in rotation
+    recipes: list[Recipe] = Field(
+        validation_alias=AliasChoices("recipes", "blueprints")
+    )  # learner j has recipe j, in rotation
 
 
 class Model:
@@ -53,15 +59,14 @@ class Model:
         for name, value in weights.items():
             owner, _, key = name.partition("/")
             parts.setdefault(owner, {})[key] = value
-        blueprints, features = description.blueprints, description.feature_format
-        self._trunk = build_trunk(blueprints[0], description.input_format, parts["trunk"]) if features else None
+        recipes = description.recipes
+        featurizer = Featurizer(
+            description.input_format, trunk_of(recipes), parts.get("trunk", {}), description.feature_format
+        )
+        self._trunk = featurizer.module()
         self._learners = [
             assemble(
-                blueprints[index % len(blueprints)],
-                features or description.input_format,
-                description.n,
-                parts[str(index)],
-                functions,
+                recipes[index % len(recipes)], featurizer.output_format, description.n, parts[str(index)], functions
             )
             for index in range(len(description.code))
         ]
@@ -88,15 +93,17 @@ class Model:
     ) -> Iterator[tuple[np.ndarray, np.ndarray, list[str] | None]]:
         """Class numbers, probabilities and file names, a piece of the input at a time."""
         device = default_device()
+
+        def through(module: torch.nn.Sequential, x: torch.Tensor) -> torch.Tensor:
+            return evaluate(module, x.split(rows_in_a_batch(module)), device)
+
         for x, files in encoded_pieces(inputs, self._description.input_format, decimal):
-            rows, data = np.arange(len(x)), Rows(x, device, np.inf)
-            if self._trunk is not None:
-                data = Rows(evaluate(self._trunk, data, rows).numpy(), device, np.inf)
+            features = through(self._trunk, torch.tensor(x))
             scores = self._decoder.scores(
-                Output(np.array(column), log_probabilities(learner, data, rows))
+                Output(np.array(column), through(learner, features).log_softmax(dim=1).numpy())
                 for column, learner in zip(self._description.code, self._learners, strict=True)
             )
-            probabilities = np.exp(log_softmax(scores.astype(np.float64) / self._description.temperature))
+            probabilities = softmax(scores.astype(np.float64) / self._description.temperature, axis=1)
             yield self._decoder.decide(scores), probabilities, files
 
 
@@ -105,14 +112,23 @@ def save_model(model: Model, folder: Path) -> None:
     write_json(folder / _DESCRIPTION, model._description.model_dump(mode="json"))
 
 
-def read_model(path: str | os.PathLike[str], network: Callable[..., Any] | None) -> Model:
+def read_model(path: str | os.PathLike[str], network: Networks | None) -> Model:
     given = Path(path).expanduser()
     folder = given / "model" if (given / "model" / _DESCRIPTION).is_file() else given
     if not (folder / _DESCRIPTION).is_file():
         raise InputError(f"{given} is not an exported model: it has no {_DESCRIPTION}. `ecoc-tune export` makes one.")
     try:
         description = Description.model_validate(read_json(folder / _DESCRIPTION, FORMAT_VERSION))
-        own = [b.recipe.network for b in description.blueprints if is_user_function(b.recipe.network)]
-        return Model(description, read_tensors(folder / _WEIGHTS), dict.fromkeys(own, network) if network else {})
+        return Model(description, read_tensors(folder / _WEIGHTS), _functions(description, network))
     except (ValidationError, KeyError, RuntimeError) as error:
         raise InputError(f"{folder} is damaged, or its network has changed ({first_line(error)}).") from None
+
+
+def _functions(description: Description, network: Networks | None) -> Functions:
+    own = list(dict.fromkeys(recipe.network for recipe in description.recipes if is_user_function(recipe.network)))
+    if not network or not own:
+        return {}
+    given = [network] if callable(network) else network
+    if len(given) != len(own):
+        raise InputError(f"This model has {len(own)} networks of your own, so `network` takes a list of them in order.")
+    return dict(zip(own, given, strict=True))

@@ -1,12 +1,11 @@
-import contextlib
 import shutil
 import sys
 
 import pytest
 import torch
 
-import ecoc_tune
 from tests.cluster.local import s3_server
+from tests.in_process import search_in_process
 from tests.support import blobs, quick_space
 
 
@@ -17,39 +16,15 @@ def _own_folder(tmp_path, monkeypatch):
     torch.set_num_threads(1)
 
 
-def _search_in_process(space, **arguments):
-    """The whole search with real Optuna and real training, but in this process, which saves Ray's start."""
-    from ecoc_tune.cluster.capacity import Demand
-
-    def run_trials(planner, workload, demand, on_step):
-        trainer = workload.trainer(1, 0)
-        while not planner.is_finished:
-            for jobs in [planner.next_pack(), planner.next_pack()][::-1]:  # out of order, as on a cluster
-                if jobs:
-                    planner.record(jobs, trainer.train(jobs))
-            on_step()
-
-    def compute_features(workload, demand):
-        return workload.trainer(1, 0).trunk_features([range(len(workload.dataset.x))])[0]
-
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("ecoc_tune.api.searching.ray_session", lambda address: contextlib.nullcontext())
-        patch.setattr(Demand, "of", lambda resources, small_networks: Demand(1, 0, None))
-        patch.setattr("ecoc_tune.cluster.tuning.run_trials", run_trials)
-        patch.setattr("ecoc_tune.cluster.features.compute_features", compute_features)
-        patch.setattr("ecoc_tune.cluster.metrics.Gauges.update", lambda gauges, results: None)
-        return ecoc_tune.search(space, **{"out": "run"} | arguments)
-
-
 @pytest.fixture(scope="session")
 def search_here():
-    return _search_in_process
+    return search_in_process
 
 
 @pytest.fixture(scope="session")
 def finished_run(tmp_path_factory):
     data = {"train": blobs(), "test": blobs(rows=15, seed=1)}
-    return _search_in_process(quick_space(), data=data, out=tmp_path_factory.mktemp("finished") / "run")
+    return search_in_process(quick_space(), data=data, out=tmp_path_factory.mktemp("finished") / "run")
 
 
 @pytest.fixture

@@ -11,6 +11,9 @@ import numpy as np
 import pandas as pd
 from PIL import Image
 
+from ecoc_tune.data.dataset import make_dataset
+from ecoc_tune.data.sources import read_parts
+
 ROOT = Path(__file__).parents[1]
 COMMAND = [sys.executable, "-m", "ecoc_tune"]
 QUICK = {"network": "mlp", "options": {"hidden": [16]}, "epochs": 4, "batch_size": 32}
@@ -46,6 +49,11 @@ def write_pictures(folder, names="abc", rows=8, seed=0):
         (folder / names[label]).mkdir(parents=True, exist_ok=True)
         Image.fromarray(image).save(folder / names[label] / f"{index:03}.png")
     return folder
+
+
+def load_dataset(spec, given=None, **stored):
+    with read_parts(spec, given) as parts:
+        return make_dataset(parts, spec, **stored)
 
 
 def quick_space(**keys):

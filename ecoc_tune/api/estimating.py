@@ -8,26 +8,28 @@ import joblib
 import numpy as np
 import torch
 
-from ecoc_tune.api.preparing import Prepared, prepare
-from ecoc_tune.data.arrays import fit_array
+from ecoc_tune.api.preparing import Prepared, prepare_afresh
 from ecoc_tune.data.formats import TableFormat
 from ecoc_tune.ensemble.codes import Codebook
 from ecoc_tune.errors import InputError, some_of
+from ecoc_tune.planning.plan import POOLS_WITH_WEIGHTS
 from ecoc_tune.report.text import duration, overview, size
+from ecoc_tune.spec.recipe import Recipe
 from ecoc_tune.spec.schema import SearchSpace
-from ecoc_tune.training.jobs import Job, Trained, Workload
-from ecoc_tune.training.tree_baselines import TREE_METHODS
+from ecoc_tune.training.classic import CLASSIC_MODELS
+from ecoc_tune.training.featurizer import Featurizer
+from ecoc_tune.training.orders import Order, Trained, Workload
+from ecoc_tune.training.worker import Worker
 
 _START_UP_SECONDS = 15.0  # Ray, and torch in each worker
 _TIMED_SECONDS = 1.0
 _SAMPLE_ROWS = 32
-_POOLS_WITH_WEIGHTS = 4
 
 
 def describe_plan(space: SearchSpace) -> str:
-    prepared = prepare(space, None, {}, None, "", [])
+    prepared = prepare_afresh(space)
     manifest, grid, dataset = prepared.manifest, prepared.grid, prepared.workload.dataset
-    least = min(sizes[0] * (1 if pool == grid.plain else 2) for pool, sizes in grid.sizes.items())
+    least = min(sizes[0] * (1 if n == grid.n_classes else 2) for n, sizes in grid.sizes.items())
     if (budget := manifest.resolved.budget.trainings or 0) < least:
         raise InputError(f"budget.trainings should be at least {least}, for one point and its baseline; got {budget}.")
     counts = np.bincount(dataset.splits.labels[dataset.splits.train])
@@ -36,9 +38,9 @@ def describe_plan(space: SearchSpace) -> str:
         f"Classes: {some_of(dataset.classes, 12)}; {counts.min():,} to {counts.max():,} training rows each",
     ]
     if isinstance(dataset.input_format, TableFormat):
-        for kind, is_numeric in (("Numbers", True), ("Categories", False)):
-            if names := [c.name for c in dataset.input_format.columns if (c.levels is None) == is_numeric]:
-                lines.append(f"{kind}: {some_of(names, 12)}")
+        for title, kind in (("Numbers", "number"), ("Categories", "category")):
+            if names := [c.name for c in dataset.input_format.columns if c.kind == kind]:
+                lines.append(f"{title}: {some_of(names, 12)}")
     lines.append(
         f"Points: {sum(map(len, grid.sizes.values())):,}; scoring them all takes {grid.whole_cost:,} trainings"
     )
@@ -51,17 +53,19 @@ def _costs(prepared: Prepared) -> list[str]:
     slots = gpus or max(1, int(joblib.cpu_count() / space.resources.cpus))
     slots = min(slots, space.resources.max_trials or slots)
     seconds, shared_bytes = _START_UP_SECONDS, 0
-    if workload.blueprints[0].recipe.freeze:
-        shared_bytes = sum(tensor.nbytes for tensor in workload.pretrained[0].values())
-        workload, seconds_for_features = _with_sample_features(workload, space.resources.cpus, bool(gpus))
-        seconds, shared_bytes = (seconds + seconds_for_features / slots, shared_bytes + workload.dataset.x.nbytes)
-    timed = [_one_learner(prepared, workload, position, bool(gpus)) for position in range(len(workload.blueprints))]
+    if prepared.featurizer.trunk:
+        workload, seconds_for_features = _with_sample_features(
+            workload, prepared.featurizer, space.resources.cpus, bool(gpus)
+        )
+        seconds += seconds_for_features / slots
+        shared_bytes = sum(tensor.nbytes for tensor in [*prepared.featurizer.weights.values(), workload.dataset.x])
+    timed = [_one_learner(prepared, workload, recipe, bool(gpus)) for recipe in prepared.manifest.recipes]
     each, weight_bytes, output_bytes = np.mean(timed, axis=0)
     searched = min(space.budget.trainings or 0, grid.whole_cost)
     if space.budget.time:
         searched = min(searched, math.ceil(space.budget.time * slots / each))
-    trainings = searched + grid.most_learners * sum(name not in TREE_METHODS for name in space.compare)
-    kept = trainings if space.keep_weights == "all" else min(trainings, _POOLS_WITH_WEIGHTS * grid.most_learners)
+    trainings = searched + grid.most_learners * sum(name not in CLASSIC_MODELS for name in space.compare)
+    kept = trainings if space.keep_weights == "all" else min(trainings, (POOLS_WITH_WEIGHTS + 1) * grid.most_learners)
     return [
         f"Time: about {duration(seconds + trainings * each / slots)} for up to {trainings:,} trainings of "
         f"{each:.2g} s, on {slots} {'GPUs' if gpus else 'CPU workers'} of this machine",
@@ -69,48 +73,50 @@ def _costs(prepared: Prepared) -> list[str]:
     ]
 
 
-def _one_learner(prepared: Prepared, workload: Workload, position: int, on_gpu: bool) -> tuple[float, float, float]:
+def _one_learner(prepared: Prepared, workload: Workload, recipe: Recipe, on_gpu: bool) -> tuple[float, float, float]:
     """Seconds, bytes of weights and bytes of outputs, from a short training in a pool of middling N."""
-    space, splits, blueprint = (prepared.manifest.resolved, workload.dataset.splits, workload.blueprints[position])
-    pools = list(prepared.grid.sizes)
-    pool = pools[len(pools) // 2]
-    column = Codebook(pool, prepared.grid.n_classes, space.seed).column(0)
-    jobs = [
-        Job(pool, index, column, index) for index in range(min(space.resources.pack or 1, prepared.grid.most_learners))
-    ]
+    space, splits, grid = prepared.manifest.resolved, workload.dataset.splits, prepared.grid
+    pool = grid.pool(list(grid.sizes)[len(grid.sizes) // 2], (recipe.name,))
+    column, indices = (
+        Codebook(pool, grid.n_classes, space.seed).column(0),
+        range(min(space.resources.pack or 1, grid.most_learners)),
+    )
     few_rows = dataclasses.replace(splits, validation=splits.validation[:2], test=splits.test[:2])
-    start = {0: workload.pretrained[position]} if position in workload.pretrained else {}
+    short = dataclasses.replace(workload, dataset=dataclasses.replace(workload.dataset, splits=few_rows))
+    worker = Worker(short, space.resources.cpus, on_gpu)
 
     def trained_for(steps: int) -> Trained:
         # A rate near zero: a few steps at the real one can look like divergence.
-        recipe = blueprint.recipe.model_copy(update={"steps": steps, "lr": 1e-9, "compile": False})
-        dataset = dataclasses.replace(workload.dataset, splits=few_rows)
-        short = Workload(dataset, [blueprint.model_copy(update={"recipe": recipe})], start, workload.functions)
-        result = short.trainer(space.resources.cpus, on_gpu).train(jobs)[0]
+        brief = recipe.model_copy(update={"steps": steps, "lr": 1e-9, "compile": False})
+        result = worker.train([Order(pool, pool.learner(index), brief, column, index) for index in indices])[0]
         if not isinstance(result, Trained):
             raise InputError(f"training.network: {recipe.network} gives outputs that are not finite on these data.")
         return result
 
-    batch, all_steps = blueprint.recipe.batch_and_steps(len(splits.train))
+    batch, all_steps = recipe.batch_and_steps(len(splits.train))
     steps, result = 1, trained_for(1)  # the first also warms up
-    while steps == 1 or (result.seconds * len(jobs) < _TIMED_SECONDS and steps < all_steps):
+    while steps == 1 or (result.seconds * len(indices) < _TIMED_SECONDS and steps < all_steps):
         steps *= 3
         result = trained_for(steps)
     scored_rows = len(splits.validation) + len(splits.test)
     seconds = result.seconds / steps * (all_steps + scored_rows / batch / 3)  # scoring has no backward pass
-    mean_n = np.mean([pool.n for pool in pools] + [prepared.grid.n_classes])
+    mean_n = np.mean([*grid.sizes, grid.n_classes])
     return seconds, sum(tensor.nbytes for tensor in result.weights.values()), float(4 * scored_rows * mean_n)
 
 
-def _with_sample_features(workload: Workload, cpus: float, on_gpu: bool) -> tuple[Workload, float]:
+def _with_sample_features(
+    workload: Workload, featurizer: Featurizer, cpus: float, on_gpu: bool
+) -> tuple[Workload, float]:
     """Features of the right shape, a sample repeated, and the seconds that the real ones would take."""
-    dataset, trainer = workload.dataset, workload.trainer(cpus, on_gpu)
+    dataset, worker = workload.dataset, Worker(workload, cpus, on_gpu)
     sample = np.arange(min(_SAMPLE_ROWS, len(dataset.x)))
     seconds = []
     for blocks in ([sample], [sample], [sample] * 3):  # the difference leaves out building the trunk
         began = time.perf_counter()
-        features = trainer.trunk_features(blocks)[0]
+        features = worker.features(featurizer, blocks)
         seconds.append(time.perf_counter() - began)
     x = np.resize(features, (len(dataset.x), features.shape[1]))
-    stand_in = dataclasses.replace(dataset, x=x, input_format=fit_array(x, dataset.splits.train))
-    return Workload(stand_in, workload.blueprints), max(seconds[2] - seconds[1], 0) / 2 * len(x) / len(sample)
+    stand_in = dataclasses.replace(
+        dataset, x=x, input_format=featurizer.fitted_to(x, dataset.splits.train).output_format
+    )
+    return Workload(stand_in), max(seconds[2] - seconds[1], 0) / 2 * len(x) / len(sample)

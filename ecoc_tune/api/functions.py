@@ -1,22 +1,21 @@
 """`search`, `open_run` and `load_model`. Heavy libraries load when one is called."""
 
-import hashlib
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ecoc_tune.api.run import Run
 from ecoc_tune.spec.loading import SpaceLike, load_space
-from ecoc_tune.spec.schema import Network, SearchSpace
 
 if TYPE_CHECKING:
+    from ecoc_tune.planning.executor import Executor
     from ecoc_tune.predictor import Model
 
+PathLike = str | os.PathLike[str]
 
-def search(
-    space: SpaceLike, *, data: Any = None, out: str | os.PathLike[str] | None = None, address: str | None = None
-) -> Run:
+
+def search(space: SpaceLike, *, data: Any = None, out: PathLike | None = None, address: str | None = None) -> Run:
     """Starts, resumes or extends a search, and returns when it has finished.
 
     Args:
@@ -26,46 +25,56 @@ def search(
         out: The run's folder or `s3://` address. By default, a folder in `runs/`.
         address: A Ray cluster to join. By default, Ray starts here and stops with the search.
     """
+    from ecoc_tune.cluster.executor import TuneExecutor
+
+    with TuneExecutor(address) as executor:
+        return search_with(executor, space, data, out)
+
+
+def search_with(executor: "Executor", space: SpaceLike, data: Any, out: PathLike | None) -> Run:
     from ecoc_tune.api.searching import run_search
 
-    checked, functions = load_space(space), _functions_in(space)
-    if out is None:
-        is_file = not isinstance(space, Mapping) and data is None
-        out = default_folder(space) if is_file else Path("runs", f"search-{_identity(checked, data)}")  # type: ignore[arg-type]
-    call = f"ecoc_tune.search(space, {'' if data is None else 'data=data, '}out={os.fspath(out)!r})"
-    run_search(checked, data, functions, os.fspath(out), address, call)
-    return Run(out, functions)
+    functions: dict[str, Callable[..., Any]] = {}
+    if isinstance(space, Mapping):
+        space = {**space, "training": _with_names(space.get("training"), functions)}
+    elif out is None and data is None:
+        out = default_folder(space)
+
+    def call(out: str) -> str:
+        return f"ecoc_tune.search(space, {'' if data is None else 'data=data, '}out={out!r})"
+
+    folder = None if out is None else os.fspath(out)
+    return Run(run_search(load_space(space), data, functions, folder, executor, call), functions)
 
 
-def open_run(path: str | os.PathLike[str]) -> Run:
+def open_run(path: PathLike) -> Run:
     """The run in a folder or at an `s3://` address, also while its search is running."""
     return Run(path)
 
 
-def load_model(path: str | os.PathLike[str], *, network: Callable[..., Any] | None = None) -> "Model":
-    """An exported model. `network` is for a function of your own that cannot be imported by its name."""
+def load_model(path: PathLike, *, network: Callable[..., Any] | Sequence[Callable[..., Any]] | None = None) -> "Model":
+    """An exported model. `network` is for a function of your own, or a list, that cannot be imported by name."""
     from ecoc_tune.predictor import read_model
 
     return read_model(path, network)
 
 
-def default_folder(space: str | os.PathLike[str]) -> Path:
+def default_folder(space: PathLike) -> Path:
     return Path("runs", Path(space).stem)
 
 
-def _functions_in(space: SpaceLike) -> dict[str, Any]:
-    """Networks given as functions, by the names that stand for them in the checked space."""
-    networks = (space.get("training") or {}).get("network") if isinstance(space, Mapping) else None
-    entries = networks if isinstance(networks, list) else [networks]
-    given = [entry.get("network") if isinstance(entry, Mapping) else entry for entry in entries]
-    return {str(Network(network=function).network): function for function in given if callable(function)}
-
-
-def _identity(space: SearchSpace, data: Any) -> str:
-    """Differs whenever two searches could not share learners."""
-    from ecoc_tune.data.dataset import fingerprint_of
-
-    settings = space.model_dump_json(include={"seed", "data", "training"})
-    return hashlib.sha256((settings + ("" if data is None else fingerprint_of(space.data, data))).encode()).hexdigest()[
-        :8
-    ]
+def _with_names(value: Any, functions: dict[str, Callable[..., Any]]) -> Any:
+    """Puts names in place of networks given as functions, which go into `functions`."""
+    if isinstance(value, Mapping):
+        return {key: _with_names(item, functions) if key == "network" else item for key, item in value.items()}
+    if isinstance(value, list):
+        return [_with_names(item, functions) for item in value]
+    if not callable(value):
+        return value
+    name = f"{value.__module__}:{getattr(value, '__name__', '')}"
+    if functions.get(name, value) is not value:  # partials, or closures of one function
+        name = next(
+            (known for known, function in functions.items() if function is value), f"{name}#{len(functions) + 1}"
+        )
+    functions[name] = value
+    return name

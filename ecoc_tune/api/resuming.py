@@ -6,12 +6,14 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from ecoc_tune.data.splits import Splits
+from ecoc_tune.ensemble.pools import Failed, Learner
 from ecoc_tune.errors import InputError, some_of
-from ecoc_tune.planning.ledger import Ledger
-from ecoc_tune.spec.schema import Network, SearchSpace
+from ecoc_tune.spec.recipe import Recipe, RecipeKeys
+from ecoc_tune.spec.schema import SearchSpace
 from ecoc_tune.storage.bank import Bank
+from ecoc_tune.storage.files import DamagedError
+from ecoc_tune.storage.results import Ledger
 from ecoc_tune.storage.run_folder import Manifest, RunFolder
-from ecoc_tune.training.recipes import Blueprint
 
 log = logging.getLogger(__name__)
 
@@ -23,35 +25,52 @@ class Earlier:
     """The run that is being resumed."""
 
     manifest: Manifest
-    splits: Splits
-    banked: int  # learners that count against a budget
+    splits: Splits | None
+    bank: Bank
 
 
-def earlier_run(folder: RunFolder, bank: Bank) -> Earlier | None:
+def earlier_run(folder: RunFolder) -> Earlier | None:
     """A run with nothing banked has nothing to lose, and starts afresh."""
-    if not len(bank) and not bank.damaged:
+    if not folder.has_learners():
         return None
-    return Earlier(folder.manifest(), folder.splits(), bank.searched())
+    folder.restore()
+    manifest, splits = folder.manifest(), None
+    try:
+        splits = folder.splits()
+    except DamagedError:
+        if manifest.format_version > 1:
+            raise
+        log.warning("The run's splits were damaged, and are drawn again from their seed.")  # it has no spare
+    return Earlier(manifest, splits, folder.bank(manifest))
 
 
-def carried_ledger(folder: RunFolder, earlier: Earlier | None, manifest: Manifest, bank: Bank) -> Ledger:
+def carried_over(
+    folder: RunFolder, earlier: Earlier | None, manifest: Manifest
+) -> tuple[Ledger, dict[Learner, Failed]]:
+    """The ledger, and the failures that another try would not mend."""
     if earlier is None:
-        return Ledger()
-    ledger = Ledger()
+        return Ledger(), {}
+    ledger, bank, rotation = Ledger(), earlier.bank, manifest.rotation
     with suppress(InputError):  # results are derived, so a damaged file costs only the account of time
-        ledger = Ledger.model_validate(folder.results()["ledger"])
+        ledger = folder.results().ledger
+    failures = dict(bank.failures)
+    if earlier.manifest.format_version == 1:  # which kept them in the ledger alone
+        for old in ledger.failures:
+            learner = Learner(old.pool, old.learner, rotation[old.learner % len(rotation)], 0)
+            failures[learner] = Failed(old.reason, old.diverged)
+    lasting = {learner: failed for learner, failed in failures.items() if failed.diverged}
     before, now = earlier.manifest.given, manifest.given
-    is_same_search = (before.space, before.strategy, before.budget) == (now.space, now.strategy, now.budget)
-    if not is_same_search or not all(failure.diverged for failure in ledger.failures):
+    if (before.grid, before.strategy, before.budget) != (now.grid, now.strategy, now.budget) or lasting != failures:
         ledger.ended_because = None
-    ledger.failures = [failure for failure in ledger.failures if failure.diverged]
+    if before.grid != now.grid:
+        ledger.lengths = {}
     if bank.damaged:
         log.warning(
             f"{len(bank.damaged)} banked learners are damaged and will be trained again: "
             f"{some_of(map(str, bank.damaged), 2)}."
         )
         ledger.retrained += len(bank.damaged)
-    return ledger
+    return ledger, lasting
 
 
 def changed_settings(before: SearchSpace, now: SearchSpace) -> list[str]:
@@ -67,12 +86,10 @@ def changed_settings(before: SearchSpace, now: SearchSpace) -> list[str]:
     return [f"{key} ({old[key]} before, {new[key]} now)" for key in old if old[key] != new[key]]
 
 
-def as_before(fresh: Blueprint, member: Network, position: int, manifest: Manifest) -> Blueprint:
-    """The stored blueprint. What the user never set keeps its stored value, whatever today's default is."""
-    stored = Blueprint.model_validate(manifest.blueprints[position])
-    member_before = manifest.given.training.members()[position]
-    old, new = stored.recipe.model_dump(), fresh.recipe.model_dump()
-    touched = [key for key in new if getattr(member, key) != getattr(member_before, key)]
+def as_before(fresh: Recipe, member: RecipeKeys, stored: Recipe, member_before: RecipeKeys) -> Recipe:
+    """The stored recipe. What the user never set keeps its stored value, whatever today's default is."""
+    old, new = stored.model_dump(), fresh.model_dump()
+    touched = [key for key in RecipeKeys.model_fields if getattr(member, key) != getattr(member_before, key)]
     paths = {key for key in ("network", "weights") if os.path.isabs(new[key] or "") and os.path.isabs(old[key] or "")}
     changes = [
         f"training.{key} ({old[key]} before, {new[key]} now)"
@@ -80,8 +97,9 @@ def as_before(fresh: Blueprint, member: Network, position: int, manifest: Manife
         if old[key] != new[key] and key not in paths
     ]
     refuse_changes(changes or ["the pretrained weights"] * (stored.weights_digest != fresh.weights_digest))
-    stored.recipe = stored.recipe.model_copy(update={key: new[key] for key in paths})
-    return stored
+    if stored.arguments_digest not in (None, fresh.arguments_digest) and fresh.arguments_digest:
+        refuse_changes([f"the layers of {stored.network}, or the values that it has bound"])
+    return stored.model_copy(update={key: new[key] for key in paths})
 
 
 def refuse_changes(changes: list[str]) -> None:

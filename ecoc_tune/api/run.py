@@ -7,21 +7,27 @@ from typing import TYPE_CHECKING, Any
 from ecoc_tune.errors import InputError
 from ecoc_tune.report.text import leaderboard
 from ecoc_tune.spec.loading import is_remote
+from ecoc_tune.storage.results import Candidate, Record
 from ecoc_tune.storage.run_folder import RunFolder
 
 if TYPE_CHECKING:
     import pandas as pd
 
+    from ecoc_tune.export.ensembles import Shelf
     from ecoc_tune.predictor import Model
 
 
 class Figures(dict[str, Any]):
-    """One ensemble's figures. `figures.accuracy` and `figures["accuracy"]` are the same."""
+    """One ensemble's figures. `figures.accuracy` and `figures.accuracy` are the same."""
 
     def __getattr__(self, name: str) -> Any:
         if name not in self:
             raise AttributeError(f"There is no figure {name!r}; there are {', '.join(self)}.")
         return self[name]
+
+
+def _figures(record: Record | None) -> Figures | None:
+    return Figures(record.figures()) if record else None
 
 
 class Run:
@@ -46,43 +52,40 @@ class Run:
     @property
     def state(self) -> str:
         """`running`, `finished`, `failed` or `interrupted`."""
-        return self._results["state"]
+        return self._results.state
 
     @property
     def trainings(self) -> int:
-        return self._results["trainings"]
+        return self._results.trainings
 
     @property
     def best(self) -> Figures | None:
         """The pick; until the search has finished, the leader, with no test figures."""
-        return self._results["best"] and Figures(self._results["best"])
+        return _figures(self._results.best)
 
     @property
     def baseline(self) -> Figures | None:
         """The plain ensemble with as many learners as `best`."""
-        return self._results["baseline"] and Figures(self._results["baseline"])
+        return _figures(self._results.baseline)
 
     @property
     def verdict(self) -> Figures | None:
-        return self._results["verdict"] and Figures(self._results["verdict"])
+        return _figures(self._results.verdict)
 
     @property
     def comparisons(self) -> list[Figures]:
-        return [Figures(row) for row in self._results["comparisons"]]
+        return [Figures(row.figures()) for row in self._results.comparisons]
 
     @property
     def candidates(self) -> "pd.DataFrame":
         """A row for each point of the space that was scored, with its figures on validation rows."""
         import pandas as pd
 
-        return pd.DataFrame(self._results["candidates"])
+        return pd.DataFrame([row.figures() for row in self._results.candidates])
 
     def model(self, *, n: int | None = None, learners: int | None = None) -> "Model":
         """The pick, or another candidate, ready to predict."""
-        from ecoc_tune.export.ensembles import model_of
-
-        chosen, folder = self._candidate(n, learners), self._whole_folder()
-        return model_of(folder, folder.bank(), chosen["n"], chosen["learners"], self._functions)
+        return self._shelf().model(self._candidate(n, learners))
 
     def export(
         self,
@@ -95,7 +98,7 @@ class Run:
         test_scores: bool = False,
     ) -> Path:
         """Writes best.yaml, candidates.csv and model/ for the pick or another candidate, and returns `folder`."""
-        chosen, candidates = self._candidate(n, learners), self._results["candidates"]
+        chosen, candidates = self._candidate(n, learners), self._results.candidates
         if test_scores and self.state != "finished":
             raise InputError(f"Test scores wait until the pick is final, and this run is {self.state}.")
         if is_remote(os.fspath(folder)):
@@ -104,14 +107,13 @@ class Run:
 
         out = Path(folder).expanduser()
         write_export(
-            self._whole_folder(),
+            self._shelf(),
             out,
             chosen=chosen,
             candidates=candidates,
-            front=[row for row in candidates if pareto and row["pareto"]],
+            front=[row for row in candidates if pareto and row.pareto],
             onnx=onnx,
             test_scores=test_scores,
-            functions=self._functions,
         )
         return out
 
@@ -121,20 +123,25 @@ class Run:
 
         return write_report(self._manifest, self._results, self._folder.path / "report.html")
 
-    def _candidate(self, n: int | None, learners: int | None) -> dict[str, Any]:
-        best = self._results["best"]
+    def _candidate(self, n: int | None, learners: int | None) -> Candidate:
+        best = self._results.best
         if best is None:
             raise InputError(f"{self.path} has no complete ensemble yet; it is {self.state}.")
-        of_n = {row["learners"]: row for row in self._results["candidates"] if row["n"] == (n or best["n"])}
+        of_n = {row.learners: row for row in self._results.candidates if row.n == (n or best.n)}
         if not of_n:
-            scored = sorted({row["n"] for row in self._results["candidates"]})
+            scored = sorted({row.n for row in self._results.candidates})
             raise InputError(f"N={n} was not scored in this run. Choose from {scored}.")
-        learners = learners or (best["learners"] if n in (None, best["n"]) else max(of_n))
+        learners = learners or (best.learners if n in (None, best.n) else max(of_n))
         if learners not in of_n:
-            raise InputError(f"L={learners} was not scored for N={n or best['n']}. Choose from {list(of_n)}.")
+            raise InputError(f"L={learners} was not scored for N={n or best.n}. Choose from {list(of_n)}.")
         return of_n[learners]
 
-    def _whole_folder(self) -> RunFolder:
+    def _shelf(self) -> "Shelf":
+        """With the manifest of the moment of opening: a later search may have another combiner or code."""
+        from ecoc_tune.export.ensembles import Shelf
+
         if self._mirror:
             self._mirror.pull()
-        return self._folder
+        if self._folder.manifest().run_id != self._manifest.run_id:
+            raise InputError(f"{self.path} now holds another run. Open it again.")
+        return Shelf(self._folder, self._manifest, self._functions)

@@ -3,6 +3,7 @@
 import dataclasses
 import errno
 import functools
+import hashlib
 import logging
 import os
 import threading
@@ -13,25 +14,24 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
+from ecoc_tune.api.features import featurized
 from ecoc_tune.api.preparing import Prepared, prepare
-from ecoc_tune.api.resuming import carried_ledger, earlier_run
-from ecoc_tune.cluster.connection import ray_session
-from ecoc_tune.cluster.job_driver import COMMAND_VARIABLE, current_job, offer_for_fetching, with_submitted_paths
-from ecoc_tune.data.arrays import fit_array
-from ecoc_tune.errors import EcocTuneError, InputError, first_line
-from ecoc_tune.planning.planner import Planner
-from ecoc_tune.planning.results import final_results, interim_results
+from ecoc_tune.api.resuming import Earlier, carried_over, earlier_run
+from ecoc_tune.cluster.job_driver import COMMAND_VARIABLE, current_job, with_submitted_paths
+from ecoc_tune.data.sources import read_parts
+from ecoc_tune.errors import EcocTuneError, first_line
+from ecoc_tune.planning.executor import Executor
+from ecoc_tune.planning.plan import Plan
+from ecoc_tune.planning.reporting import final_results, interim_results
 from ecoc_tune.report.progress import Progress
 from ecoc_tune.report.text import overview, status_line
 from ecoc_tune.spec.loading import is_remote
 from ecoc_tune.spec.schema import SearchSpace
-from ecoc_tune.storage.files import read_tensors, tensor_bytes, write_whole
 from ecoc_tune.storage.mirror import Mirror
+from ecoc_tune.storage.results import Results, State
 from ecoc_tune.storage.run_folder import JOURNAL, LOG, Manifest, RunFolder
-from ecoc_tune.training.jobs import Workload
-from ecoc_tune.training.recipes import BUILT_IN
+from ecoc_tune.training.defaults import is_small
+from ecoc_tune.training.orders import Functions
 
 log = logging.getLogger(__name__)
 
@@ -41,39 +41,56 @@ _SNAPSHOT_SHARE = 0.02  # of the driver's time, however many candidates there ar
 
 
 def run_search(
-    space: SearchSpace, data: Any, functions: dict[str, Any], out: str, address: str | None, command: str
-) -> None:
+    space: SearchSpace,
+    data: Any,
+    functions: Functions,
+    out: str | None,
+    executor: Executor,
+    command: Callable[[str], str],
+) -> str:
+    """Returns `out`, which by default is named after the settings and the data. `command` of it repeats the search."""
     began = time.monotonic()
-    mirror = Mirror(out, "runs") if is_remote(out) else None
-    folder = mirror.folder if mirror else RunFolder(Path(out).expanduser())
-    try:
-        with Progress() as progress, folder.locked(), ExitStack() as stack:
+    with Progress() as progress, ExitStack() as stack:
+        parts = functools.cache(lambda: stack.enter_context(read_parts(space.data, data)))
+
+        def prepared_after(earlier: Earlier | None) -> Prepared:
+            # A resumed run may have nothing left to train, and so no use for Ray.
+            return _overlapped(lambda: prepare(space, parts, functions, earlier), None if earlier else executor.start)
+
+        prepared = None
+        if out is None:
+            prepared = prepared_after(None)
+            out = _default_folder(prepared.manifest, with_data=data is not None)
+        mirror = Mirror(out, "runs") if is_remote(out) else None
+        folder = mirror.folder if mirror else RunFolder(Path(out).expanduser())
+        try:
+            stack.enter_context(folder.locked())
             if mirror:
                 stack.enter_context(mirror.mirroring())
                 folder.mark_as_copy(of_live_run=False)
-            bank = folder.bank()
-            earlier = earlier_run(folder, bank)
-            connect = functools.cache(lambda: stack.enter_context(ray_session(address)))
-            # A resumed run may have nothing left to train, and so no use for Ray.
-            prepared = _overlapped(
-                lambda: prepare(space, data, functions, earlier, command, progress.warnings),
-                if_slow=None if earlier else connect,
-            )
-            if current_job():
-                prepared = dataclasses.replace(prepared, manifest=_as_submitted(prepared.manifest))
-            ledger = carried_ledger(folder, earlier, prepared.manifest, bank)
+            earlier = earlier_run(folder)
+            prepared = prepared_after(earlier) if earlier or not prepared else prepared
+            notes = earlier.manifest.notes if earlier else list(progress.warnings)
+            manifest = prepared.manifest.model_copy(update={"command": command(out), "notes": notes})
+            splits, bank = prepared.workload.dataset.splits, earlier.bank if earlier else folder.bank(manifest)
+            ledger, failures = carried_over(folder, earlier, manifest)
             ledger.seconds += time.monotonic() - began
-            splits, is_default_budget = prepared.workload.dataset.splits, space.budget.trainings is None
-            planner = Planner(
-                prepared.manifest.resolved, prepared.grid, splits, bank, ledger, may_stop_early=is_default_budget
-            )
-            log.info(f"{overview(prepared.manifest, splits)}\nRun: {out}")
-            _Invocation(folder, prepared, planner, progress).run(connect)
-    except OSError as error:
-        if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
-            advice = "Every finished learner is kept: free some space and run the same command to resume."
-            raise EcocTuneError(f"The disk is full, while writing to {folder.path}. {advice}") from error
-        raise
+            plan = Plan(manifest, prepared.grid, splits, bank, ledger, failures)
+            log.info(f"{overview(manifest, splits)}\nRun: {out}")
+            _Invocation(folder, dataclasses.replace(prepared, manifest=manifest), plan, executor, progress).run()
+        except OSError as error:
+            if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+                advice = "Every finished learner is kept: free some space and run the same command to resume."
+                raise EcocTuneError(f"The disk is full, while writing to {folder.path}. {advice}") from error
+            raise
+    return out
+
+
+def _default_folder(manifest: Manifest, *, with_data: bool) -> str:
+    """Differs whenever two searches could not share learners."""
+    settings = manifest.given.model_dump_json(include={"seed", "data", "training"})
+    settings += manifest.data_fingerprint * with_data + "".join(r.arguments_digest or "" for r in manifest.recipes)
+    return str(Path("runs", f"search-{hashlib.sha256(settings.encode()).hexdigest()[:8]}"))
 
 
 def _overlapped(work: Callable[[], Prepared], if_slow: Callable[[], None] | None) -> Prepared:
@@ -103,80 +120,45 @@ def _as_submitted(manifest: Manifest) -> Manifest:
 class _Invocation:
     folder: RunFolder
     prepared: Prepared
-    planner: Planner
+    plan: Plan
+    executor: Executor
     progress: Progress
     next_snapshot: float = 0.0
 
-    def run(self, connect: Callable[[], None]) -> None:
-        """Ray shuts down after this returns, so the run's last state never waits for it."""
-        planner = self.planner
-        needs_ray = planner.needs_workers() or bool(current_job())
+    def run(self) -> None:
+        plan, manifest, folder = self.plan, self.prepared.manifest, self.folder
+        small_networks = all(map(is_small, manifest.recipes))
+        reserve = functools.cache(lambda: self.executor.reserve(plan.space.resources, small_networks=small_networks))
         # A run with results must not change if the cluster refuses. A new one can be shown while Ray starts.
-        demand = self._demand(connect) if needs_ray and len(planner.bank) else None
+        if plan.has_work and len(plan.bank):
+            reserve()
         try:
-            self.folder.begin(self.prepared.manifest, planner.splits, interim_results(planner))
-            self.progress.log_to(self.folder.path / LOG)
-            planner.bank.remove_damaged()
-            planner.open_study(self.folder.path / JOURNAL)
-            if needs_ray:
-                demand = demand or self._demand(connect)
-                offer_for_fetching(self.folder.path)
-            if not planner.is_finished:
-                self._train(demand)
-            results = final_results(planner)
+            folder.begin(_as_submitted(manifest) if current_job() else manifest, plan.splits, interim_results(plan))
+            self.progress.log_to(folder.path / LOG)
+            plan.begin(folder.path / JOURNAL)
+            self.executor.announce(folder.path)
+            if not plan.is_finished:
+                reserve()
+                workload = featurized(self.prepared.workload, self.prepared.featurizer, folder, manifest, self.executor)
+                self.executor.run(plan, workload, self._snapshot)
+            results = final_results(plan, manifest)
         except BaseException as error:
-            state, reason = "failed", str(error) if isinstance(error, EcocTuneError) else first_line(error)
+            state: State = "failed"
+            reason = str(error) if isinstance(error, EcocTuneError) else first_line(error)
             if isinstance(error, KeyboardInterrupt):
                 state, reason = "interrupted", "it was stopped"
             with suppress(OSError):  # on a full disk, readers see a run whose process is gone
-                self.folder.save_results(interim_results(planner, state, reason))
+                folder.save_results(interim_results(plan, state, reason))
                 log.debug(f"{state.capitalize()}: {reason}")
             raise
+        folder.save_results(results)
+        log.debug(f"{status_line(results)}\n{results.verdict.sentence if results.verdict else ''}")
+
+    def _snapshot(self) -> Results | None:
+        if (began := time.monotonic()) < self.next_snapshot and not self.plan.is_finished:
+            return None
+        results = interim_results(self.plan)
         self.folder.save_results(results)
-        log.debug(f"{status_line(results)}\n{results['verdict']['sentence']}")
-
-    def _demand(self, connect: Callable[[], None]) -> Any:
-        connect()
-        from ecoc_tune.cluster.capacity import Demand
-
-        small = BUILT_IN.keys() - {"nin", "alexnet"}
-        all_small = all(b.stacks or b.recipe.network in small for b in self.prepared.workload.blueprints)
-        return Demand.of(self.planner.space.resources, small_networks=all_small)
-
-    def _train(self, demand: Any) -> None:
-        from ecoc_tune.cluster.metrics import Gauges
-        from ecoc_tune.cluster.tuning import run_trials
-
-        gauges = Gauges(self.folder.path.name)
-
-        def snapshot() -> None:
-            if (began := time.monotonic()) < self.next_snapshot:
-                return
-            results = interim_results(self.planner)
-            self.folder.save_results(results)
-            self.progress.update(results)
-            gauges.update(results)
-            self.next_snapshot = began + max(_SNAPSHOT_SECONDS, (time.monotonic() - began) / _SNAPSHOT_SHARE)
-
-        workload = self.prepared.workload
-        if workload.blueprints[0].recipe.freeze:
-            workload = self._on_features(workload, demand)
-        run_trials(self.planner, workload, demand, snapshot)
-        gauges.update(interim_results(self.planner))
-
-    def _on_features(self, workload: Workload, demand: Any) -> Workload:
-        """The same workload, with the frozen trunk's features in place of the images."""
-        from ecoc_tune.cluster.features import compute_features
-
-        manifest, dataset = self.prepared.manifest, workload.dataset
-        file = self.folder.shared_file("features", manifest)
-        try:
-            features = read_tensors(file)["features"]
-        except InputError:
-            log.info(f"Computing the trunk's features of {len(dataset.x):,} images, once.")
-            features = compute_features(workload, demand)
-            write_whole(file, tensor_bytes({"features": features}))
-        fitted = fit_array(features, dataset.splits.train)
-        scaling = {"/mean": np.array(fitted.mean), "/scale": np.array(fitted.scale)}
-        write_whole(self.folder.shared_file("trunk", manifest), tensor_bytes(workload.pretrained[0] | scaling))
-        return Workload(dataclasses.replace(dataset, x=features, input_format=fitted), workload.blueprints)
+        self.progress.update(results)
+        self.next_snapshot = began + max(_SNAPSHOT_SECONDS, (time.monotonic() - began) / _SNAPSHOT_SHARE)
+        return results

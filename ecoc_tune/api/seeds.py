@@ -17,12 +17,12 @@ def summary_of_seeds(runs: list[Run]) -> dict[str, Any]:
     seeds = [run._manifest.given.seed for run in runs]
     if len(set(seeds)) < len(seeds):
         raise InputError(f"These runs should each have a seed of their own; got {seeds}.")
-    return across_seeds([run._results for run in runs], seeds)
+    return across_seeds([run._results.figures() for run in runs], seeds)
 
 
 def _settings(run: Run) -> dict[str, Any]:
     manifest = run._manifest
     data = manifest.given.data
     fractions = [part for part in (data.test, data.validation) if not isinstance(part, str)]
-    choices = manifest.resolved.model_dump(include={"space", "strategy", "combiner", "score", "tolerance", "diversity"})
-    return choices | {"data": (manifest.data_fingerprint, fractions), "training": manifest.blueprints}
+    choices = manifest.resolved.model_dump(include={"grid", "strategy", "combiner", "score", "tolerance", "diversity"})
+    return choices | {"data": (manifest.data_fingerprint, fractions), "training": manifest.rotation}

@@ -7,22 +7,22 @@ import time
 import uuid
 from pathlib import Path, PurePosixPath
 
-from ecoc_tune.api.preparing import prepare
+from ecoc_tune.api.preparing import prepare_afresh
 from ecoc_tune.cluster.connection import PACKAGE_FOLDER
 from ecoc_tune.cluster.job_driver import COMMAND_VARIABLE, JOB_VARIABLE
-from ecoc_tune.cluster.jobs import Jobs
+from ecoc_tune.cluster.jobs import JobClient
 from ecoc_tune.cluster.shipping import SPACE_FILE, stage
 from ecoc_tune.errors import InputError
 from ecoc_tune.spec.loading import is_remote
 from ecoc_tune.spec.schema import SearchSpace
-from ecoc_tune.training.recipes import is_timm
+from ecoc_tune.training.defaults import is_timm
 
 _NOT_IN_A_NAME = r"[^A-Za-z0-9_.-]"
 
 
 def submit_search(
     space: SearchSpace, url: str, *, name: str | None, stem: str, out: str | None, send_files: bool, command: str
-) -> tuple[Jobs, str]:
+) -> tuple[JobClient, str]:
     """Returns the cluster and the job's id. `stem` names a run that has no `name`."""
     name = name or re.sub(_NOT_IN_A_NAME, "-", stem).strip("-.") or "search"
     if re.search(_NOT_IN_A_NAME, name) or name.startswith((".", "-")) or len(name) > 80:
@@ -38,8 +38,8 @@ def submit_search(
     with tempfile.TemporaryDirectory() as folder:
         stage(space, Path(folder), send_files=send_files)
         if send_files and _is_all_here(space):
-            prepare(space, None, {}, None, command, [])
-        cluster = Jobs(url)
+            prepare_afresh(space)
+        cluster = JobClient(url)
         cluster.submit(
             job,
             run,

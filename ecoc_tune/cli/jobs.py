@@ -7,19 +7,19 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Exit, Option
 
 from ecoc_tune.api.functions import open_run
-from ecoc_tune.cli.options import Overrides, Space, search_command
+from ecoc_tune.cli.options import Overrides, SpacePath, search_command
 from ecoc_tune.report.text import aligned, status_line
 from ecoc_tune.spec.loading import load_space
 
 if TYPE_CHECKING:
-    from ecoc_tune.cluster.jobs import Jobs
+    from ecoc_tune.cluster.jobs import JobClient
 
 Url = Annotated[str, Option("--address", metavar="URL", help="The cluster's dashboard, as in http://127.0.0.1:8265.")]
-Job = Annotated[str, Argument(metavar="JOB", help="A job's id, or a run's name for its latest job.")]
+JobName = Annotated[str, Argument(metavar="JOB", help="A job's id, or a run's name for its latest job.")]
 
 
 def submit(
-    space: Space,
+    space: SpacePath,
     url: Url,
     name: Annotated[str | None, Option(help="The run's name; the same name resumes. Default: SPACE's.")] = None,
     out: Annotated[
@@ -58,19 +58,19 @@ def jobs(url: Url) -> None:
 
 
 def logs(
-    job: Job, url: Url, follow: Annotated[bool, Option("--follow", help="Keep printing until it ends.")] = False
+    job: JobName, url: Url, follow: Annotated[bool, Option("--follow", help="Keep printing until it ends.")] = False
 ) -> None:
     """Print a job's log, which holds its leaderboard."""
     cluster = _cluster(url)
     cluster.follow(job, sys.stdout) if follow else print(cluster.log_of(job), end="")
 
 
-def stop(job: Job, url: Url) -> None:
+def stop(job: JobName, url: Url) -> None:
     """Stop a job. Submitting its name again resumes it."""
     print(_cluster(url).stop(job))
 
 
-def fetch(job: Job, url: Url, out: Annotated[str, Option(metavar="RUN", help="A local folder.")]) -> None:
+def fetch(job: JobName, url: Url, out: Annotated[str, Option(metavar="RUN", help="A local folder.")]) -> None:
     """Bring a job's run here, also while it runs. Fetching again brings only what is new."""
     from ecoc_tune.cluster.fetching import fetch_run
 
@@ -79,7 +79,7 @@ def fetch(job: Job, url: Url, out: Annotated[str, Option(metavar="RUN", help="A 
     print(out)
 
 
-def _cluster(url: str) -> "Jobs":
-    from ecoc_tune.cluster.jobs import Jobs
+def _cluster(url: str) -> "JobClient":
+    from ecoc_tune.cluster.jobs import JobClient
 
-    return Jobs(url)
+    return JobClient(url)

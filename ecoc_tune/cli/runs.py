@@ -7,13 +7,13 @@ from typing import Annotated, Literal
 from typer import Argument, Option
 
 from ecoc_tune.api.functions import default_folder, load_model, open_run
-from ecoc_tune.cli.options import Overrides, RunPath, Space, search_command
+from ecoc_tune.cli.options import Overrides, RunPath, SpacePath, search_command
 from ecoc_tune.report.seeds import seeds_board
 from ecoc_tune.spec.loading import load_space
 
 
 def search(
-    space: Space,
+    space: SpacePath,
     out: Annotated[str | None, Option(metavar="RUN", help="A folder or s3:// address. Default: runs/SPACE.")] = None,
     overrides: Overrides = None,
     address: Annotated[str | None, Option(help="A Ray cluster to join: HOST:PORT or auto.")] = None,
@@ -21,16 +21,18 @@ def search(
     """Start, resume or extend a search."""
     checked, out = load_space(space, overrides or []), out or str(default_folder(space))
     from ecoc_tune.api.searching import run_search
+    from ecoc_tune.cluster.executor import TuneExecutor
 
     try:
-        run_search(checked, None, {}, out, address, search_command(space, overrides))
+        with TuneExecutor(address) as executor:
+            run_search(checked, None, {}, out, executor, lambda out: search_command(space, overrides))
     except KeyboardInterrupt:
         print("Interrupted. Every finished learner is kept: run the same command to resume.", file=sys.stderr)
         raise
     print(open_run(out))
 
 
-def plan(space: Space, overrides: Overrides = None) -> None:
+def plan(space: SpacePath, overrides: Overrides = None) -> None:
     """Check everything, and show the data, the space, and the time and disk to expect."""
     checked = load_space(space, overrides or [])
     from ecoc_tune.api.estimating import describe_plan
@@ -45,7 +47,7 @@ def show(
     """Print the leaderboard, also while the search runs."""
     opened = [open_run(run) for run in runs]
     if len(opened) == 1:
-        shown = {key: value for key, value in opened[0]._results.items() if key != "ledger"}
+        shown = {key: value for key, value in opened[0]._results.figures().items() if key != "ledger"}
         print(json.dumps(shown, indent=2) if as_json else opened[0])
         return
     from ecoc_tune.api.seeds import summary_of_seeds

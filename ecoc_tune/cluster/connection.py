@@ -11,12 +11,12 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, redirect_stderr
 from pathlib import Path
 from typing import Any
-from unittest.mock import patch
 
 import joblib
 
 from ecoc_tune.cluster.job_driver import current_job, keep_uploads_on_the_head
 from ecoc_tune.errors import InputError, first_line
+from ecoc_tune.settings import environment, log_level
 
 log = logging.getLogger(__name__)
 
@@ -41,14 +41,12 @@ def ray_session(address: str | None) -> Iterator[None]:
     """A Ray that the caller has already started is used, and left running."""
     embedded = {} if address else {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}  # listen on loopback only
     with ExitStack() as stack:
-        stack.enter_context(patch.dict(os.environ, _QUIET | embedded))
+        stack.enter_context(environment(_QUIET | embedded))
         stack.enter_context(warnings.catch_warnings())
         warnings.filterwarnings("ignore", module="ray")
         import ray
 
-        ray_log = logging.getLogger("ray")
-        stack.callback(ray_log.setLevel, ray_log.level)
-        ray_log.setLevel(logging.CRITICAL)
+        stack.enter_context(log_level("ray", logging.CRITICAL))
         if not ray.is_initialized():
             stack.callback(ray.shutdown)
             context = _start(address)

@@ -3,13 +3,13 @@
 from pathlib import Path
 
 from ecoc_tune.cluster.job_driver import RUNS_IN_LOGS
-from ecoc_tune.cluster.jobs import Jobs
+from ecoc_tune.cluster.jobs import JobClient
 from ecoc_tune.errors import EcocTuneError
 from ecoc_tune.storage.copies import copy_run
 from ecoc_tune.storage.run_folder import RunFolder
 
 
-def fetch_run(cluster: Jobs, job: str, out: Path) -> None:
+def fetch_run(cluster: JobClient, job: str, out: Path) -> None:
     details = cluster.find(job)
     root, node = f"{RUNS_IN_LOGS}/{details.submission_id}/", details.driver_node_id
 

@@ -4,6 +4,8 @@ import json
 import os
 from pathlib import Path
 
+from ecoc_tune.cluster.private_ray import log_folder
+
 JOB_VARIABLE = "ECOC_TUNE_JOB"
 RUNS_IN_LOGS = "ecoc-tune"
 COMMAND_VARIABLE = "ECOC_TUNE_COMMAND"
@@ -29,13 +31,8 @@ def keep_uploads_on_the_head() -> None:
     os.environ[_JOB_CONFIG_VARIABLE] = json.dumps(config)
 
 
-def offer_for_fetching(run_folder: Path) -> None:
+def offer_for_fetching(job: str, run_folder: Path) -> None:
     """Jobs have no API for results, but the dashboard serves Ray's log folder and follows links in it."""
-    import ray
-
-    if job := current_job():
-        node = ray._private.worker.global_worker.node
-        assert node is not None
-        link = Path(node.get_logs_dir_path(), RUNS_IN_LOGS, job)
-        link.parent.mkdir(exist_ok=True)
-        link.symlink_to(run_folder.absolute(), target_is_directory=True)
+    link = log_folder() / RUNS_IN_LOGS / job
+    link.parent.mkdir(exist_ok=True)
+    link.symlink_to(run_folder.absolute(), target_is_directory=True)

@@ -1,20 +1,19 @@
 """Searches as jobs of a Ray cluster, through its dashboard's URL."""
 
 import logging
-import os
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, TextIO
-from unittest.mock import patch
 
 import ray
 import requests
-from ray._private.authentication.http_token_authentication import get_auth_headers_if_auth_enabled
 from ray.exceptions import AuthenticationError
 from ray.job_submission import JobDetails, JobStatus, JobSubmissionClient
 
+from ecoc_tune.cluster.private_ray import token_headers
 from ecoc_tune.errors import EcocTuneError, InputError, first_line, nearest_hint
+from ecoc_tune.settings import environment
 
 log = logging.getLogger(__name__)
 
@@ -23,21 +22,18 @@ _TIMEOUT_SECONDS = (5, 120)  # to connect, and then for each piece of an answer
 _RUN_KEY = "ecoc-tune run"
 
 
-class Jobs:
+class JobClient:
     def __init__(self, url: str) -> None:
         self.url = (url if "://" in url else f"http://{url}").rstrip("/")
         logging.getLogger("ray").setLevel(logging.CRITICAL)
         self._require_usable_version()
         # Ray's client would let these variables override the address that the user typed.
-        with self.explained(), patch.dict(os.environ):
-            for name in ("RAY_ADDRESS", "RAY_API_SERVER_ADDRESS"):
-                os.environ.pop(name, None)
+        with self.explained(), environment({"RAY_ADDRESS": None, "RAY_API_SERVER_ADDRESS": None}):
             self.client = JobSubmissionClient(self.url)
 
     def get(self, endpoint: str, **parameters: Any) -> requests.Response:
         with self.explained():
-            headers = get_auth_headers_if_auth_enabled({})
-            answer = requests.get(self.url + endpoint, parameters, headers=headers, timeout=_TIMEOUT_SECONDS)
+            answer = requests.get(self.url + endpoint, parameters, headers=token_headers(), timeout=_TIMEOUT_SECONDS)
             if answer.status_code in (401, 403):
                 raise AuthenticationError("refused")
         return answer

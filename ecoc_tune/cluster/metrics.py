@@ -1,8 +1,8 @@
 """A search's progress as Ray metrics, which Prometheus sees as `ray_ecoc_tune_*`."""
 
-from typing import Any
-
 from ray.util.metrics import Gauge
+
+from ecoc_tune.storage.results import Results
 
 _DESCRIPTIONS = {
     "learners_trained": "Base learners trained for this run",
@@ -16,8 +16,10 @@ class Gauges:
         self._tags = {"run": run_name}
         self._gauges = {name: Gauge(f"ecoc_tune_{name}", text, ("run",)) for name, text in _DESCRIPTIONS.items()}
 
-    def update(self, results: dict[str, Any]) -> None:
-        self._gauges["learners_trained"].set(results["trainings"], self._tags)
-        self._gauges["learners_left"].set(results["trainings_left"], self._tags)
-        if results["best"]:
-            self._gauges["best_accuracy"].set(results["best"]["accuracy"], self._tags)
+    def update(self, results: Results | None) -> None:
+        if results is None:
+            return
+        self._gauges["learners_trained"].set(results.trainings, self._tags)
+        self._gauges["learners_left"].set(results.trainings_left, self._tags)
+        if results.best:
+            self._gauges["best_accuracy"].set(results.best.accuracy, self._tags)

@@ -7,8 +7,9 @@ from typing import Any
 import ray
 from ray import tune
 
+from ecoc_tune.ensemble.pools import Failed
 from ecoc_tune.errors import first_line
-from ecoc_tune.training.jobs import Failed, Trained
+from ecoc_tune.training.orders import Trained
 
 
 @dataclass(frozen=True)
@@ -33,18 +34,20 @@ class LearnerTrial(tune.Trainable):
     def setup(self, config: dict[str, Any]) -> None:
         # Until this returns, Tune counts the trial as pending. So torch and the data wait for `step`.
         self._desk = ray.get_actor(config["desk"])
-        self._trainer: Any = None
+        self._worker: Any = None
 
     def step(self) -> dict[str, Any]:
         ticket, gpu_ids = self.config["ticket"], ray.get_gpu_ids()
         collected: ray.ObjectRef[bytes] = self._desk.collect.remote(ticket)
-        jobs = pickle.loads(ray.get(collected))
+        pack = pickle.loads(ray.get(collected))
         try:
-            if self._trainer is None:
+            if self._worker is None:
+                from ecoc_tune.training.worker import Worker
+
                 (shared,) = ray.get(self._desk.workload.remote())
-                self._trainer = ray.get(shared).trainer(self.config["cpus"], self.config["gpus"])
+                self._worker = Worker(ray.get(shared), self.config["cpus"], self.config["gpus"])
             place = f"node {ray.get_runtime_context().get_node_id()[:8]}" + "".join(f", GPU {i}" for i in gpu_ids)
-            delivery = Delivery(self._trainer.train(jobs), place, bool(gpu_ids) and not self._trainer.uses_gpu)
+            delivery = Delivery(self._worker.train(pack), place, bool(gpu_ids) and not self._worker.uses_gpu)
         except Exception as error:
             reason = first_line(error)
             out_of_memory = isinstance(error, MemoryError) or "out of memory" in reason or "allocate memory" in reason

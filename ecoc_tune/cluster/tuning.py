@@ -1,4 +1,4 @@
-"""Runs a planner's packs as Ray Tune trials."""
+"""Runs a plan's packs as Ray Tune trials."""
 
 import logging
 import pickle
@@ -17,8 +17,8 @@ from ecoc_tune.cluster.capacity import Demand
 from ecoc_tune.cluster.desk import Desk
 from ecoc_tune.cluster.trial import Delivery, LearnerTrial, Mishap
 from ecoc_tune.errors import EcocTuneError
-from ecoc_tune.planning.planner import Planner
-from ecoc_tune.training.jobs import Job, Trained, Workload, describe
+from ecoc_tune.planning.plan import Plan
+from ecoc_tune.training.orders import Order, Trained, Workload, describe
 from ecoc_tune.training.user_code import local_modules
 
 log = logging.getLogger(__name__)
@@ -27,13 +27,13 @@ _CAPACITY_SECONDS = 2.0
 _PATIENCE_SECONDS = 30.0
 
 
-def run_trials(planner: Planner, workload: Workload, demand: Demand, on_step: Callable[[], None]) -> None:
-    """Returns when the planner is finished. `on_step` is called several times a second."""
+def run_trials(plan: Plan, workload: Workload, demand: Demand, on_step: Callable[[], None]) -> None:
+    """Returns when the plan is finished. `on_step` is called several times a second."""
     here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
     name = f"ecoc-tune-{uuid.uuid4().hex[:8]}"
     desk_class = ray.remote(Desk).options(name=name, num_cpus=0, scheduling_strategy=here, max_concurrency=100_000)
     desk: Any = desk_class.remote([share(workload)])
-    searcher = _PackSearcher(planner, desk, demand, on_step, {"desk": name, "cpus": demand.cpus, "gpus": demand.gpus})
+    searcher = _PackSearcher(plan, desk, demand, on_step, {"desk": name, "cpus": demand.cpus, "gpus": demand.gpus})
     try:
         with tempfile.TemporaryDirectory(prefix="ecoc-tune-") as scratch:
             tune.Tuner(
@@ -58,7 +58,7 @@ def run_trials(planner: Planner, workload: Workload, demand: Demand, on_step: Ca
         raise searcher.error or error from None
     finally:
         ray.kill(desk)
-    if not planner.is_finished:
+    if not plan.is_finished:
         raise EcocTuneError("Ray Tune stopped before the search was over. Run the same command to resume.")
 
 
@@ -76,13 +76,13 @@ def share(workload: Workload) -> Any:
 
 class _PackSearcher(tune.search.Searcher):
     def __init__(
-        self, planner: Planner, desk: Any, demand: Demand, on_step: Callable[[], None], config: dict[str, Any]
+        self, plan: Plan, desk: Any, demand: Demand, on_step: Callable[[], None], config: dict[str, Any]
     ) -> None:
         """`config` is what every trial's has."""
         super().__init__(metric="done", mode="max")
         self._config = config
-        self._planner, self._desk, self._demand, self._on_step = planner, desk, demand, on_step
-        self._open: dict[str, tuple[list[Job], Any]] = {}
+        self._plan, self._desk, self._demand, self._on_step = plan, desk, demand, on_step
+        self._open: dict[str, tuple[list[Order], Any]] = {}
         self._ended: list[str] = []
         self._slots, self._slots_counted_at = (-1, 0), -_CAPACITY_SECONDS
         self._warned_of_unused_gpu = False
@@ -93,25 +93,26 @@ class _PackSearcher(tune.search.Searcher):
         return {}
 
     def suggest(self, trial_id: str) -> Any:
-        if not self.settle():
-            return self.FINISHED
-        if len(self._open) >= self._slots[1] or (jobs := self._planner.next_pack()) is None:
-            return None
-        order = self._desk.order.options(name=describe(jobs)).remote(trial_id, pickle.dumps(jobs))
-        self._open[trial_id] = jobs, order
-        return self._config | {"ticket": trial_id, "pack": describe(jobs)}
+        self.settle()
+        if len(self._open) >= self._slots[1] or (pack := self._guarded(self._plan.next_pack)) is None:
+            return self.FINISHED if self._plan.is_finished else None
+        order = self._desk.order.options(name=describe(pack)).remote(trial_id, pickle.dumps(pack))
+        self._open[trial_id] = pack, order
+        return self._config | {"ticket": trial_id, "pack": describe(pack)}
 
     def on_trial_complete(self, trial_id: str, result: Any = None, error: bool = False) -> None:
         self._ended.append(trial_id)  # only noted, because Tune swallows what is raised here
 
-    def settle(self) -> bool:
-        """Banks what has come back, and says whether there is more to do."""
+    def settle(self) -> None:
+        """Banks what has come back."""
+        while self._ended:
+            self._guarded(lambda: self._take_results(self._ended.pop(0)))
+        self._count_slots()
+        self._guarded(self._on_step)
+
+    def _guarded(self, work: Callable[[], Any]) -> Any:
         try:
-            while self._ended:
-                self._take_results(self._ended.pop(0))
-            self._count_slots()
-            self._on_step()
-            return not self._planner.is_finished
+            return work()
         except Exception as error:
             self.error = error  # Tune wraps it in one of its own
             raise
@@ -119,19 +120,19 @@ class _PackSearcher(tune.search.Searcher):
     def _take_results(self, ticket: str) -> None:
         if ticket not in self._open:
             return
-        jobs, order = self._open.pop(ticket)
+        pack, order = self._open.pop(ticket)
         self._desk.deliver.remote(ticket, None)  # in case the worker died and never will
         content = ray.get(order)
         self._desk.forget.remote(ticket)
         outcome: Delivery | Mishap | None = content and pickle.loads(content)
         if outcome is None:
-            self._planner.record_loss(jobs, "its worker was lost", "lost")
+            self._plan.record_loss(pack, "its worker was lost", "lost")
         elif isinstance(outcome, Mishap):
-            self._planner.record_loss(jobs, outcome.reason, "memory" if outcome.out_of_memory else "error")
+            self._plan.record_loss(pack, outcome.reason, "memory" if outcome.out_of_memory else "error")
         else:
-            self._planner.record(jobs, outcome.results)
+            self._plan.record(pack, outcome.results)
             if times := [result.seconds for result in outcome.results if isinstance(result, Trained)]:
-                log.debug(f"Trained {describe(jobs)} in {sum(times):.1f} s on {outcome.place}.")
+                log.debug(f"Trained {describe(pack)} in {sum(times):.1f} s on {outcome.place}.")
             if outcome.unused_gpu and not self._warned_of_unused_gpu:
                 log.warning(f"torch cannot use the GPU of {outcome.place}, so training runs on the CPU there.")
                 self._warned_of_unused_gpu = True
@@ -140,7 +141,7 @@ class _PackSearcher(tune.search.Searcher):
         if time.monotonic() - self._slots_counted_at < _CAPACITY_SECONDS:
             return
         before, self._slots, self._slots_counted_at = self._slots, self._demand.slots(), time.monotonic()
-        self._planner.budget.slots = max(self._slots[0], 1)
+        self._plan.resize(self._slots[0])
         if self._slots[0] != before[0]:
             waiting = " Waiting for the cluster to add nodes." * (self._slots[0] == 0)
             each = f"{self._demand.cpus:g} CPU and {self._demand.gpus:g} GPU"

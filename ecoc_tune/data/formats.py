@@ -4,29 +4,22 @@ from typing import Annotated, Literal
 
 from pydantic import BaseModel, Field
 
+from ecoc_tune.data.columns import AnyColumn
+from ecoc_tune.data.columns.column import Slot
+
 Label = bool | int | float | str
 
 
-class Column(BaseModel):
-    name: str
-    levels: list[str] | None = None  # the categories, or None for a number
-    mean: float = 0.0
-    scale: float = 1.0
-    has_gaps: bool = False
-
-    @property
-    def width(self) -> int:
-        """A feature for each category; or one for the number, and one more to say that it is missing."""
-        return 1 + self.has_gaps if self.levels is None else len(self.levels)
-
-
 class TableFormat(BaseModel):
-    """Encoded as float32 [m, columns]: numbers as they are, NaN if empty; categories by index, -1 if new."""
+    """Encoded as float32 [m, slots], one column after another."""
 
     kind: Literal["table"] = "table"
-    columns: list[Column]
+    columns: list[AnyColumn]
     unused: list[str] = []  # columns with nothing to learn from
     decimal: Literal[".", ","] | None = None
+
+    def slots(self) -> list[Slot]:
+        return [slot for column in self.columns for slot in column.slots()]
 
 
 class VectorFormat(BaseModel):
@@ -54,4 +47,4 @@ InputFormat = Annotated[TableFormat | VectorFormat | ImageFormat, Field(discrimi
 def encoded_shape(input_format: InputFormat) -> tuple[int, ...]:
     if isinstance(input_format, ImageFormat):
         return input_format.shape
-    return (len(input_format.columns if isinstance(input_format, TableFormat) else input_format.mean),)
+    return (len(input_format.slots() if isinstance(input_format, TableFormat) else input_format.mean),)

@@ -1,4 +1,4 @@
-"""The one path from users' inputs to encoded arrays, in training and in prediction alike."""
+"""Inputs without labels, as callers hold them or in files."""
 
 import os
 from collections.abc import Iterator
@@ -8,15 +8,15 @@ import numpy as np
 import pandas as pd
 from PIL import Image
 
-from ecoc_tune.data.arrays import encode_array, numeric_array, read_npz
+from ecoc_tune.data.arrays import numeric_array, read_npz
+from ecoc_tune.data.encoding import Inputs, encode
 from ecoc_tune.data.formats import ImageFormat, InputFormat, TableFormat
-from ecoc_tune.data.images import Picture, decode_images, image_files, is_image
+from ecoc_tune.data.images import image_files, is_image
 from ecoc_tune.data.locations import local_path
 from ecoc_tune.data.table_text import Decimal
-from ecoc_tune.data.tables import TABLE_SUFFIXES, Table, encode_table, read_table
+from ecoc_tune.data.tables import TABLE_SUFFIXES, Table, read_table
 from ecoc_tune.errors import InputError
 
-Inputs = np.ndarray | Table | list[Picture]
 _ROWS_AT_ONCE = 4096
 _IMAGE_BYTES_AT_ONCE = 1 << 25
 
@@ -28,24 +28,6 @@ def as_inputs(values: Any, origin: str) -> Inputs:
     if isinstance(values, list | tuple) and values and isinstance(values[0], str | os.PathLike | Image.Image):
         return [item if isinstance(item, Image.Image) else os.fspath(item) for item in values]
     return numeric_array(values, origin)
-
-
-def encode(inputs: Inputs, input_format: InputFormat, origin: str, decimal: Decimal | None = None) -> np.ndarray:
-    if isinstance(input_format, TableFormat):
-        if not isinstance(inputs, Table):
-            raise InputError(f"{origin} is not a table with named columns, as the training rows are.")
-        return encode_table(inputs, input_format, decimal)
-    if isinstance(inputs, Table):
-        inputs = numeric_array(inputs.cells, origin)
-    if isinstance(inputs, np.ndarray):
-        return encode_array(inputs, input_format, origin)
-    if (
-        not isinstance(input_format, ImageFormat)
-        or input_format.dtype != "uint8"
-        or input_format.shape[2] not in (1, 3)
-    ):
-        raise InputError(f"{origin} holds image files, but the training rows are arrays of another kind.")
-    return decode_images(inputs, input_format.shape)
 
 
 def encoded_pieces(

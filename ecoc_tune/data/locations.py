@@ -1,4 +1,4 @@
-"""Local paths for data that may lie in object storage or in a zip file."""
+"""Locate: local paths for data that may lie in object storage or in a zip file."""
 
 import tempfile
 import zipfile

@@ -1,10 +1,10 @@
-"""Labelled examples from any source, in the parts that the source itself has."""
+"""Read: labelled examples from any source, in the parts that the source itself has."""
 
 import logging
 import os
 import unicodedata
-from collections.abc import Mapping
-from contextlib import ExitStack
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -14,12 +14,14 @@ import pandas as pd
 from PIL import Image
 
 from ecoc_tune.data.arrays import read_npz
+from ecoc_tune.data.cells import as_text
+from ecoc_tune.data.encoding import Inputs
 from ecoc_tune.data.images import image_files, is_image, visible_entries
-from ecoc_tune.data.inputs import Inputs, as_inputs
+from ecoc_tune.data.inputs import as_inputs
 from ecoc_tune.data.locations import local_path
 from ecoc_tune.data.named import read_named
 from ecoc_tune.data.table_text import folded
-from ecoc_tune.data.tables import TABLE_SUFFIXES, Table, as_text, read_table
+from ecoc_tune.data.tables import TABLE_SUFFIXES, Table, read_table
 from ecoc_tune.errors import InputError, some_of
 from ecoc_tune.spec.loading import DATA_SET_NAMES
 from ecoc_tune.spec.schema import Data
@@ -44,20 +46,22 @@ class Examples:
     groups: np.ndarray | None = None
 
 
-def read_parts(spec: Data, given: Any, cleanup: ExitStack) -> dict[str, Examples]:
-    """`given` is the `data` argument of a Python caller. Temporary files last until `cleanup` closes."""
+@contextmanager
+def read_parts(spec: Data, given: Any) -> Iterator[dict[str, Examples]]:
+    """`given` is the `data` argument of a Python caller. Downloaded and unpacked files last for the block."""
     if given is None and spec.source is None:
         raise InputError("data.source is required: a data set's name, an image folder, an .npz file or a table.")
-    parts = _read(spec.source if given is None else given, spec, "data", cleanup)
-    for part, choice in (("validation", spec.validation), ("test", spec.test)):
-        if isinstance(choice, str):
-            found = _read(choice, spec, part, cleanup)
-            parts[part] = found[part] if part in found else next(iter(found.values()))
-        elif choice is not None and parts.pop(part, None) is not None:
-            log.warning(f"data.{part} is a fraction, so the source's own {part} part is not used.")
-    if "train" not in parts:
-        raise InputError(f"{spec.source or 'data'} has no training part, only {some_of(parts)}.")
-    return {part: parts[part] for part in PARTS if part in parts}
+    with ExitStack() as cleanup:
+        parts = _read(spec.source if given is None else given, spec, "data", cleanup)
+        for part, choice in (("validation", spec.validation), ("test", spec.test)):
+            if isinstance(choice, str):
+                found = _read(choice, spec, part, cleanup)
+                parts[part] = found[part] if part in found else next(iter(found.values()))
+            elif choice is not None and parts.pop(part, None) is not None:
+                log.warning(f"data.{part} is a fraction, so the source's own {part} part is not used.")
+        if "train" not in parts:
+            raise InputError(f"{spec.source or 'data'} has no training part, only {some_of(parts)}.")
+        yield {part: parts[part] for part in PARTS if part in parts}
 
 
 def _read(source: Any, spec: Data, origin: str, cleanup: ExitStack) -> dict[str, Examples]:

@@ -1,8 +1,13 @@
-"""Stratified splits that keep each group on one side and each class in training."""
+"""Split: stratified parts that keep each group on one side and each class in training."""
 
 from dataclasses import dataclass
 
 import numpy as np
+
+from ecoc_tune.errors import InputError
+from ecoc_tune.spec.schema import Data
+
+DEFAULT_FRACTIONS = {"test": 0.2, "validation": 0.15}
 
 
 @dataclass(frozen=True)
@@ -13,10 +18,23 @@ class Splits:
     validation: np.ndarray
     test: np.ndarray
     labels: np.ndarray
-    groups: np.ndarray | None
+    groups: np.ndarray | None = None
 
     def groups_of(self, rows: np.ndarray) -> np.ndarray | None:
         return None if self.groups is None else self.groups[rows]
+
+
+def split(sizes: dict[str, int], labels: np.ndarray, groups: np.ndarray | None, spec: Data, origin: str) -> Splits:
+    """`sizes` are those of the source's own parts, in order. The others are taken from its training part."""
+    rows = dict(zip(sizes, np.split(np.arange(len(labels)), np.cumsum([*sizes.values()])[:-1]), strict=True))
+    rng = np.random.default_rng(spec.split_seed)
+    for part, default in DEFAULT_FRACTIONS.items():
+        if part not in rows:
+            rows["train"], rows[part] = hold_out(rows["train"], labels, groups, getattr(spec, part) or default, rng)
+        if len(rows[part]) == 0:
+            unit = "rows" if groups is None else "groups"
+            raise InputError(f"{origin} has too few {unit} of each class to set any aside for {part}.")
+    return Splits(rows["train"], rows["validation"], rows["test"], labels, groups)
 
 
 def hold_out(

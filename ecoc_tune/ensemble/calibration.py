@@ -1,16 +1,13 @@
 """From class scores to probabilities that mean what they say."""
 
 import numpy as np
+from scipy.optimize import brentq
+from scipy.special import log_softmax
 
 from ecoc_tune.ensemble.combiners import FOLDS, row_blocks
 
 _MOST_FITTED_CELLS = 2_000_000
 _BINS = 15
-
-
-def log_softmax(scores: np.ndarray) -> np.ndarray:
-    shifted = scores - scores.max(axis=1, keepdims=True)
-    return shifted - np.log(np.exp(shifted).sum(axis=1, keepdims=True))
 
 
 def fit_temperature(scores: np.ndarray, labels: np.ndarray) -> float:
@@ -24,13 +21,14 @@ def fit_temperature(scores: np.ndarray, labels: np.ndarray) -> float:
     doubt = 1 / (len(labels) + 2)
     runner_up = np.partition(gaps, -2, axis=1)[:, -2]
     target = (1 - doubt) * gaps[np.arange(len(labels)), labels].mean() + doubt * runner_up.mean()
+
+    def slope(log_temperature: float) -> float:
+        weights = np.exp(np.maximum(gaps / np.float32(np.exp(log_temperature)), -60))
+        return float(((weights * gaps).sum(axis=1) / weights.sum(axis=1)).mean() - target)
+
+    # The loss is convex in 1/T, so its slope has one root, or the least loss lies at an end.
     low, high = np.log(1e-4), np.log(1e4)
-    for _ in range(14):  # the loss is convex in 1/T, so bisection on its slope finds the minimum
-        middle = (low + high) / 2
-        weights = np.exp(np.maximum(gaps / np.float32(np.exp(middle)), -60))
-        too_sharp = ((weights * gaps).sum(axis=1) / weights.sum(axis=1)).mean() > target
-        low, high = (middle, high) if too_sharp else (low, middle)
-    return float(np.exp((low + high) / 2))
+    return float(np.exp(low if slope(low) <= 0 else high if slope(high) >= 0 else brentq(slope, low, high, xtol=1e-4)))
 
 
 def out_of_fold_temperatures(scores: np.ndarray, labels: np.ndarray, folds: np.ndarray) -> np.ndarray:
@@ -47,7 +45,7 @@ def probability_quality(
     temperatures = np.broadcast_to(temperature, len(labels))
     losses, confidence = np.empty(len(labels)), np.empty(len(labels))
     for rows in row_blocks(*scores.shape):
-        log_probabilities = log_softmax(scores[rows] / temperatures[rows, None])
+        log_probabilities = log_softmax(scores[rows] / temperatures[rows, None], axis=1)
         losses[rows] = -np.take_along_axis(log_probabilities, labels[rows, None], axis=1)[:, 0]
         confidence[rows] = np.exp(log_probabilities.max(axis=1))
     bins = np.minimum((confidence * _BINS).astype(int), _BINS - 1)

@@ -1,42 +1,13 @@
 """Codes: K × L matrices whose column j groups the classes for learner j."""
 
 import math
-import zlib
 from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Literal
 
 import numpy as np
 
-from ecoc_tune.spec.schema import CodeKind
+from ecoc_tune.ensemble.pools import Pool
 
 _SWAP_SWEEPS = 3
-
-
-@dataclass(frozen=True, order=True)
-class Pool:
-    """A sequence of learners. The ensemble (N, L) is the first L of N's pool."""
-
-    method: Literal["ecoc", "plain", "bagging", "boosting", "random_forest", "gradient_boosting"]
-    n: int
-    code: CodeKind = "optimised"
-
-    @staticmethod
-    def of(n: int, n_classes: int, code: CodeKind) -> "Pool":
-        return Pool("plain", n) if n == n_classes else Pool("ecoc", n, code)
-
-    @property
-    def name(self) -> str:
-        return f"ecoc-{self.n}-{self.code}" if self.method == "ecoc" else self.method
-
-    @property
-    def title(self) -> str:
-        return f"N={self.n}" if self.method in ("ecoc", "plain") else self.method
-
-    def seed(self, run_seed: int, column: int) -> int:
-        """All of a learner's randomness. It comes from the run's seed and the learner's identity alone."""
-        entropy = [run_seed, zlib.crc32(self.name.encode()), column]
-        return int(np.random.SeedSequence(entropy).generate_state(1, np.uint64)[0] >> 1)
 
 
 class Codebook:
@@ -96,12 +67,6 @@ def count_splits(n_classes: int, n: int) -> int:
     size, larger = divmod(n_classes, n)
     within = math.factorial(size + 1) ** larger * math.factorial(size) ** (n - larger)
     return math.factorial(n_classes) // (within * math.factorial(larger) * math.factorial(n - larger))
-
-
-def row_distances(code: np.ndarray) -> np.ndarray:
-    """Hamming distance of every pair of rows."""
-    differences = sum((column[:, None] != column).astype(np.int16) for column in code.T)
-    return np.asarray(differences)[np.triu_indices(len(code), k=1)]
 
 
 def _random_column(n_classes: int, n: int, rng: np.random.Generator) -> np.ndarray:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -34,28 +35,24 @@ class Decoder:
     weights: np.ndarray  # [L]
     bias: np.ndarray  # [K]
 
-    def scores(self, outputs: Iterable[Output]) -> np.ndarray:
-        """[m, K], from the outputs of the L learners in order."""
-        total = None
-        for weight, output in zip(self.weights, outputs, strict=True):
-            if total is None:
-                total = _no_scores(self.combiner, len(output.log_probabilities), len(self.bias))
-                total += self.bias
-            _add_evidence(total, self.combiner, output, np.full(len(total), weight))
-        assert total is not None
+    def scores(self, outputs: Iterable[Output], xp: Any = np) -> np.ndarray:
+        """[m, K], from the outputs of the L learners in order. With torch as `xp`, it traces to ONNX."""
+        total = xp.asarray(self.bias.tolist(), dtype=_precision(self.combiner, xp))
+        for weight, output in zip(self.weights.tolist(), outputs, strict=True):
+            total = total + (weight * _evidence(self.combiner, output.log_probabilities, xp))[:, output.column]
         return total
 
-    def decide(self, scores: np.ndarray) -> np.ndarray:
-        return decide(self.combiner, scores, len(self.weights))
+    def decide(self, scores: np.ndarray, xp: Any = np) -> np.ndarray:
+        return decide(self.combiner, scores, len(self.weights), xp)
 
 
-def decide(combiner: Combiner, scores: np.ndarray, learners: int) -> np.ndarray:
+def decide(combiner: Combiner, scores: np.ndarray, learners: int, xp: Any = np) -> np.ndarray:
     """[m] predicted classes, with ABSTAIN where an absolute majority is asked for and missing."""
-    predicted = scores.argmax(axis=1)
-    if combiner == "majority":
-        runner_up, winner = np.rint(np.partition(scores, -2, axis=1)[:, -2:]).T
-        predicted[(winner <= learners / 2) | (winner == runner_up)] = ABSTAIN
-    return predicted
+    if combiner != "majority":
+        return scores.argmax(1)
+    votes = xp.asarray(scores, dtype=xp.float32).round()
+    most = xp.amax(votes, 1)
+    return xp.where((most > learners / 2) & ((votes == most[:, None]).sum(1) == 1), scores.argmax(1), ABSTAIN)
 
 
 def row_blocks(rows: int, width: int) -> Iterator[slice]:
@@ -92,7 +89,7 @@ class Combination:
         output_of: Callable[[int], Output],
     ) -> None:
         self._combiner, self._labels, self._folds, self._output_of = combiner, labels, folds, output_of
-        self.scores = _no_scores(combiner, len(labels), n_classes)
+        self.scores = np.zeros((len(labels), n_classes), _precision(combiner))
         self._weights: list[float] = []
         self._stacker = _Stacker(labels, folds, n_classes) if combiner == "stacking" else None
 
@@ -168,20 +165,22 @@ def _class_probabilities(output: Output) -> np.ndarray:
     return np.exp(output.log_probabilities).take(output.column, axis=1)
 
 
-def _no_scores(combiner: Combiner, rows: int, n_classes: int) -> np.ndarray:
-    return np.zeros((rows, n_classes), np.float64 if combiner in VOTES else np.float32)
+def _precision(combiner: Combiner, xp: Any = np) -> Any:
+    return xp.float64 if combiner in VOTES else xp.float32
+
+
+def _evidence(combiner: Combiner, log_probabilities: np.ndarray, xp: Any = np) -> np.ndarray:
+    """[m, N] what one learner adds to the classes of each meta-class."""
+    floored = xp.asarray(log_probabilities.clip(min=LOG_PROBABILITY_FLOOR), dtype=_precision(combiner, xp))
+    if combiner in VOTES:
+        return TIE_BREAK * floored + (log_probabilities.argmax(1)[:, None] == xp.arange(floored.shape[1]))
+    return floored if combiner == "log_likelihood" else xp.exp(floored)
 
 
 def _add_evidence(scores: np.ndarray, combiner: Combiner, output: Output, weights: np.ndarray | None) -> None:
     column = output.column.astype(np.intp)
     for rows in row_blocks(*scores.shape):
-        evidence = np.maximum(output.log_probabilities[rows], LOG_PROBABILITY_FLOOR)
-        if combiner in VOTES:
-            chosen = evidence.argmax(axis=1)
-            evidence = TIE_BREAK * evidence.astype(np.float64)
-            evidence[np.arange(len(evidence)), chosen] += 1
-        elif combiner != "log_likelihood":
-            evidence = np.exp(evidence)
+        evidence = _evidence(combiner, output.log_probabilities[rows])
         if weights is not None:
             evidence *= weights[rows, None].astype(evidence.dtype)
         scores[rows] += evidence.take(column, axis=1, mode="clip")  # "clip" skips a check for each cell

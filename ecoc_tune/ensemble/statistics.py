@@ -2,16 +2,17 @@
 
 import math
 from collections import Counter
-from typing import Literal, TypedDict
+from typing import Literal
 
 import numpy as np
+from pydantic import BaseModel
 
 from ecoc_tune.ensemble.combiners import ABSTAIN
 
 _Z_95 = 1.959964
 
 
-class Difference(TypedDict):
+class Difference(BaseModel):
     """A difference in accuracy with its 95% interval."""
 
     difference: float

@@ -1,55 +1,66 @@
-"""From a run's bank to a model, and to the search space that repeats it."""
+"""From a run's bank to models, and to the search spaces that repeat them."""
 
 from typing import Any
 
-from ecoc_tune.data.formats import VectorFormat
-from ecoc_tune.ensemble.codes import Pool
+from ecoc_tune.ensemble.pools import Ensemble, Pool
 from ecoc_tune.planning.judging import Judge
 from ecoc_tune.predictor import Description, Model
-from ecoc_tune.storage.bank import Bank
 from ecoc_tune.storage.files import read_tensors
+from ecoc_tune.storage.results import Candidate
 from ecoc_tune.storage.run_folder import Manifest, RunFolder
-from ecoc_tune.training.building import Functions
-from ecoc_tune.training.recipes import Blueprint
+from ecoc_tune.training.featurizer import Featurizer, trunk_of
+from ecoc_tune.training.orders import Functions
 
 
-def model_of(folder: RunFolder, bank: Bank, n: int, learners: int, functions: Functions) -> Model:
-    manifest = folder.manifest()
-    space, n_classes = manifest.resolved, len(manifest.classes)
-    pool = Pool.of(n, n_classes, space.space.code)
-    weights = {f"{i}/{name}": value for i in range(learners) for name, value in bank.weights(pool, i).items()}
-    judged = Judge(bank, folder.splits(), space, n_classes).judge(pool, learners)
-    blueprints = [Blueprint.model_validate(blueprint) for blueprint in manifest.blueprints]
-    feature_format = None
-    if blueprints[0].recipe.freeze:
-        trunk = read_tensors(folder.shared_file("trunk", manifest))
-        feature_format = VectorFormat(mean=trunk.pop("/mean").tolist(), scale=trunk.pop("/scale").tolist())
-        weights |= {f"trunk/{name}": value for name, value in trunk.items()}
-    description = Description(
-        n=n,
-        classes=manifest.classes,
-        code=[bank.of(pool)[index].column.tolist() for index in range(learners)],
-        combiner=judged.decoder.combiner,
-        learner_weights=judged.decoder.weights.tolist(),
-        class_bias=judged.decoder.bias.tolist(),
-        temperature=judged.temperature,
-        input_format=manifest.input_format,
-        feature_format=feature_format,
-        blueprints=blueprints,
-    )
-    return Model(description, weights, functions)
+class Shelf:
+    """A run's candidates, ready to be taken away."""
 
+    def __init__(self, folder: RunFolder, manifest: Manifest, functions: Functions) -> None:
+        self._manifest, self._functions, self._bank = manifest, functions, folder.bank(manifest)
+        self._judge = Judge(self._bank, folder.splits(), manifest)
+        self._featurizer = Featurizer(manifest.input_format, trunk_of(manifest.recipes), {})
+        if self._featurizer.trunk:
+            self._featurizer = self._featurizer.with_tensors(read_tensors(folder.shared_file("trunk", manifest)))
 
-def pinned_space(manifest: Manifest, n: int, learners: int) -> dict[str, Any]:
-    """With every default of training written out, so that it means the same in a later release."""
-    space = manifest.resolved
-    recipes = [{k: v for k, v in blueprint["recipe"].items() if v is not None} for blueprint in manifest.blueprints]
-    return {
-        "seed": space.seed,
-        "data": space.data.model_dump(exclude_defaults=True),
-        "training": recipes[0] if len(recipes) == 1 else {"network": recipes},
-        "space": {"n": [n], "learners": [learners], "code": space.space.code},
-        "combiner": space.combiner,
-        "score": space.score,
-        "resources": {"pack": space.resources.pack},
-    }
+    def model(self, candidate: Candidate) -> Model:
+        ensemble = self._ensemble(candidate)
+        learners, judged = ensemble.learners([0]), self._judge.judge(ensemble)
+        owners = {"trunk": self._featurizer.weights} | {str(one.index): self._bank.weights(one) for one in learners}
+        description = Description(
+            n=candidate.n,
+            classes=self._manifest.classes,
+            code=[self._bank[learner].column.tolist() for learner in learners],
+            combiner=judged.decoder.combiner,
+            learner_weights=judged.decoder.weights.tolist(),
+            class_bias=judged.decoder.bias.tolist(),
+            temperature=judged.temperature,
+            input_format=self._manifest.input_format,
+            feature_format=self._featurizer.feature_format,
+            recipes=self._manifest.recipes,
+        )
+        weights = {f"{owner}/{name}": value for owner, own in owners.items() for name, value in own.items()}
+        return Model(description, weights, self._functions)
+
+    def pinned_space(self, candidate: Candidate) -> dict[str, Any]:
+        """With every default of training written out, so that it means the same in a later release."""
+        space, recipes = self._manifest.resolved, [recipe.keys for recipe in self._manifest.recipes]
+        return {
+            "seed": space.seed,
+            "data": space.data.model_dump(exclude_defaults=True),
+            "training": recipes[0] if len(recipes) == 1 else {"network": recipes},
+            "space": {"n": [candidate.n], "learners": [candidate.learners], "code": space.grid.code},
+            "combiner": space.combiner,
+            "score": space.score,
+            "resources": {"pack": space.resources.pack},
+        }
+
+    def test_figures(self, candidates: list[Candidate]) -> list[dict[str, float]]:
+        ensembles = list(map(self._ensemble, candidates))
+        longest = {ensemble.pool: ensemble.size for ensemble in ensembles}  # they come in ascending order
+        curves = {pool: self._judge.test_curve(pool, size) for pool, size in longest.items()}
+        return [curves[ensemble.pool][ensemble.size - 1] for ensemble in ensembles]
+
+    def _ensemble(self, candidate: Candidate) -> Ensemble:
+        manifest = self._manifest
+        pool = Pool.of(candidate.n, len(manifest.classes), manifest.resolved.grid.code, manifest.rotation)
+        return Ensemble(pool, candidate.learners)

@@ -8,16 +8,16 @@ import numpy as np
 
 from ecoc_tune.data.splits import Splits
 from ecoc_tune.ensemble.calibration import out_of_fold_temperatures, probability_quality
-from ecoc_tune.ensemble.codes import Pool
 from ecoc_tune.ensemble.combiners import Combination, Output, fold_of_rows
 from ecoc_tune.ensemble.diversity import Diversity
+from ecoc_tune.ensemble.pools import Ensemble, Pool
 from ecoc_tune.ensemble.statistics import prediction_scores
 from ecoc_tune.planning.curves import Curve
 from ecoc_tune.planning.grid import Grid
 from ecoc_tune.spec.schema import SearchSpace
 from ecoc_tune.storage.bank import Bank
+from ecoc_tune.storage.results import Candidate
 
-Figures = dict[str, float]
 _MOST_OPEN_CELLS = 60_000_000
 _TOLERANCE_IN_STANDARD_ERRORS = 0.1
 
@@ -47,7 +47,7 @@ class Tally:
         self._row_distances += output.column[:, None] != output.column
         self.learners += 1
 
-    def figures(self) -> Figures:
+    def figures(self) -> dict[str, float]:
         scores, labels = self._combination.scores, self._labels
         figures = prediction_scores(self._combination.predictions(), labels, scores.shape[1])
         if self._space.score == "log_loss":
@@ -73,69 +73,68 @@ class Aggregator:
         self._labels = splits.labels[splits.validation]
         self._folds = fold_of_rows(self._labels, splits.groups_of(splits.validation))
         self.resolution = 1 / len(self._labels)
-        self.figures: dict[Pool, list[Figures]] = defaultdict(list)  # [i] is the ensemble of i + 1 learners
+        self.candidates: dict[Pool, list[Candidate]] = defaultdict(list)  # [i] is the ensemble of i + 1 learners
+        self.curves: dict[Pool, Curve] = {}
         self._tallies: dict[Pool, Tally] = {}
-        self._curves: dict[Pool, tuple[Curve, int]] = {}
 
-    def update(self, pool: Pool) -> None:
-        """Scores the pool's new learners."""
-        figures, most = self.figures[pool], min(self._bank.length(pool), self._grid.most_learners)
-        if len(figures) >= most:
+    def update(self, pool: Pool, length: int) -> None:
+        """Scores the new learners among the pool's first `length`."""
+        scored = self.candidates[pool]
+        most = next((i for i in range(len(scored), length) if pool.learner(i) not in self._bank), length)
+        if len(scored) >= most:
             return
         tally = self._tallies.pop(pool, None) or Tally(
             self._space,
             self._labels,
             self._folds,
             self._grid.n_classes,
-            lambda i: self._bank.output(pool, i, "validation"),
+            lambda i: self._bank.output(pool.learner(i), "validation"),
         )
         # Totals that were let go for the sake of memory are rebuilt from the bank when they are next needed.
         while self._tallies and (len(self._tallies) + 1) * len(self._labels) * self._grid.n_classes > _MOST_OPEN_CELLS:
             del self._tallies[next(iter(self._tallies))]
         while tally.learners < most:
             tally.add_next()
-            if tally.learners > len(figures):
-                entry, before = self._bank.of(pool)[len(figures)], figures[-1] if figures else {}
+            if tally.learners > len(scored):
+                entry = self._bank[pool.learner(len(scored))]
                 costs = {
-                    "train_seconds": before.get("train_seconds", 0) + entry.seconds,
-                    "model_bytes": before.get("model_bytes", 0) + entry.model_bytes,
+                    "train_seconds": entry.seconds + (scored[-1].train_seconds if scored else 0),
+                    "model_bytes": entry.model_bytes + (scored[-1].model_bytes if scored else 0),
                 }
-                figures.append({"n": pool.n, "learners": tally.learners} | tally.figures() | costs)
+                scored.append(
+                    Candidate.model_validate({"n": pool.n, "learners": tally.learners} | tally.figures() | costs)
+                )
         if most < self._grid.most_learners:
             self._tallies[pool] = tally
-        if most >= (shortest := self._grid.shortest.get(pool, 1)):
-            losses = [self.as_loss(point[self._space.score]) for point in figures]
-            self._curves[pool] = Curve(losses, shortest, self.resolution), most
+        if most >= (shortest := self._grid.shortest.get(pool.n, 1)):
+            losses = [self.as_loss(getattr(row, self._space.score)) for row in scored]
+            self.curves[pool] = Curve(losses, shortest, self.resolution)
 
     def forget(self, pool: Pool) -> None:
         """For a pool in which learners were replaced."""
-        self.figures[pool].clear()
+        self.candidates[pool].clear()
         self._tallies.pop(pool, None)
-        self._curves.pop(pool, None)
-
-    def curve(self, pool: Pool) -> tuple[Curve, int] | None:
-        return self._curves.get(pool)
+        self.curves.pop(pool, None)
 
     def as_loss(self, score: float) -> float:
         """Turns a score into something to minimise, and back."""
         return score if self._space.score == "log_loss" else 1 - score
 
-    def smoothed_losses(self) -> dict[tuple[Pool, int], float]:
+    def smoothed_losses(self) -> dict[Ensemble, float]:
         """Of every point of the space that has been scored."""
-        losses: dict[tuple[Pool, int], float] = {}
-        for pool, (curve, length) in self._curves.items():
-            sizes = [size for size in self._grid.sizes.get(pool, []) if size <= length]
-            losses |= {(pool, size): loss for size, loss in zip(sizes, curve.at(sizes).tolist(), strict=True)}
+        losses: dict[Ensemble, float] = {}
+        for pool, curve in self.curves.items():
+            sizes = [size for size in self._grid.sizes.get(pool.n, []) if size <= curve.length]
+            losses |= {Ensemble(pool, size): loss for size, loss in zip(sizes, curve.at(sizes).tolist(), strict=True)}
         return losses
 
-    def pick(self, most_learners: int) -> tuple[Pool, int] | None:
-        losses = {point: loss for point, loss in self.smoothed_losses().items() if point[1] <= most_learners}
+    def pick(self, most_learners: int) -> Ensemble | None:
+        losses = {ensemble: loss for ensemble, loss in self.smoothed_losses().items() if ensemble.size <= most_learners}
         if not losses:
             return None
-        pool, learners = min(losses, key=losses.__getitem__)
-        tolerance = self._space.tolerance
+        best, tolerance = min(losses, key=losses.__getitem__), self._space.tolerance
         if tolerance is None:
-            tolerance = default_tolerance(self.figures[pool][learners - 1]["standard_error"], self.resolution)
+            tolerance = default_tolerance(self.candidates[best.pool][best.size - 1].standard_error, self.resolution)
         return smallest_as_good(losses, tolerance)
 
 
@@ -143,7 +142,7 @@ def default_tolerance(standard_error: float, resolution: float) -> float:
     return _TOLERANCE_IN_STANDARD_ERRORS * max(standard_error, resolution)
 
 
-def smallest_as_good(losses: dict[tuple[Pool, int], float], tolerance: float) -> tuple[Pool, int]:
+def smallest_as_good(losses: dict[Ensemble, float], tolerance: float) -> Ensemble:
     """The fewest learners whose loss is within `tolerance` of the least. A tie goes to the larger N."""
     bar = min(losses.values()) + tolerance
-    return min((p for p in losses if losses[p] <= bar), key=lambda p: (p[1], round(losses[p], 12), -p[0].n))
+    return min((e for e in losses if losses[e] <= bar), key=lambda e: (e.size, round(losses[e], 12), -e.pool.n))

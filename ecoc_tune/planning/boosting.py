@@ -3,21 +3,21 @@
 import numpy as np
 
 from ecoc_tune.data.splits import Splits
-from ecoc_tune.ensemble.codes import Pool
 from ecoc_tune.ensemble.combiners import skill_weight
+from ecoc_tune.ensemble.pools import Ensemble
 from ecoc_tune.storage.bank import Bank
 
 
-def boosting_weights(bank: Bank, pool: Pool, learners: int, splits: Splits) -> tuple[np.ndarray, np.ndarray]:
-    """The first learners' say in the vote [L], and the next learner's emphasis on each training row."""
+def boosting_weights(bank: Bank, ensemble: Ensemble, splits: Splits) -> tuple[np.ndarray, np.ndarray]:
+    """The learners' say in the vote [L], and the next learner's emphasis on each training row."""
     labels = splits.labels[splits.train]
     emphasis = uniform = np.full(len(labels), 1 / len(labels))
     says = []
-    for index in range(learners):
-        wrong = bank.array(pool, index, "train") != labels
+    for learner in ensemble.learners([0]):
+        wrong = bank.array(learner, "train") != labels
         error = float(emphasis[wrong].sum())
-        says.append(float(skill_weight(1 - error, pool.n)))
+        says.append(float(skill_weight(1 - error, ensemble.pool.n)))
         # AdaBoost would stop at a learner that is faultless or useless; starting afresh fills the L places.
-        emphasis = emphasis * np.exp(says[-1] * wrong) if 0 < error < 1 - 1 / pool.n else uniform
+        emphasis = emphasis * np.exp(says[-1] * wrong) if 0 < error < 1 - 1 / ensemble.pool.n else uniform
         emphasis = emphasis / emphasis.sum()
     return np.array(says), emphasis

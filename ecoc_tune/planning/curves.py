@@ -1,12 +1,14 @@
 """A pool's loss against L, as a curve: loss = floor + gain / (L - offset)^power."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 _POWERS = np.array([0.7, 1.0, 1.4, 2.0])
 _SCATTER = 0.08  # of one point about its curve, as a share of its loss
+# A Gaussian process over log N relates the pools: neighbours in N end at similar losses.
+_SPREAD, _REACH, _OWN_SPREAD = 0.25, 1.0, 0.05
 
 
 class Curve:
@@ -14,7 +16,7 @@ class Curve:
 
     def __init__(self, losses: Sequence[float], shortest: int, resolution: float) -> None:
         """`losses[i]` is at L = i + 1, and `resolution` is what one validation row is worth."""
-        self._offset = shortest - 1
+        self.length, self.resolution, self._offset = len(losses), resolution, shortest - 1
         loss = np.array(losses[self._offset :])
         spare = np.arange(1, len(loss) + 1)  # learners beyond those that only tell classes apart
         # Errors are relative, and the far end counts most: that is where the pick and the forecast lie.
@@ -36,7 +38,29 @@ class Curve:
         return self._belief @ (self._floor[:, None] + self._gain[:, None] * spare ** -_POWERS[:, None])
 
 
-def forecast_doubt(learners: int, shortest: int, horizon: int) -> float:
+def forecast_pools(
+    shortest: Mapping[int, int], curves: Mapping[int, Curve], planned: Mapping[int, int], horizon: int
+) -> tuple[dict[int, float], dict[int, float]]:
+    """Each N's log loss at the horizon: what to expect, and the doubt left once planned work is in."""
+    ns = list(shortest)
+    place = np.log(ns)
+    kernel = _SPREAD**2 * np.exp(-(((place[:, None] - place) / _REACH) ** 2) / 2) + _OWN_SPREAD**2 * np.eye(len(ns))
+
+    def influence(lengths: dict[int, int]) -> np.ndarray:
+        noise = [_forecast_doubt(length, shortest[ns[at]], horizon) ** 2 for at, length in lengths.items()]
+        return np.linalg.solve(kernel[np.ix_([*lengths], [*lengths])] + np.diag(noise), kernel[[*lengths]])
+
+    expected, variance = np.zeros(len(ns)), np.diag(kernel)
+    if known := {at: curves[n] for at, n in enumerate(ns) if n in curves}:
+        seen = np.log([curve.at(horizon)[0] + curve.resolution for curve in known.values()])
+        expected = np.median(seen) + (seen - np.median(seen)) @ influence({at: c.length for at, c in known.items()})
+    if coming := {at: planned[n] for at, n in enumerate(ns) if planned[n]}:
+        variance = variance - (influence(coming) * kernel[[*coming]]).sum(axis=0)
+    doubt = np.sqrt(np.maximum(variance, 0)).round(9)
+    return dict(zip(ns, expected.tolist(), strict=True)), dict(zip(ns, doubt.tolist(), strict=True))
+
+
+def _forecast_doubt(learners: int, shortest: int, horizon: int) -> float:
     """How far, in log loss, a forecast from `learners` typically misses the curve at `horizon`."""
     seen, whole = max(learners - shortest + 1, 1), max(horizon - shortest + 1, 1)
     return 0.02 + 0.5 * math.sqrt(shortest) * max(1 / seen - 1 / whole, 0)

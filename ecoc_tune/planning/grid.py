@@ -6,9 +6,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ecoc_tune.ensemble.codes import Codebook, Pool
+from ecoc_tune.ensemble.codes import Codebook
+from ecoc_tune.ensemble.pools import Pool
 from ecoc_tune.errors import InputError
-from ecoc_tune.spec.schema import MAX_TRAININGS, Range, SearchSpace, Space, values_of
+from ecoc_tune.spec.schema import MAX_TRAININGS, CodeKind, GridKeys, Range, SearchSpace, values_of
 
 log = logging.getLogger(__name__)
 
@@ -21,25 +22,25 @@ DEFAULT_TRAININGS_PER_LEARNER = 2.5
 @dataclass(frozen=True)
 class Grid:
     n_classes: int
-    sizes: dict[Pool, list[int]]  # each pool's values of L, ascending
-    shortest: dict[Pool, int]  # the least L that tells all classes apart
+    code: CodeKind
+    sizes: dict[int, list[int]]  # each N's values of L, ascending
+    shortest: dict[int, int]  # the least L that tells all classes apart
 
     @staticmethod
     def of(space: SearchSpace, n_classes: int) -> "Grid":
         """From a space whose defaults are filled in. Points that cannot work are left out."""
-        assert space.space.n is not None and space.space.learners is not None
-        learners, sizes, shortest = values_of(space.space.learners), {}, {}
-        for n in values_of(space.space.n):
+        assert space.grid.n is not None and space.grid.learners is not None
+        learners, sizes, shortest = values_of(space.grid.learners), {}, {}
+        for n in values_of(space.grid.n):
             if n > n_classes:
                 break
-            pool = Pool.of(n, n_classes, space.space.code)
+            pool = Pool.of(n, n_classes, space.grid.code)
             if least := Codebook(pool, n_classes, space.seed).shortest_distinct(learners[-1]):
-                sizes[pool], shortest[pool] = [size for size in learners if size >= least], least
-        return Grid(n_classes, sizes, shortest)
+                sizes[n], shortest[n] = [size for size in learners if size >= least], least
+        return Grid(n_classes, space.grid.code, sizes, shortest)
 
-    @property
-    def plain(self) -> Pool:
-        return Pool("plain", self.n_classes)
+    def pool(self, n: int, recipes: tuple[str, ...]) -> Pool:
+        return Pool.of(n, self.n_classes, self.code, recipes)
 
     @property
     def most_learners(self) -> int:
@@ -48,26 +49,26 @@ class Grid:
     @property
     def whole_cost(self) -> int:
         """The trainings that score every point, with the baseline."""
-        return len(self.sizes.keys() | {self.plain}) * self.most_learners
+        return len(self.sizes.keys() | {self.n_classes}) * self.most_learners
 
     def default_trainings(self, strategy: str) -> int:
         usual = math.ceil(DEFAULT_TRAININGS_PER_LEARNER * self.most_learners) + self.most_learners
         return self.whole_cost if strategy == "grid" else min(self.whole_cost, usual)
 
 
-def default_space(given: Space, n_classes: int, *, cheap_learners: bool) -> Space:
+def default_grid(given: GridKeys, n_classes: int, *, cheap_learners: bool) -> GridKeys:
     """L up to 32, or 16 where learners are dear; N in even ratios from the least that is useful up to K."""
     learners = given.learners or Range(low=_FEWEST_DEFAULT_LEARNERS, high=32 if cheap_learners else 16)
     # A code that needs over a quarter of its learners just to tell classes apart has little left to correct.
     lowest = max(2, math.ceil(n_classes ** min(0.5, 4 / values_of(learners)[-1]) - 1e-9))
     ladder = np.geomspace(min(lowest, n_classes), n_classes, _MOST_DEFAULT_POOLS)
-    return Space(n=given.n or sorted({round(n) for n in ladder}), learners=learners, code=given.code)
+    return GridKeys(n=given.n or sorted({round(n) for n in ladder}), learners=learners, code=given.code)
 
 
-def check_grid(grid: Grid, space: SearchSpace, given: Space) -> None:
+def check_grid(grid: Grid, space: SearchSpace, given: GridKeys) -> None:
     """Refuses a space with no point, and says which of the points that were asked for are left out."""
-    assert space.space.n is not None and space.space.learners is not None
-    asked, learners, n_classes = values_of(space.space.n), values_of(space.space.learners), grid.n_classes
+    assert space.grid.n is not None and space.grid.learners is not None
+    asked, learners, n_classes = values_of(space.grid.n), values_of(space.grid.learners), grid.n_classes
     if not grid.sizes:
         raise InputError(
             f"The space has no point left: space.n must be at most the {n_classes} classes, and N^L at least "
@@ -79,7 +80,7 @@ def check_grid(grid: Grid, space: SearchSpace, given: Space) -> None:
         log.warning("With 2 classes there is nothing to merge, so this searches only a plain ensemble's size.")
     if asked[-1] > n_classes:
         log.warning(f"Left out N above {n_classes}, the number of classes.")
-    kept = {pool.n: sizes for pool, sizes in grid.sizes.items()}
+    kept = grid.sizes
     short = [
         f"N={n} with L below {kept[n][0]}" if n in kept else f"N={n}"
         for n in asked[:n_classes]

@@ -1,11 +1,10 @@
 """Packs of learners that wait for a worker, and what becomes of those whose trial is lost."""
 
-from collections import Counter, deque
-from itertools import groupby
+from collections import Counter, defaultdict, deque
 from typing import Literal
 
-from ecoc_tune.ensemble.codes import Pool
-from ecoc_tune.training.jobs import Job
+from ecoc_tune.ensemble.pools import Learner, Pool
+from ecoc_tune.training.orders import Order
 
 Cause = Literal["lost", "memory", "error"]
 _RETRIES = {"lost": 4, "memory": 2, "error": 1}
@@ -14,35 +13,35 @@ _RETRIES = {"lost": 4, "memory": 2, "error": 1}
 class PackQueue:
     def __init__(self, pack_size: int) -> None:
         self._pack_size = pack_size
-        self._waiting: deque[list[Job]] = deque()
-        self._losses: Counter[tuple[Pool, int]] = Counter()
-        self.unfinished: set[tuple[Pool, int]] = set()  # waiting or in training
+        self._waiting: deque[list[Order]] = deque()
+        self._losses: Counter[Learner] = Counter()
+        self.unfinished: set[Learner] = set()  # waiting or in training
 
     def __bool__(self) -> bool:
         return bool(self._waiting)
 
-    def add(self, jobs: list[Job]) -> None:
-        """Jobs of one pool, in order. A learner's index decides its pack."""
-        self.unfinished |= {(job.pool, job.index) for job in jobs}
-        self._waiting += self._cut(jobs)
+    def add(self, orders: list[Order]) -> None:
+        """A learner's pool, recipe and index decide its pack."""
+        self.unfinished |= {order.learner for order in orders}
+        self._waiting += self._cut(orders)
 
-    def take(self) -> list[Job]:
+    def take(self) -> list[Order]:
         first, *rest = self._cut(self._waiting.popleft())  # packs may have shrunk since it was added
         self._waiting.extendleft(reversed(rest))
         return first
 
-    def finish(self, job: Job) -> None:
-        self.unfinished.discard((job.pool, job.index))
+    def finish(self, order: Order) -> None:
+        self.unfinished.discard(order.learner)
 
     def cancel(self, pool: Pool, from_index: int) -> None:
-        for pack in [pack for pack in self._waiting if pack[0].pool == pool and pack[0].index >= from_index]:
+        for pack in [pack for pack in self._waiting if pack[0].pool == pool and pack[0].learner.index >= from_index]:
             self._waiting = deque(other for other in self._waiting if other is not pack)
-            for job in pack:
-                self.finish(job)
+            for order in pack:
+                self.finish(order)
 
-    def retry(self, pack: list[Job], cause: Cause) -> bool:
+    def retry(self, pack: list[Order], cause: Cause) -> bool:
         """Puts a pack first in line again, unless it has had its chances."""
-        first = (pack[0].pool, pack[0].index)
+        first = pack[0].learner
         # The system kills a process that is out of memory without a word, so a second loss counts as that.
         if len(pack) > 1 and (cause == "memory" or (cause == "lost" and self._losses[first])):
             self._pack_size = min(self._pack_size, len(pack) // 2)
@@ -53,5 +52,8 @@ class PackQueue:
         self._waiting.appendleft(pack)
         return True
 
-    def _cut(self, jobs: list[Job]) -> list[list[Job]]:
-        return [list(pack) for _, pack in groupby(jobs, lambda job: job.index // self._pack_size)]
+    def _cut(self, orders: list[Order]) -> list[list[Order]]:
+        packs = defaultdict(list)
+        for order in orders:
+            packs[order.pool, order.learner.recipe, order.learner.index // self._pack_size].append(order)
+        return list(packs.values())

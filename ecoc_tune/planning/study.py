@@ -2,16 +2,20 @@
 
 import hashlib
 import json
-from collections.abc import Mapping, Sequence
+import logging
+from collections.abc import Sequence
 from pathlib import Path
 
 import optuna
+from optuna.distributions import BaseDistribution, CategoricalDistribution, IntDistribution
 from optuna.storages.journal import JournalFileBackend, JournalFileOpenLock, JournalStorage
 from optuna.trial import TrialState
 
-from ecoc_tune.planning.sampler import ForecastSampler
+from ecoc_tune.planning.grid import Grid
+from ecoc_tune.settings import log_level
 from ecoc_tune.spec.schema import SearchSpace
 from ecoc_tune.storage.files import write_whole
+from ecoc_tune.storage.results import Candidate
 
 _NOTED = ("diversity", "base_accuracy")
 
@@ -19,22 +23,23 @@ _NOTED = ("diversity", "base_accuracy")
 class SearchStudy:
     """One study for each space, combiner and score, all in the run's journal."""
 
-    def __init__(self, journal: Path, space: SearchSpace, sampler: ForecastSampler) -> None:
-        self._sampler, self._score = sampler, space.score
+    def __init__(self, journal: Path, space: SearchSpace, grid: Grid) -> None:
+        self._score = space.score
+        self._distributions: dict[str, BaseDistribution] = {
+            "n": CategoricalDistribution(list(grid.sizes)),
+            "learners": IntDistribution(1, grid.most_learners),
+        }
         _repair(journal)
         # This kind of lock needs no symbolic links, which Windows may not grant.
         storage = JournalStorage(JournalFileBackend(str(journal), JournalFileOpenLock(str(journal))))
-        digest = hashlib.sha256(space.space.model_dump_json().encode()).hexdigest()[:8]
-        verbosity = optuna.logging.get_verbosity()
-        optuna.logging.set_verbosity(optuna.logging.WARNING)
-        self._study = optuna.create_study(
-            study_name=f"{space.score}-{space.combiner}-{digest}",
-            storage=storage,
-            sampler=sampler,
-            direction="minimize" if space.score == "log_loss" else "maximize",
-            load_if_exists=True,
-        )
-        optuna.logging.set_verbosity(verbosity)
+        digest = hashlib.sha256(space.grid.model_dump_json().encode()).hexdigest()[:8]
+        with log_level("optuna", logging.WARNING):
+            self._study = optuna.create_study(
+                study_name=f"{space.score}-{space.combiner}-{digest}",
+                storage=storage,
+                direction="minimize" if space.score == "log_loss" else "maximize",
+                load_if_exists=True,
+            )
         self._open: dict[tuple[int, int], optuna.Trial] = {}
         self._told = set()
         for trial in self._study.get_trials(deepcopy=False):
@@ -43,29 +48,23 @@ class SearchStudy:
             elif trial.state == TrialState.RUNNING:  # its driver was killed; what it banked is seeded again
                 self._study.tell(trial.number, state=TrialState.FAIL)
 
-    def ask(self) -> None:
-        """Opens the sampler's next point."""
-        trial = self._study.ask(self._sampler.distributions)
-        self._open[trial.params["n"], trial.params["learners"]] = trial
+    def open(self, n: int, learners: int) -> None:
+        self._study.enqueue_trial({"n": n, "learners": learners})
+        self._open[n, learners] = self._study.ask(self._distributions)
 
-    def tell_scored(self, n: int, figures: Sequence[Mapping[str, float]]) -> None:
-        """Finishes the open points of a pool that its `figures`, one for each L, now reach."""
-        for point in [point for point in self._open if point[0] == n and point[1] <= len(figures)]:
-            trial, found = self._open.pop(point), figures[point[1] - 1]
+    def tell_scored(self, candidates: Sequence[Candidate]) -> None:
+        """Finishes the open points that a pool's candidates, one for each L, now reach."""
+        for n, learners in [(n, size) for n, size in self._open if size <= len(candidates) and n == candidates[0].n]:
+            trial, found = self._open.pop((n, learners)), candidates[learners - 1]
             for name in _NOTED:
-                trial.set_user_attr(name, found[name])
-            self._study.tell(trial, found[self._score])
+                trial.set_user_attr(name, getattr(found, name))
+            self._study.tell(trial, getattr(found, self._score))
 
-    def seed(self, n: int, learners: int, figures: Mapping[str, float]) -> None:
-        """Adds a point that the bank already had, unless the study has it too."""
-        if (n, learners) not in self._told:
-            trial = optuna.trial.create_trial(
-                params={"n": n, "learners": learners},
-                distributions=self._sampler.distributions,
-                value=figures[self._score],
-                user_attrs={name: figures[name] for name in _NOTED},
-            )
-            self._study.add_trial(trial)
+    def seed(self, candidates: Sequence[Candidate]) -> None:
+        """Adds the last of the candidates that the bank already had, unless the study has it too."""
+        if candidates and (candidates[-1].n, len(candidates)) not in self._told:
+            self.open(candidates[-1].n, len(candidates))
+            self.tell_scored(candidates)
 
     def fail_open_points(self) -> None:
         while self._open:

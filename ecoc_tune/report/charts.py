@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 from plotly.colors import sample_colorscale
 
-from ecoc_tune.report.text import Results, is_the_pick
+from ecoc_tune.report.text import is_the_pick
+from ecoc_tune.storage.results import Candidate, Results
 
 Figure = dict[str, Any]
 _MOST_IN_LEGEND = 12
@@ -15,13 +16,14 @@ _HOVER = "N=%{customdata[0]}, L=%{customdata[1]}<br>%{y:.2%}<extra></extra>"
 
 
 def accuracy_against_learners(results: Results) -> Figure:
+    assert results.best
     pools, colours = _by_n(results), _colours(results)
-    named = set(list(pools)[:: math.ceil(len(pools) / _MOST_IN_LEGEND)]) | {results["classes"], results["best"]["n"]}
+    named = set(list(pools)[:: math.ceil(len(pools) / _MOST_IN_LEGEND)]) | {results.classes, results.best.n}
     traces = [
         _points(rows, "learners", "accuracy")
-        | {"name": f"N={n}" + " (plain)" * (n == results["classes"]), "showlegend": n in named}
-        | {"mode": "lines+markers" if len(results["candidates"]) < 200 or len(rows) == 1 else "lines"}
-        | {"line": {"color": colours[n], "width": 3 if n in (results["classes"], results["best"]["n"]) else 1.3}}
+        | {"name": f"N={n}" + " (plain)" * (n == results.classes), "showlegend": n in named}
+        | {"mode": "lines+markers" if len(results.candidates) < 200 or len(rows) == 1 else "lines"}
+        | {"line": {"color": colours[n], "width": 3 if n in (results.classes, results.best.n) else 1.3}}
         | {"marker": {"size": 4}}
         for n, rows in pools.items()
     ]
@@ -29,40 +31,40 @@ def accuracy_against_learners(results: Results) -> Figure:
 
 
 def accuracy_against_diversity(results: Results) -> Figure:
-    rows, colours = results["candidates"], _colours(results)
-    front = sorted((row for row in rows if row["pareto"]), key=lambda row: row["diversity"])
+    rows, colours = results.candidates, _colours(results)
+    front = sorted((row for row in rows if row.pareto), key=lambda row: row.diversity)
     traces = [
         _points(rows, "diversity", "accuracy")
-        | {"name": "candidates", "marker": {"color": [colours[row["n"]] for row in rows], "size": 6, "opacity": 0.6}},
+        | {"name": "candidates", "marker": {"color": [colours[row.n] for row in rows], "size": 6, "opacity": 0.6}},
         _points(front, "diversity", "accuracy")
         | {"name": "Pareto front", "mode": "lines+markers", "line": {"color": _INK, "dash": "dot", "width": 1}}
         | {"marker": {"symbol": "circle-open", "size": 11}},
         _pick(results, "diversity"),
     ]
-    return _figure(traces, results["diversity_measure"].replace("_", " "), "validation accuracy", _upper_range(results))
+    return _figure(traces, results.diversity_measure.replace("_", " "), "validation accuracy", _upper_range(results))
 
 
 def base_accuracy_against_n(results: Results) -> Figure:
     longest = [rows[-1] for rows in _by_n(results).values()]
-    if results["baseline"] and longest[-1]["n"] != results["classes"]:
-        longest.append(results["baseline"])
+    if results.baseline and longest[-1].n != results.classes:
+        longest.append(results.baseline)
     trace = _points(longest, "n", "base_accuracy") | {"mode": "lines+markers", "line": {"color": _INK}}
     figure = _figure([trace | {"showlegend": False}], "meta-classes, N", "mean base accuracy", None)
     figure["layout"]["xaxis"] |= {
         "type": "log",
-        "tickvals": [row["n"] for row in longest] if len(longest) < 12 else None,
+        "tickvals": [row.n for row in longest] if len(longest) < 12 else None,
     }
     return figure
 
 
 def lead_over_baselines(results: Results) -> Figure:
-    rows = [row for row in results["comparisons"][::-1] if not is_the_pick(row, results)]
+    rows = [row for row in results.comparisons[::-1] if not is_the_pick(row, results)]
     trace = {
-        "x": [100 * row["difference"] for row in rows],
-        "y": [row["name"].replace("_", " ") for row in rows],
+        "x": [100 * row.difference for row in rows],
+        "y": [row.name.replace("_", " ") for row in rows],
         "error_x": {
-            "array": [100 * (row["high"] - row["difference"]) for row in rows],
-            "arrayminus": [100 * (row["difference"] - row["low"]) for row in rows],
+            "array": [100 * (row.high - row.difference) for row in rows],
+            "arrayminus": [100 * (row.difference - row.low) for row in rows],
             "color": _INK,
         },
         "mode": "markers",
@@ -76,40 +78,42 @@ def lead_over_baselines(results: Results) -> Figure:
     return figure
 
 
-def _by_n(results: Results) -> dict[int, list[dict[str, Any]]]:
-    pools: dict[int, list[dict[str, Any]]] = {}
-    for row in results["candidates"]:
-        pools.setdefault(row["n"], []).append(row)
+def _by_n(results: Results) -> dict[int, list[Candidate]]:
+    pools: dict[int, list[Candidate]] = {}
+    for row in results.candidates:
+        pools.setdefault(row.n, []).append(row)
     return pools
 
 
 def _colours(results: Results) -> dict[int, str]:
     ns = list(_by_n(results))
     shades = sample_colorscale("Viridis", np.linspace(0.1, 0.8, len(ns)).tolist()[::-1])
-    return dict(zip(ns, shades, strict=True)) | {results["classes"]: _INK}
+    return dict(zip(ns, shades, strict=True)) | {results.classes: _INK}
 
 
-def _points(rows: list[dict[str, Any]], x: str, y: str) -> dict[str, Any]:
+def _points(rows: list[Candidate], x: str, y: str) -> dict[str, Any]:
     return {
-        "x": [row[x] for row in rows],
-        "y": [row[y] for row in rows],
-        "customdata": [[row["n"], row["learners"]] for row in rows],
+        "x": [getattr(row, x) for row in rows],
+        "y": [getattr(row, y) for row in rows],
+        "customdata": [[row.n, row.learners] for row in rows],
         "hovertemplate": _HOVER,
         "mode": "markers",
     }
 
 
 def _pick(results: Results, x: str) -> dict[str, Any]:
+    assert results.best
     marker = {"symbol": "star", "size": 17, "color": _PICK, "line": {"color": "white", "width": 1}}
-    name = "pick" if results["state"] == "finished" else "leader"
-    return _points([results["best"]], x, "accuracy") | {"name": name, "marker": marker}
+    name = "pick" if results.state == "finished" else "leader"
+    return _points([results.best], x, "accuracy") | {"name": name, "marker": marker}
 
 
 def _upper_range(results: Results) -> list[float]:
     """Short codes score far below the rest, and would flatten the part that matters."""
-    accuracies = [row["accuracy"] for row in results["candidates"]]
+    assert results.best
+    accuracies = [row.accuracy for row in results.candidates]
     top, middle = max(accuracies), float(np.median(accuracies))
-    low = min(max(min(accuracies), middle - 4 * (top - middle) - 0.005), results["best"]["accuracy"])
+    low = min(max(min(accuracies), middle - 4 * (top - middle) - 0.005), results.best.accuracy)
     margin = 0.06 * (top - low) + 0.001
     return [low - margin, top + margin]
 

@@ -7,9 +7,10 @@ from pathlib import Path
 from plotly.offline import get_plotlyjs
 
 from ecoc_tune.report import charts, text
-from ecoc_tune.report.text import Results, Table
+from ecoc_tune.report.text import Table
 from ecoc_tune.spec.yaml_text import format_yaml
 from ecoc_tune.storage.files import write_whole
+from ecoc_tune.storage.results import Results
 from ecoc_tune.storage.run_folder import Manifest
 
 _STYLE = """
@@ -45,22 +46,22 @@ def write_report(manifest: Manifest, results: Results, path: Path) -> Path:
 
 
 def _verdict(results: Results) -> str:
-    verdict, best, rows = results["verdict"], results["best"], results["rows"]
-    if verdict is None:
-        headline = f"No verdict yet: this search is {results['state']}."
+    verdict, best, rows = results.verdict, results.best, results.rows
+    if not (verdict and best and results.baseline):
+        headline = f"No verdict yet: this search is {results.state}."
         return f"<header><h1>{escape(headline)}</h1><p>{escape(text.status_line(results))}</p></header>"
     detail = (
-        f"The pick gets {text.percent(best['test_accuracy'])} of {rows['test']:,} test rows right, and the plain "
-        f"ensemble {text.percent(results['baseline']['test_accuracy'])}. It was chosen on {rows['validation']:,} "
-        f"other rows, from {len(results['candidates']):,} candidates, for {results['classes']:,} classes."
+        f"The pick gets {text.percent(best.test_accuracy)} of {rows['test']:,} test rows right, and the plain "
+        f"ensemble {text.percent(results.baseline.test_accuracy)}. It was chosen on {rows['validation']:,} "
+        f"other rows, from {len(results.candidates):,} candidates, for {results.classes:,} classes."
     )
-    tone = verdict["outcome"] if verdict["outcome"] in ("better", "worse") else ""
-    return f'<header class="{tone}"><h1>{escape(verdict["sentence"])}</h1><p>{detail}</p></header>'
+    tone = verdict.outcome if verdict.outcome in ("better", "worse") else ""
+    return f'<header class="{tone}"><h1>{escape(verdict.sentence)}</h1><p>{detail}</p></header>'
 
 
 def _findings(manifest: Manifest, results: Results) -> list[str]:
     sections = []
-    if results["best"]:
+    if results.best:
         sections += [
             _section(
                 "Accuracy against L",
@@ -73,7 +74,7 @@ def _findings(manifest: Manifest, results: Results) -> list[str]:
                 "No candidate beats one on the Pareto front in both. Disagreement mostly reflects N.",
                 _chart(charts.accuracy_against_diversity(results))
                 + _table(text.diversity_measures(results))
-                + f"<p>{escape(text.error_overlap(results['best']))}</p>",
+                + f"<p>{escape(text.error_overlap(results.best))}</p>",
             ),
             _section(
                 "Base accuracy against N",
@@ -81,7 +82,7 @@ def _findings(manifest: Manifest, results: Results) -> list[str]:
                 _chart(charts.base_accuracy_against_n(results)),
             ),
         ]
-    if results["verdict"]:
+    if results.verdict:
         sections.append(
             _section(
                 "Baselines",
@@ -90,13 +91,11 @@ def _findings(manifest: Manifest, results: Results) -> list[str]:
             )
         )
         names = manifest.classes
-        mistakes = [[str(names[true]), str(names[taken]), str(rows)] for true, taken, rows in results["confusions"]]
+        mistakes = [[str(names[true]), str(names[taken]), str(rows)] for true, taken, rows in results.confusions]
         table = _table((["true class", "taken for", "test rows"], mistakes), "words") if mistakes else ""
         note = "The pick's commonest mistakes." if mistakes else "The pick confused no classes on test rows."
         sections.append(_section("Most confused classes", note, table))
-    failures = [
-        f"Learner {f['learner'] + 1} of {f['pool']} failed: {f['reason']}." for f in results["ledger"]["failures"]
-    ]
+    failures = [f"Learner {f.learner + 1} of {f.pool} failed: {f.reason}." for f in results.ledger.failures]
     if notes := [*manifest.notes, *failures[:5]]:
         items = "".join(f"<li>{escape(note)}</li>" for note in notes)
         sections.append(_section("Warnings", "", f"<ul>{items}</ul>"))
@@ -105,13 +104,13 @@ def _findings(manifest: Manifest, results: Results) -> list[str]:
 
 def _cost(results: Results) -> str:
     rows = [
-        ["learners trained", f"{results['trainings']:,}"],
-        ["their training time, added up", text.duration(results["train_seconds"])],
-        ["time on the clock", text.duration(results["seconds"])],
+        ["learners trained", f"{results.trainings:,}"],
+        ["their training time, added up", text.duration(results.train_seconds)],
+        ["time on the clock", text.duration(results.seconds)],
     ]
-    if best := results["best"]:
-        rows += [["training the pick alone", text.duration(best["train_seconds"])]]
-        rows += [["the pick's weights", text.size(best["model_bytes"])]]
+    if best := results.best:
+        rows += [["training the pick alone", text.duration(best.train_seconds)]]
+        rows += [["the pick's weights", text.size(best.model_bytes)]]
     return _section("What it cost", text.status_line(results), _table((["", ""], rows)))
 
 

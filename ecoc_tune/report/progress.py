@@ -12,7 +12,8 @@ from rich.live import Live
 from rich.progress_bar import ProgressBar
 from rich.text import Text
 
-from ecoc_tune.report.text import Results, aligned, leaders, spelled_out, status_line
+from ecoc_tune.report.text import aligned, leaders, spelled_out, status_line
+from ecoc_tune.storage.results import Results
 
 _LINE_SECONDS, _BOARD_SECONDS = 5.0, 30.0
 _LEADERS = 5
@@ -60,13 +61,13 @@ class Progress(logging.Handler):
 
     def update(self, results: Results) -> None:
         line = status_line(results)
-        board = leaders(results, _LEADERS) if results["best"] else None
+        board = leaders(results, _LEADERS) if results.best else None
         if self._console.is_terminal:
-            bar = ProgressBar(results["trainings"] + results["trainings_left"], results["trainings"], width=60)
+            bar = ProgressBar(results.trainings + results.trainings_left, results.trainings, width=60)
             self._live.update(Group(Text(line), bar, Text(f"\n{aligned(board)}" if board else "", no_wrap=True)))
             self._live.start()
             self._live.refresh()
-        now, trainings = time.monotonic(), results["trainings"]
+        now, trainings = time.monotonic(), results.trainings
         if board and trainings != self._board_trainings and now - self._board_at >= _BOARD_SECONDS:
             line, self._board_trainings, self._board_at = f"{line}\n{spelled_out(board)}", trainings, now
         elif trainings == self._line_trainings or now - self._line_at < _LINE_SECONDS:

@@ -4,11 +4,11 @@ import statistics
 from collections.abc import Sequence
 from typing import Any
 
-from ecoc_tune.report.text import Results, aligned, percent
+from ecoc_tune.report.text import aligned, percent
 
 
-def across_seeds(runs: Sequence[Results], seeds: Sequence[int]) -> Results:
-    """Mean and standard deviation, over finished runs, of what they all have."""
+def across_seeds(runs: Sequence[dict[str, Any]], seeds: Sequence[int]) -> dict[str, Any]:
+    """Mean and standard deviation, over finished runs' JSON, of what they all have."""
 
     def spread(rows: Sequence[dict[str, Any]], *names: str) -> dict[str, Any]:
         columns = {name: [row[name] for row in rows] for name in names}
@@ -36,7 +36,7 @@ def across_seeds(runs: Sequence[Results], seeds: Sequence[int]) -> Results:
     }
 
 
-def seeds_board(summary: Results) -> str:
+def seeds_board(summary: dict[str, Any]) -> str:
     def spread(figure: dict[str, float]) -> str:
         return f"{100 * figure['mean']:.2f} ± {100 * figure['sd']:.2f}"
 

@@ -10,17 +10,19 @@ from pydantic import ValidationError
 
 from ecoc_tune.errors import InputError, nearest_hint
 from ecoc_tune.spec import schema
+from ecoc_tune.spec.fields import Section
+from ecoc_tune.spec.recipe import RecipeKeys, Training
 from ecoc_tune.spec.schema import SearchSpace
 from ecoc_tune.spec.yaml_text import MAX_CHARACTERS, parse_yaml
 
 SpaceLike = str | os.PathLike[str] | Mapping[str, Any]
 
 DATA_SET_NAMES = ("digits", "mnist", "fashion_mnist", "svhn", "cifar10", "cifar100", "flowers102")
-_SECTIONS: dict[str, type[schema.Section]] = {
+_SECTIONS: dict[str, type[Section]] = {
     "data": schema.Data,
-    "training": schema.Training,
-    "network": schema.Network,
-    "space": schema.Space,
+    "training": Training,
+    "network": RecipeKeys,
+    "space": schema.GridKeys,
     "n": schema.Range,
     "learners": schema.Range,
     "budget": schema.Budget,
@@ -134,10 +136,10 @@ def _explain(error: Mapping[str, Any]) -> str:
     path = ".".join(keys)
     if error["type"] == "extra_forbidden":
         section = _SECTIONS[keys[-2]] if len(keys) > 1 else SearchSpace
-        homes = [name for name in SearchSpace.model_fields if keys[-1] in _keys_of(name)]
-        if homes or keys[-1] in SearchSpace.model_fields:
+        homes = [name for name in SearchSpace.key_names() if keys[-1] in _keys_of(name)]
+        if homes or keys[-1] in SearchSpace.key_names():
             return f"unknown key {path}. Did you mean {'.'.join([*homes[:1], keys[-1]])!r}?"
-        return f"unknown key {path}. {nearest_hint(keys[-1], section.model_fields)}"
+        return f"unknown key {path}. {nearest_hint(keys[-1], section.key_names())}"
     if error["type"] == "missing":
         return f"{path} is required."
     rule = error["msg"].removeprefix("Value error, ").removeprefix("Input ").removeprefix("List ")
@@ -147,4 +149,4 @@ def _explain(error: Mapping[str, Any]) -> str:
 
 
 def _keys_of(section: str) -> list[str]:
-    return list(_SECTIONS[section].model_fields) if section in _SECTIONS else []
+    return _SECTIONS[section].key_names() if section in _SECTIONS else []

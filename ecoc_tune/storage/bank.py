@@ -1,20 +1,21 @@
-"""Every learner that a run has trained. Files are named after their content and never rewritten."""
+"""Every learner that a run has trained or failed to. Files are named after their content and never rewritten."""
 
 import hashlib
-from collections import defaultdict
-from collections.abc import Mapping
+import re
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 from safetensors import SafetensorError, safe_open
 
-from ecoc_tune.ensemble.codes import Pool
 from ecoc_tune.ensemble.combiners import Output
+from ecoc_tune.ensemble.pools import Failed, Learner
 from ecoc_tune.errors import InputError
 from ecoc_tune.storage.files import read_tensors, tensor_bytes, write_whole
 
-_OUTPUTS, _WEIGHTS = ".outputs.safetensors", ".weights.safetensors"
+_OUTPUTS, _WEIGHTS, _FAILED = (f".{kind}.safetensors" for kind in ("outputs", "weights", "failed"))
+_NAME = re.compile(r"(\d+)(?:-(\w+)-(?:fold(\d+)|(all)))?-\w+\.(outputs|failed)\.safetensors")
 
 
 @dataclass(frozen=True)
@@ -31,41 +32,49 @@ class Entry:
 
 
 class Bank:
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, rotation: Sequence[str] = ("",)) -> None:
+        """Format 1 named neither recipe nor fold: its learners take the recipes of `rotation` in turn."""
         self._folder = folder
-        self.entries: dict[str, dict[int, Entry]] = defaultdict(dict)  # by pool name, then column index
-        self.damaged: dict[Path, tuple[str, int]] = {}
-        self._lengths: dict[str, int] = defaultdict(int)
-        for file in sorted(folder.glob(f"*/[0-9]*-*{_OUTPUTS}")):
-            pool_name, index = file.parent.name, int(file.name.partition("-")[0])
-            try:
-                entry = _read_entry(file)
-            except (SafetensorError, KeyError, TypeError):
-                self.damaged[file] = (pool_name, index)
+        self.entries: dict[Learner, Entry] = {}
+        self.failures: dict[Learner, Failed] = {}
+        self.damaged: dict[Path, Learner] = {}
+        for file in sorted(folder.glob("*/*")):
+            if not (named := _NAME.fullmatch(file.name)):
                 continue
-            if index not in self.entries[pool_name] or entry.weights_file.exists():
-                self.entries[pool_name][index] = entry
+            index, fold = int(named[1]), None if named[4] else int(named[3] or 0)
+            learner = Learner(file.parent.name, index, named[2] or rotation[index % len(rotation)], fold)
+            try:
+                if named[5] == "failed":
+                    with safe_open(file, "numpy") as failure:
+                        self.failures[learner] = Failed(failure.metadata()["reason"], "diverged" in failure.metadata())
+                elif learner not in self.entries or _weights_file(file).exists():
+                    self.entries[learner] = _read_entry(file)
+            except FileNotFoundError:  # replaced since the listing, by a search that is running
+                continue
+            except (SafetensorError, KeyError, TypeError):
+                self.damaged[file] = learner
 
     def __len__(self) -> int:
-        return sum(map(len, self.entries.values()))
+        return len(self.entries)
+
+    def __contains__(self, learner: Learner) -> bool:
+        return learner in self.entries
+
+    def __getitem__(self, learner: Learner) -> Entry:
+        if learner not in self.entries:
+            raise InputError(
+                f"Learner {learner.index + 1} of {learner.pool} is missing or damaged in {self._folder}. "
+                "Run the search again to train it."
+            )
+        return self.entries[learner]
 
     def searched(self) -> int:
         """How many learners count against a budget."""
-        return sum(not entry.for_comparison for pool in self.entries.values() for entry in pool.values())
-
-    def of(self, pool: Pool) -> Mapping[int, Entry]:
-        return self.entries[pool.name]
-
-    def length(self, pool: Pool) -> int:
-        """How many learners the pool has before its first gap."""
-        while self._lengths[pool.name] in self.entries[pool.name]:
-            self._lengths[pool.name] += 1
-        return self._lengths[pool.name]
+        return sum(not entry.for_comparison for entry in self.entries.values())
 
     def add(
         self,
-        pool: Pool,
-        index: int,
+        learner: Learner,
         column: np.ndarray,
         outputs: Mapping[str, np.ndarray],
         weights: Mapping[str, np.ndarray],
@@ -80,51 +89,58 @@ class Bank:
             "purpose": "compare" if for_comparison else "search",
         }
         content = tensor_bytes({**outputs, "column": column}, facts)
-        file = self._folder / pool.name / f"{index:04}-{hashlib.sha256(content).hexdigest()[:8]}{_OUTPUTS}"
+        file = self._file(learner, hashlib.sha256(content).hexdigest()[:8] + _OUTPUTS)
         if weights:
             write_whole(_weights_file(file), tensor_bytes(weights))
         write_whole(file, content)  # last, because this file is what makes a learner count
-        if (old := self.of(pool).get(index)) and old.outputs_file != file:
+        if (old := self.entries.get(learner)) and old.outputs_file != file:
             _remove(old.outputs_file)
-        self.entries[pool.name][index] = _read_entry(file)
+        self.entries[learner] = _read_entry(file)
 
-    def array(self, pool: Pool, index: int, name: str) -> np.ndarray:
-        with safe_open(self._entry(pool, index).outputs_file, "numpy") as file:
+    def add_failure(self, learner: Learner, failed: Failed) -> None:
+        facts = {"reason": failed.reason} | ({"diverged": ""} if failed.diverged else {})
+        content = tensor_bytes({}, facts)
+        write_whole(self._file(learner, hashlib.sha256(content).hexdigest()[:8] + _FAILED), content)
+        self.failures[learner] = failed
+
+    def array(self, learner: Learner, name: str) -> np.ndarray:
+        with safe_open(self[learner].outputs_file, "numpy") as file:
             return file.get_tensor(name)
 
-    def output(self, pool: Pool, index: int, part: str) -> Output:
-        return Output(self._entry(pool, index).column, self.array(pool, index, part))
+    def output(self, learner: Learner, part: str) -> Output:
+        return Output(self[learner].column, self.array(learner, part))
 
-    def weights(self, pool: Pool, index: int) -> dict[str, np.ndarray]:
-        file = self._entry(pool, index).weights_file
-        if not file.exists():
+    def weights(self, learner: Learner) -> dict[str, np.ndarray]:
+        if not self[learner].weights_file.exists():
             raise InputError(
-                f"The weights of {pool.title} were not kept (keep_weights: best). To get them back, run the "
+                f"The weights of {learner.pool} were not kept (keep_weights: best). To get them back, run the "
                 "search again with space.n and space.learners pinned to that ensemble."
             )
-        return read_tensors(file)
+        return read_tensors(self[learner].weights_file)
 
-    def keep_weights(self, lengths: Mapping[Pool, int]) -> None:
-        """Removes the weights of all but the first `lengths` learners of each pool. Outputs stay."""
-        kept = {e.weights_file for pool, n in lengths.items() for index, e in self.of(pool).items() if index < n}
+    def keep_weights(self, learners: Collection[Learner]) -> None:
+        """Removes the weights of all others. Outputs stay."""
+        kept = {self.entries[learner].weights_file for learner in learners if learner in self.entries}
         for file in set(self._folder.glob(f"*/*{_WEIGHTS}")) - kept:
             file.unlink()
 
-    def remove_damaged(self) -> None:
+    def tidy(self, lasting_failures: Mapping[Learner, Failed]) -> None:
+        """Removes damaged files, what a killed driver was writing, and failures that get another try."""
         for file in self.damaged:
             _remove(file)
-        # What a killed driver was in the middle of writing.
-        whole = {entry.weights_file for pool in self.entries.values() for entry in pool.values()}
-        for file in {*self._folder.glob("*/.*.partial"), *self._folder.glob(f"*/*{_WEIGHTS}")} - whole:
+        for learner in self.failures.keys() - lasting_failures.keys():
+            for file in self._folder.glob(self._file(learner, f"*{_FAILED}").relative_to(self._folder).as_posix()):
+                file.unlink()
+            del self.failures[learner]
+        for learner in lasting_failures.keys() - self.failures.keys():
+            self.add_failure(learner, lasting_failures[learner])
+        for file in self._folder.glob("*/.*.partial"):
             file.unlink()
+        self.keep_weights(self.entries)
 
-    def _entry(self, pool: Pool, index: int) -> Entry:
-        if index not in self.of(pool):
-            raise InputError(
-                f"Learner {index + 1} of {pool.title} is missing or damaged in {self._folder}. "
-                "Run the search again to train it."
-            )
-        return self.of(pool)[index]
+    def _file(self, learner: Learner, ending: str) -> Path:
+        rows = "all" if learner.fold is None else f"fold{learner.fold}"
+        return self._folder / learner.pool / f"{learner.index:04}-{learner.recipe}-{rows}-{ending}"
 
 
 def _weights_file(outputs_file: Path) -> Path:

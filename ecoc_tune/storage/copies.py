@@ -24,7 +24,10 @@ def in_safe_order(names: list[str]) -> list[list[str]]:
 
 
 def is_another_run(folder: RunFolder, manifest: bytes) -> bool:
-    return folder.exists and folder.manifest().run_id != json.loads(manifest)["run_id"]
+    try:
+        return folder.exists and folder.manifest().run_id != json.loads(manifest)["run_id"]
+    except ValueError:  # one of the two is damaged, and a search will restore it
+        return False
 
 
 def copy_run(

@@ -12,6 +12,10 @@ import safetensors.numpy
 from ecoc_tune.errors import InputError, first_line
 
 
+class DamagedError(InputError):
+    pass
+
+
 def write_whole(path: Path, content: bytes) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
@@ -33,8 +37,8 @@ def read_json(path: Path, newest_version: int) -> dict[str, Any]:
     try:
         value = json.loads(path.read_bytes())
         version = int(value["format_version"])
-    except (ValueError, KeyError, TypeError) as error:
-        raise InputError(f"{path} is damaged ({first_line(error)}).") from None
+    except (ValueError, KeyError, TypeError, FileNotFoundError) as error:
+        raise DamagedError(f"{path} is damaged ({first_line(error)}).") from None
     if version > newest_version:
         raise InputError(
             f"{path} has format version {version}, and this release reads up to {newest_version}. Upgrade ecoc-tune."
@@ -50,4 +54,4 @@ def read_tensors(path: Path) -> dict[str, np.ndarray]:
     try:
         return safetensors.numpy.load_file(path)
     except (safetensors.SafetensorError, FileNotFoundError) as error:
-        raise InputError(f"{path} is missing or damaged ({first_line(error)}).") from None
+        raise DamagedError(f"{path} is missing or damaged ({first_line(error)}).") from None

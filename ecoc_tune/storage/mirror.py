@@ -2,9 +2,9 @@
 
 import hashlib
 import logging
-import shutil
 import threading
 import time
+import uuid
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -20,6 +20,7 @@ from ecoc_tune.storage.copies import (
     is_another_run,
     is_write_once,
 )
+from ecoc_tune.storage.files import write_whole
 from ecoc_tune.storage.run_folder import MANIFEST, RunFolder
 
 log = logging.getLogger(__name__)
@@ -38,14 +39,15 @@ class Mirror:
         name = f"{self._root.rsplit('/', 1)[-1]}-{hashlib.sha256(address.rstrip('/').encode()).hexdigest()[:8]}"
         self.folder = RunFolder(Path.home() / ".cache" / "ecoc-tune" / role / name)
         self._sent: dict[str, object] = {}
+        self._unsent_marker = self.folder.path / ".not-all-uploaded"
 
     def pull(self, *, with_bank: bool = True) -> bool:
         """Brings the run here, and says whether there is one."""
         with self._explained(InputError):
             manifest = self._read(MANIFEST)
-            if self.folder.exists and (manifest is None or is_another_run(self.folder, manifest)):
-                for stale in self.folder.path.glob("[!.]*"):  # of a run that was deleted from the store
-                    shutil.rmtree(stale) if stale.is_dir() else stale.unlink()
+            is_deleted = manifest is None and not self._unsent_marker.exists()
+            if self.folder.exists and (is_deleted or (manifest and is_another_run(self.folder, manifest))):
+                self._set_aside()
             alive = self._seconds_silent() < _SILENT_SECONDS
             found = copy_run(self._read, self._sizes if with_bank else dict, self.folder)
         if found:
@@ -60,6 +62,7 @@ class Mirror:
             self.pull()
             self._sent = {name: size for name, size in self._sizes().items() if is_write_once(name)}
             self._beat()
+        write_whole(self._unsent_marker, b"")
         stop = threading.Event()
         # Two threads, so that a long upload does not look like death.
         threads = [
@@ -76,6 +79,15 @@ class Mirror:
             with self._explained(EcocTuneError, f" The run is whole in {self.folder.path}; run it again to upload."):
                 self._push()
                 self._store.delete_file(f"{self._root}/{_HEARTBEAT}")
+            self._unsent_marker.unlink()
+
+    def _set_aside(self) -> None:
+        """The store no longer has this run, so its learners may exist nowhere else."""
+        aside = self.folder.path.with_name(f"{self.folder.path.name}-replaced-{uuid.uuid4().hex[:8]}")
+        aside.mkdir()
+        for entry in list(self.folder.path.glob("[!.]*")):
+            entry.rename(aside / entry.name)
+        log.warning(f"{self._address} no longer holds the run that was here. That run is kept in {aside}.")
 
     def _wait_for_silence(self) -> None:
         """A search that died a moment ago looks alive until it misses its heartbeats."""

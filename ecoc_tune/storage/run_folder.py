@@ -1,23 +1,30 @@
 """A run's folder. Only the driver writes to it; readers never wait."""
 
+import hashlib
+import logging
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
 
+import numpy as np
 from filelock import FileLock, Timeout
-from pydantic import BaseModel
+from pydantic import AliasChoices, BaseModel, Field
 
 from ecoc_tune.data.formats import InputFormat, Label
 from ecoc_tune.data.splits import Splits
 from ecoc_tune.errors import InputError
+from ecoc_tune.spec.recipe import Recipe
 from ecoc_tune.spec.schema import SearchSpace
 from ecoc_tune.storage.bank import Bank
-from ecoc_tune.storage.files import read_json, read_tensors, tensor_bytes, write_json, write_whole
+from ecoc_tune.storage.files import DamagedError, read_json, read_tensors, tensor_bytes, write_json, write_whole
+from ecoc_tune.storage.results import Results
 
-FORMAT_VERSION = 1
+log = logging.getLogger(__name__)
+
+FORMAT_VERSION = 2
 MANIFEST, RESULTS, SPLITS = "manifest.json", "results.json", "splits.safetensors"
 JOURNAL, LOG = "optuna.journal", "search.log"
+_SPARES = "shared/spare-*.safetensors"
 
 
 class Manifest(BaseModel):
@@ -27,12 +34,16 @@ class Manifest(BaseModel):
     run_id: str
     given: SearchSpace  # as the user wrote it
     resolved: SearchSpace  # with the defaults of space, budget and pack filled in
-    blueprints: list[dict[str, Any]]  # one for each network
+    recipes: list[Recipe] = Field(validation_alias=AliasChoices("recipes", "blueprints"))  # one for each network
     classes: list[Label]
     input_format: InputFormat
     data_fingerprint: str
-    command: str
-    notes: list[str]
+    command: str = ""
+    notes: list[str] = []
+
+    @property
+    def rotation(self) -> tuple[str, ...]:
+        return tuple(recipe.name for recipe in self.recipes)
 
 
 class RunFolder:
@@ -79,28 +90,50 @@ class RunFolder:
             raise InputError(f"The search in {self.path} is still reading its data. Try again in a moment.")
         if not self.exists:
             raise InputError(f"{self.path} is not a run folder: it has no {MANIFEST}.")
-        return Manifest.model_validate(read_json(self.path / MANIFEST, FORMAT_VERSION))
+        with self._advice():
+            return Manifest.model_validate(read_json(self.path / MANIFEST, FORMAT_VERSION))
 
     def splits(self) -> Splits:
-        return Splits(**{"groups": None} | read_tensors(self.path / SPLITS))  # type: ignore[arg-type]
+        with self._advice():
+            return Splits(**read_tensors(self.path / SPLITS))
 
-    def begin(self, manifest: Manifest, splits: Splits, results: dict[str, Any]) -> None:
+    def begin(self, manifest: Manifest, splits: Splits, results: Results) -> None:
+        """The manifest and the splits cannot be derived from the bank, so each has a spare copy."""
         arrays = {name: array for name, array in vars(splits).items() if array is not None}
         write_whole(self.path / SPLITS, tensor_bytes(arrays))
         self.save_results(results)
         write_json(self.path / MANIFEST, manifest.model_dump(mode="json"))
+        content = tensor_bytes({name: np.fromfile(self.path / name, np.uint8) for name in (MANIFEST, SPLITS)})
+        spare = self.path / "shared" / f"spare-{hashlib.sha256(content).hexdigest()[:8]}.safetensors"
+        write_whole(spare, content)
+        for older in set(self.path.glob(_SPARES)) - {spare}:
+            older.unlink()
 
-    def bank(self) -> Bank:
-        return Bank(self.path / "bank")
+    def restore(self) -> None:
+        """Replaces a damaged manifest or splits with the spare copy, if there is one."""
+        for name, read in ((MANIFEST, lambda: read_json(self.path / MANIFEST, FORMAT_VERSION)), (SPLITS, self.splits)):
+            try:
+                read()
+            except DamagedError:
+                for spare in self.path.glob(_SPARES):
+                    with suppress(DamagedError):
+                        write_whole(self.path / name, read_tensors(spare)[name].tobytes())
+                        log.warning(f"{self.path / name} was damaged, and is restored from its spare copy.")
+
+    def bank(self, manifest: Manifest) -> Bank:
+        return Bank(self.path / "bank", manifest.rotation)
+
+    def has_learners(self) -> bool:
+        return any(self.path.glob("bank/*/*.outputs.safetensors"))
 
     def shared_file(self, name: str, manifest: Manifest) -> Path:
         """What all learners have in common: a frozen trunk, and its features."""
         return self.path / "shared" / f"{name}-{manifest.run_id}.safetensors"
 
-    def save_results(self, results: dict[str, Any]) -> None:
-        write_json(self.path / RESULTS, {"format_version": FORMAT_VERSION} | results)
+    def save_results(self, results: Results) -> None:
+        write_json(self.path / RESULTS, results.figures())
 
-    def results(self) -> dict[str, Any]:
+    def results(self) -> Results:
         # Asked first: a search that ends between these two lines has by then written its last state.
         alive = self._is_alive()
         if not (self.path / RESULTS).exists():
@@ -108,7 +141,17 @@ class RunFolder:
         results = read_json(self.path / RESULTS, FORMAT_VERSION)
         if results["state"] == "running" and not alive and not self._is_alive():
             results |= {"state": "interrupted", "ended_because": "its process was killed", "seconds_left": None}
-        return results
+        return Results.model_validate(results)
+
+    @contextmanager
+    def _advice(self) -> Iterator[None]:
+        try:
+            yield
+        except DamagedError as error:
+            raise DamagedError(
+                f"{error}\nThe learners are kept. Run the search again, which restores it from a spare in shared/; "
+                "if there is none, put the file back from a copy of the run, or choose another --out."
+            ) from None
 
     def _is_alive(self) -> bool:
         if self._live_copy_marker.exists():

@@ -6,7 +6,7 @@ from collections.abc import Collection
 import torch
 from torch import Tensor, nn
 
-from ecoc_tune.spec.schema import Augmentation
+from ecoc_tune.spec.recipe import Augmentation
 
 MOST_SHIFT = 0.1  # of the side
 MOST_ROTATION = math.radians(12)

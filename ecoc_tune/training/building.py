@@ -1,64 +1,58 @@
-"""From a blueprint to a torch module, whoever defined the network."""
+"""From a recipe to a torch module, whoever defined the network."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
 import torch
 from torch import nn
 
 from ecoc_tune.data.formats import InputFormat
 from ecoc_tune.errors import InputError, nearest_hint
 from ecoc_tune.spec.loading import is_user_function
-from ecoc_tune.training.networks import NETWORKS, Shape, mlp
+from ecoc_tune.spec.recipe import Recipe
+from ecoc_tune.training.defaults import BUILT_IN
+from ecoc_tune.training.networks import NETWORKS, Shape
+from ecoc_tune.training.orders import Functions, Weights
 from ecoc_tune.training.pretrained import import_timm
-from ecoc_tune.training.recipes import BUILT_IN, Blueprint
 from ecoc_tune.training.scaling import make_scaler
 from ecoc_tune.training.user_code import import_function
 
-Weights = dict[str, np.ndarray]
-Functions = Mapping[str, Callable[..., nn.Module]]  # users' networks that are at hand, by name
 
-
-def build_network(blueprint: Blueprint, shape: Shape, n_outputs: int, functions: Functions) -> nn.Module:
-    """The part of a learner that trains. On a frozen trunk, that is only the head."""
-    recipe = blueprint.recipe
-    if recipe.freeze:
-        return mlp(shape, n_outputs, **recipe.options)  # type: ignore[arg-type]
+def build_network(recipe: Recipe, shape: Shape, n_outputs: int, functions: Functions) -> nn.Module:
+    if recipe.learner_network in NETWORKS:
+        return NETWORKS[recipe.learner_network](shape, n_outputs, **recipe.options)
     if is_user_function(recipe.network):
         function = functions.get(recipe.network) or import_function(recipe.network)
         return function(shape, n_outputs, **recipe.options)
-    if recipe.network in NETWORKS:
-        return NETWORKS[recipe.network](shape, n_outputs, **recipe.options)
-    return _library_model(blueprint, n_outputs, recipe.options)
+    return _library_model(recipe, n_outputs, recipe.options)
 
 
-def build_trunk(blueprint: Blueprint, input_format: InputFormat, weights: Weights) -> nn.Module:
+def build_trunk(recipe: Recipe, input_format: InputFormat, weights: Weights) -> nn.Sequential:
     """From encoded images to the features that a pretrained network hands its classifier."""
-    if blueprint.timm_config:
-        trunk = _library_model(blueprint, 0, {})
+    if recipe.timm_config:
+        trunk = _library_model(recipe, 0, {})
     else:
-        trunk = _library_model(blueprint, 1, {})
+        trunk = _library_model(recipe, 1, {})
         layers = [name for name, layer in trunk.named_modules() if isinstance(layer, nn.Linear)]
         if not layers:
-            raise InputError(f"training.freeze: {blueprint.recipe.network} does not end in a linear layer.")
+            raise InputError(f"training.freeze: {recipe.network} does not end in a linear layer.")
         trunk.set_submodule(layers[-1], nn.Identity())
     load_matching(trunk, weights)
-    return channels_last(nn.Sequential(make_scaler(input_format, blueprint), trunk), blueprint)
+    return channels_last(nn.Sequential(make_scaler(input_format, recipe), trunk), recipe)
 
 
-def _library_model(blueprint: Blueprint, n_outputs: int, options: Mapping[str, Any]) -> nn.Module:
-    if config := blueprint.timm_config:
+def _library_model(recipe: Recipe, n_outputs: int, options: Mapping[str, Any]) -> nn.Module:
+    if config := recipe.timm_config:
         timm = import_timm()
         if not timm.is_model(config["architecture"]):  # anything else could be a hub address
             raise InputError(f"timm {timm.__version__} has no architecture {config['architecture']!r}.")
         arguments = config.get("model_args", {}) | dict(options)
         if config["pretrained_cfg"].get("fixed_input_size"):
-            arguments["img_size"] = blueprint.image_side
+            arguments["img_size"] = recipe.image_side
         return timm.create_model(config["architecture"], pretrained=False, num_classes=n_outputs, **arguments)
     from torchvision import models
 
-    name, known = blueprint.recipe.network, models.list_models(models)
+    name, known = recipe.network, models.list_models(models)
     if name not in known:
         raise InputError(f"training.network: unknown network {name!r}. {nearest_hint(name, [*BUILT_IN, *known])}")
     if "weights" in options:
@@ -82,21 +76,19 @@ def load_matching(network: nn.Module, weights: Weights) -> set[str]:
 
 
 def assemble(
-    blueprint: Blueprint, input_format: InputFormat, n_outputs: int, weights: Weights, functions: Functions
-) -> nn.Module:
+    recipe: Recipe, input_format: InputFormat, n_outputs: int, weights: Weights, functions: Functions
+) -> nn.Sequential:
     """A trained learner, from encoded rows to logits. Scoring and prediction both build it here."""
-    scaler = make_scaler(input_format, blueprint)
+    scaler = make_scaler(input_format, recipe)
     with torch.random.fork_rng(devices=[]):
-        network = build_network(blueprint, scaler.output_shape, n_outputs, functions)
+        network = build_network(recipe, scaler.output_shape, n_outputs, functions)
     network.load_state_dict({name: torch.tensor(value) for name, value in weights.items()})
-    return channels_last(nn.Sequential(scaler, network), blueprint).eval()
+    return channels_last(nn.Sequential(scaler, network), recipe).eval()
 
 
-def channels_last(module: nn.Module, blueprint: Blueprint) -> nn.Module:
-    if is_user_function(blueprint.recipe.network):
+def channels_last(module: nn.Sequential, recipe: Recipe) -> nn.Sequential:
+    if is_user_function(recipe.network):
         # Users' networks often flatten with `view`, which needs the usual layout.
-        module[-1].register_forward_pre_hook(  # type: ignore[index]
-            lambda _, inputs: inputs[0].clone(memory_format=torch.contiguous_format)
-        )
+        module[-1].register_forward_pre_hook(lambda _, inputs: inputs[0].clone(memory_format=torch.contiguous_format))
         return module
     return module.to(memory_format=torch.channels_last)

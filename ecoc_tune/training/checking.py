@@ -5,29 +5,30 @@ import hashlib
 import torch
 from torch import nn
 
-from ecoc_tune.data.formats import InputFormat, encoded_shape
+from ecoc_tune.data.formats import encoded_shape
 from ecoc_tune.errors import InputError, first_line
-from ecoc_tune.training.building import Functions, Weights, build_network, build_trunk, channels_last, load_matching
-from ecoc_tune.training.recipes import Blueprint
+from ecoc_tune.spec.recipe import Recipe
+from ecoc_tune.training.building import build_network, channels_last, load_matching
+from ecoc_tune.training.featurizer import Featurizer
+from ecoc_tune.training.orders import Functions, Weights
 from ecoc_tune.training.scaling import make_scaler
 
 _ODD_OUTPUT_COUNT = 7
 _MOST_HEAD_TENSORS = 4
 
 
-def check_network(
-    blueprint: Blueprint, input_format: InputFormat, weights: Weights | None, functions: Functions
-) -> str:
+def check_network(recipe: Recipe, featurizer: Featurizer, weights: Weights | None, functions: Functions) -> str:
     """Runs two rows through the network, and returns a digest of its layers and their sizes."""
-    name, rows = blueprint.recipe.network, torch.zeros(2, *encoded_shape(input_format))
+    input_format, is_trunk = featurizer.input_format, featurizer.trunk is not None
+    name, rows = recipe.network, torch.zeros(2, *encoded_shape(input_format))
     try:
         with torch.random.fork_rng(devices=[]), torch.no_grad():
-            if blueprint.recipe.freeze:
-                scaler, network = build_trunk(blueprint, input_format, weights or {}).children()
+            if is_trunk:
+                scaler, network = featurizer.module().children()
             else:
-                scaler = make_scaler(input_format, blueprint)
-                network = build_network(blueprint, scaler.output_shape, _ODD_OUTPUT_COUNT, functions)
-            outputs = channels_last(nn.Sequential(scaler, network), blueprint).eval()(rows)
+                scaler = make_scaler(input_format, recipe)
+                network = build_network(recipe, scaler.output_shape, _ODD_OUTPUT_COUNT, functions)
+            outputs = channels_last(nn.Sequential(scaler, network), recipe).eval()(rows)
     except InputError:
         raise
     except Exception as error:
@@ -36,14 +37,14 @@ def check_network(
             "called as function(input_shape, n_outputs, **options) and returns a torch module."
         ) from error
     shape = tuple(getattr(outputs, "shape", ()))
-    if not blueprint.recipe.freeze and shape != (2, _ODD_OUTPUT_COUNT):
+    if not is_trunk and shape != (2, _ODD_OUTPUT_COUNT):
         raise InputError(
             f"training.network: {name!r} should return logits [rows, n_outputs]; "
             f"for 2 rows and {_ODD_OUTPUT_COUNT} outputs it returned shape {shape}."
         )
     parameters = dict(network.named_parameters())
     misfits = [] if weights is None else sorted(parameters.keys() - load_matching(network, weights))
-    if len(misfits) > (0 if blueprint.recipe.freeze else _MOST_HEAD_TENSORS):
+    if len(misfits) > (0 if is_trunk else _MOST_HEAD_TENSORS):
         raise InputError(
             f"The pretrained weights do not fit {name!r} at this image size: {len(misfits)} of "
             f"{len(parameters)} tensors are missing or differ in shape, such as {misfits[0]!r}."

@@ -1,7 +1,7 @@
 """Where training runs, at what precision, and how rows get there."""
 
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 import torch
@@ -47,18 +47,18 @@ class Rows:
             batch = batch.pin_memory()  # lets the copy overlap the previous step
         return batch.to(self.device, non_blocking=True)
 
-    def batches(self, rows: np.ndarray, values_in_a_row: int) -> Iterator[Tensor]:
-        size = min(_MOST_ROWS_IN_A_BATCH, max(16, _VALUES_IN_A_BATCH // values_in_a_row))
-        return (self[index] for index in self.index(rows).split(size))
+    def batches(self, rows: np.ndarray, module: nn.Sequential) -> Iterator[Tensor]:
+        return (self[index] for index in self.index(rows).split(rows_in_a_batch(module)))
 
 
-def evaluate(learner: nn.Module, data: Rows, rows: np.ndarray) -> Tensor:
-    """A scaler and network's outputs, in full precision so that every device predicts alike."""
-    values_in_a_row = int(np.prod(next(learner.children()).output_shape))  # type: ignore[arg-type]
-    learner.to(data.device).eval()
-    with torch.no_grad(), torch.backends.cudnn.flags(enabled=True, deterministic=True, allow_tf32=False):
-        return torch.cat([learner(batch).float().cpu() for batch in data.batches(rows, values_in_a_row)])
+def rows_in_a_batch(module: nn.Sequential) -> int:
+    """For a module that starts with its scaler."""
+    values_in_a_row = int(np.prod(module[0].output_shape)) if module else 1  # type: ignore[arg-type]
+    return min(_MOST_ROWS_IN_A_BATCH, max(16, _VALUES_IN_A_BATCH // values_in_a_row))
 
 
-def log_probabilities(learner: nn.Module, data: Rows, rows: np.ndarray) -> np.ndarray:
-    return evaluate(learner, data, rows).log_softmax(dim=1).numpy()
+def evaluate(module: nn.Module, batches: Iterable[Tensor], device: torch.device) -> Tensor:
+    """In float32, so that every device predicts alike."""
+    module.to(device).eval()
+    with torch.no_grad():
+        return torch.cat([module(batch.to(device)).cpu() for batch in batches])

@@ -5,7 +5,8 @@ from torch import Tensor, nn
 
 from ecoc_tune.data.formats import ImageFormat, InputFormat, TableFormat, VectorFormat
 from ecoc_tune.spec.loading import is_user_function
-from ecoc_tune.training.recipes import BUILT_IN, Blueprint
+from ecoc_tune.spec.recipe import Recipe
+from ecoc_tune.training.defaults import BUILT_IN
 
 # A wild value, or a column that barely varied in training, must not swamp the other features.
 _MOST_DEVIATIONS = 20.0
@@ -42,14 +43,14 @@ class TableScaler(VectorScaler):
     levels: Tensor
 
     def __init__(self, table: TableFormat) -> None:
-        super().__init__([column.mean for column in table.columns], [column.scale for column in table.columns])
-        numbered = list(enumerate(table.columns))
-        one_hot = [(place, level) for place, column in numbered for level in range(len(column.levels or []))]
-        numeric = [place for place, column in numbered if column.levels is None]
-        gappy = [place for place, column in numbered if column.has_gaps]
+        slots = table.slots()
+        super().__init__([slot.mean for slot in slots], [slot.scale for slot in slots])
+        one_hot = [(place, level) for place, slot in enumerate(slots) for level in range(slot.levels)]
+        numeric = [place for place, slot in enumerate(slots) if not slot.levels]
+        gappy = [place for place, slot in enumerate(slots) if slot.has_gaps]
         self._keep(numeric=numeric, gappy=gappy, categorical=[place for place, _ in one_hot])
         self._keep(levels=[float(level) for _, level in one_hot])
-        self.output_shape = (sum(column.width for column in table.columns),)
+        self.output_shape = (len(numeric) + len(gappy) + len(one_hot),)
 
     def forward(self, x: Tensor) -> Tensor:
         numbers = super().forward(x).nan_to_num(0.0)
@@ -64,17 +65,17 @@ class TableScaler(VectorScaler):
 class ImageScaler(Scaler):
     """[B, H, W, C] to standardised [B, C, H, W], which the permutation leaves channels-last in memory."""
 
-    def __init__(self, images: ImageFormat, blueprint: Blueprint) -> None:
+    def __init__(self, images: ImageFormat, recipe: Recipe) -> None:
         super().__init__()
-        name, mean, scale = blueprint.recipe.network, images.mean, images.scale
+        name, mean, scale = recipe.network, images.mean, images.scale
         takes_colour = name == "alexnet" or not (name in BUILT_IN or is_user_function(name))
-        if takes_colour and blueprint.is_pretrained and min(mean) >= 0:
-            known = blueprint.timm_config["pretrained_cfg"] if blueprint.timm_config else _IMAGENET
+        if takes_colour and recipe.is_pretrained and min(mean) >= 0:
+            known = recipe.timm_config["pretrained_cfg"] if recipe.timm_config else _IMAGENET
             mean, scale = ([value * images.peak for value in known[key]] for key in ("mean", "std"))
         if takes_colour and len(mean) == 1:
             mean, scale = mean * 3, scale * 3
         self._keep(mean=mean, scale=scale)
-        side = blueprint.image_side
+        side = recipe.image_side
         self.output_shape = (len(mean), *((side, side) if side else images.shape[:2]))
 
     def forward(self, x: Tensor) -> Tensor:
@@ -86,9 +87,9 @@ class ImageScaler(Scaler):
         return nn.functional.interpolate(images, size, mode="bilinear", antialias=shrinks)
 
 
-def make_scaler(input_format: InputFormat, blueprint: Blueprint) -> Scaler:
+def make_scaler(input_format: InputFormat, recipe: Recipe) -> Scaler:
     if isinstance(input_format, TableFormat):
         return TableScaler(input_format)
     if isinstance(input_format, VectorFormat):
         return VectorScaler(input_format.mean, input_format.scale)
-    return ImageScaler(input_format, blueprint)
+    return ImageScaler(input_format, recipe)

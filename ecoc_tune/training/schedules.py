@@ -1,30 +1,34 @@
 """Learning rates over time, as shares of the recipe's rate."""
 
 import math
+from collections.abc import Iterator
 
-from ecoc_tune.spec.schema import Schedule
+import torch
+from torch.optim import lr_scheduler
+
+from ecoc_tune.spec.recipe import Schedule
 
 _WARM_UP = 0.3
+_DROPS = {"constant": [], "one_drop": [4 / 5], "two_drops": [12 / 14, 13 / 14]}
 
 
-def rate_factor(schedule: Schedule, step: int, steps: int) -> float:
-    progress = (step + 0.5) / steps
-    match schedule:
-        case "one_cycle" if progress < _WARM_UP:
-            return 1 - 0.96 * _falling(progress / _WARM_UP)
-        case "one_cycle":
-            return _falling((progress - _WARM_UP) / (1 - _WARM_UP))
-        case "cosine":
-            return _falling(progress)
-        case "inverse":
-            return float((1 + 1e-4 * step) ** -0.75)
-        case "one_drop":
-            return 1.0 if progress < 4 / 5 else 0.1
-        case "two_drops":
-            return 1.0 if progress < 12 / 14 else 0.1 if progress < 13 / 14 else 0.01
-        case "constant":
-            return 1.0
-
-
-def _falling(progress: float) -> float:
-    return (1 + math.cos(math.pi * progress)) / 2
+def rate_factors(schedule: Schedule, steps: int) -> Iterator[float]:
+    """Each is read at the middle of its step, so the scheduler ticks in half steps."""
+    clock, ticks = torch.optim.SGD([torch.zeros(1)], lr=1.0), 2 * steps
+    scheduler: lr_scheduler.LRScheduler
+    if schedule == "one_cycle":
+        peak = (_WARM_UP * ticks + 1) / (ticks + 1)
+        scheduler = lr_scheduler.OneCycleLR(
+            clock, 1.0, ticks + 1, pct_start=peak, cycle_momentum=False, final_div_factor=math.inf
+        )
+    elif schedule == "cosine":
+        scheduler = lr_scheduler.CosineAnnealingLR(clock, ticks)
+    elif schedule == "inverse":
+        scheduler = lr_scheduler.LambdaLR(clock, lambda tick: (1 + 1e-4 * (tick // 2)) ** -0.75)
+    else:
+        scheduler = lr_scheduler.MultiStepLR(clock, [math.ceil(share * ticks) for share in _DROPS[schedule]])
+    clock.step()
+    for _ in range(steps):
+        scheduler.step()
+        yield float(scheduler.get_last_lr()[0])
+        scheduler.step()

@@ -11,64 +11,47 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from ecoc_tune.ensemble.pools import Failed
+from ecoc_tune.spec.recipe import Recipe
 from ecoc_tune.training.augment import augment
-from ecoc_tune.training.building import Weights, assemble, build_network, build_trunk, channels_last, load_matching
-from ecoc_tune.training.devices import Rows, default_device, evaluate, has_bfloat16, log_probabilities, room_for_data
-from ecoc_tune.training.jobs import Failed, Job, Trained, Workload
+from ecoc_tune.training.building import assemble, build_network, channels_last, load_matching
+from ecoc_tune.training.devices import Rows, evaluate, has_bfloat16
+from ecoc_tune.training.orders import Order, Trained, Weights, Workload
 from ecoc_tune.training.packs import Single, StackedMlps
-from ecoc_tune.training.recipes import Blueprint, Recipe
 from ecoc_tune.training.scaling import make_scaler
-from ecoc_tune.training.schedules import rate_factor
-from ecoc_tune.training.tree_baselines import TREE_METHODS, train_trees
+from ecoc_tune.training.schedules import rate_factors
 
 # A finished learner whose loss is this many times that of guessing has blown up, even if it is finite.
 _DIVERGED_LOSS = 50
 
 
 class Trainer:
-    def __init__(self, workload: Workload, device: torch.device | None = None, gpu_share: float = 1.0) -> None:
-        self._workload, self._dataset = workload, workload.dataset
-        self._device = device or default_device()
-        self._data = Rows(self._dataset.x, self._device, room_for_data(self._device, gpu_share))
+    def __init__(self, workload: Workload, data: Rows) -> None:
+        self._workload, self._dataset, self._data, self._device = workload, workload.dataset, data, data.device
         self._labels = torch.tensor(self._dataset.splits.labels, device=self._device)
 
-    @property
-    def uses_gpu(self) -> bool:
-        return self._device.type == "cuda"
+    def train(self, pack: list[Order]) -> list[Trained | Failed]:
+        with torch.random.fork_rng(devices=[self._device] if self._device.type == "cuda" else []):
+            if pack[0].recipe.stacks:
+                return self._train_together(pack)
+            return [self._train_together([order])[0] for order in pack]
 
-    def trunk_features(self, blocks: list[np.ndarray]) -> list[np.ndarray]:
-        trunk = build_trunk(self._workload.blueprints[0], self._dataset.input_format, self._workload.pretrained[0])
-        return [evaluate(trunk, self._data, rows).numpy() for rows in blocks]
-
-    def train(self, jobs: list[Job]) -> list[Trained | Failed]:
-        """Trains learners of one pool, together where their network allows it."""
-        if jobs[0].pool.method in TREE_METHODS:
-            return [train_trees(self._workload, job) for job in jobs]
-        results: dict[int, Trained | Failed] = {}
-        blueprints = self._workload.blueprints
-        for position, blueprint in enumerate(blueprints):
-            alike = [job for job in jobs if job.index % len(blueprints) == position]
-            for pack in [alike] if blueprint.stacks and alike else [[job] for job in alike]:
-                with torch.random.fork_rng(devices=[self._device] if self.uses_gpu else []):
-                    finished = self._train_pack(blueprint, self._workload.pretrained.get(position), pack)
-                results |= {job.index: result for job, result in zip(pack, finished, strict=True)}
-        return [results[job.index] for job in jobs]
-
-    def _train_pack(self, blueprint: Blueprint, start: Weights | None, jobs: list[Job]) -> list[Trained | Failed]:
-        recipe, n, n_classes = blueprint.recipe, jobs[0].pool.n, len(self._dataset.classes)
-        scaler = make_scaler(self._dataset.input_format, blueprint).to(self._device)
+    def _train_together(self, orders: list[Order]) -> list[Trained | Failed]:
+        recipe, n, n_classes = orders[0].recipe, orders[0].pool.n, len(self._dataset.classes)
+        start = self._workload.pretrained.get(recipe.weights_digest)
+        scaler = make_scaler(self._dataset.input_format, recipe).to(self._device)
         # The class head is K more outputs, cut off after training. At N=K the learner is that head.
         class_outputs = n_classes if recipe.class_head and n < n_classes else 0
         networks, loaded = [], set()
-        for job in jobs:
-            torch.manual_seed(job.seed)  # first weights here, then dropout and augmentation
-            networks.append(build_network(blueprint, scaler.output_shape, n + class_outputs, self._workload.functions))
+        for order in orders:
+            torch.manual_seed(order.seed)  # first weights here, then dropout and augmentation
+            networks.append(build_network(recipe, scaler.output_shape, n + class_outputs, self._workload.functions))
             loaded = load_matching(networks[-1], start) if start else set()
-        pack: StackedMlps | Single = StackedMlps(networks) if blueprint.stacks else Single(networks[0], loaded)
-        channels_last(nn.Sequential(pack), blueprint).to(self._device).train()
+        pack: StackedMlps | Single = StackedMlps(networks) if recipe.stacks else Single(networks[0], loaded)
+        channels_last(nn.Sequential(pack), recipe).to(self._device).train()
         optimizer = _optimizer(recipe, pack)
         peak_rates = [group["lr"] for group in optimizer.param_groups]
-        columns = torch.tensor(np.stack([job.column for job in jobs]), dtype=torch.long, device=self._device)
+        columns = torch.tensor(np.stack([order.column for order in orders]), dtype=torch.long, device=self._device)
         batch_size, steps = recipe.batch_and_steps(len(self._dataset.splits.train))
         mixed_precision = torch.autocast(self._device.type, torch.bfloat16, has_bfloat16(self._device))
 
@@ -90,46 +73,47 @@ class Trainer:
         # On CUDA, "reduce-overhead" replays the step as a CUDA graph.
         loss_of = torch.compile(total_loss, mode="reduce-overhead") if recipe.compile else total_loss
         began = time.perf_counter()
-        with torch.backends.cudnn.flags(enabled=True, deterministic=True):
-            for step, (rows, classes) in zip(range(steps), self._batches(jobs, batch_size), strict=False):
-                factor = rate_factor(recipe.schedule, step, steps)
-                for group, peak in zip(optimizer.param_groups, peak_rates, strict=True):
-                    group["lr"] = peak * factor
-                x = scaler(self._data[rows])
-                loss_of(augment(x, recipe.augment) if recipe.augment else x, classes).backward()
-                optimizer.step()
-                optimizer.zero_grad()
+        for factor, (rows, classes) in zip(
+            rate_factors(recipe.schedule, steps), self._batches(orders, batch_size), strict=False
+        ):
+            for group, peak in zip(optimizer.param_groups, peak_rates, strict=True):
+                group["lr"] = peak * factor
+            x = scaler(self._data[rows])
+            loss_of(augment(x, recipe.augment) if recipe.augment else x, classes).backward()
+            optimizer.step()
+            optimizer.zero_grad()
 
-        shapes = build_network(blueprint, scaler.output_shape, n, self._workload.functions).state_dict()
+        shapes = build_network(recipe, scaler.output_shape, n, self._workload.functions).state_dict()
         all_weights = [
             {name: _cut_to(value, shapes[name]) for name, value in state.items()} for state in pack.state_dicts()
         ]
-        seconds = (time.perf_counter() - began) / len(jobs)
-        return [self._score(blueprint, job, weights, seconds) for job, weights in zip(jobs, all_weights, strict=True)]
+        seconds = (time.perf_counter() - began) / len(orders)
+        return [self._score(order, weights, seconds) for order, weights in zip(orders, all_weights, strict=True)]
 
-    def _batches(self, jobs: list[Job], batch_size: int) -> Iterator[tuple[Tensor, Tensor]]:
+    def _batches(self, orders: list[Order], batch_size: int) -> Iterator[tuple[Tensor, Tensor]]:
         """Row numbers [P·B] and their classes [P, B], without end. Each learner has its own order."""
-        orders = [_epochs(job, self._dataset.splits.train) for job in jobs]
+        epochs = [_epochs(order, self._dataset.splits.train) for order in orders]
         full = len(self._dataset.splits.train) // batch_size * batch_size
         while True:
-            epoch = np.stack([next(order)[:full].reshape(-1, batch_size) for order in orders], axis=1)
+            epoch = np.stack([next(own)[:full].reshape(-1, batch_size) for own in epochs], axis=1)
             rows = self._data.index(epoch)
             yield from zip(rows.flatten(1), self._labels[rows.to(self._device)], strict=True)
 
-    def _score(self, blueprint: Blueprint, job: Job, weights: Weights, seconds: float) -> Trained | Failed:
-        began, splits = time.perf_counter(), self._dataset.splits
-        learner = assemble(blueprint, self._dataset.input_format, job.pool.n, weights, self._workload.functions)
-        outputs = {
-            "validation": log_probabilities(learner, self._data, splits.validation),
-            "test": log_probabilities(learner, self._data, splits.test),
-        }
+    def _score(self, order: Order, weights: Weights, seconds: float) -> Trained | Failed:
+        began, splits, recipe = time.perf_counter(), self._dataset.splits, order.recipe
+        learner = assemble(recipe, self._dataset.input_format, order.pool.n, weights, self._workload.functions)
+
+        def log_probabilities(rows: np.ndarray) -> np.ndarray:
+            return evaluate(learner, self._data.batches(rows, learner), self._device).log_softmax(dim=1).numpy()
+
+        outputs = {"validation": log_probabilities(splits.validation), "test": log_probabilities(splits.test)}
         validation = outputs["validation"]
-        loss = -validation[np.arange(len(validation)), job.column[splits.labels[splits.validation]]].mean()
-        if not loss < _DIVERGED_LOSS * math.log(job.pool.n) or np.isnan(outputs["test"]).any():
-            reason = f"training diverged at training.lr {blueprint.recipe.lr:g} (loss {loss:.3g}); lower it"
+        loss = -validation[np.arange(len(validation)), order.column[splits.labels[splits.validation]]].mean()
+        if not loss < _DIVERGED_LOSS * math.log(order.pool.n) or np.isnan(outputs["test"]).any():
+            reason = f"training diverged at training.lr {recipe.lr:g} (loss {loss:.3g}); lower it"
             return Failed(reason, diverged=True)
-        if job.pool.method == "boosting":
-            outputs["train"] = log_probabilities(learner, self._data, splits.train).argmax(axis=1).astype(np.int16)
+        if order.pool.method == "boosting":
+            outputs["train"] = log_probabilities(splits.train).argmax(axis=1).astype(np.int16)
         return Trained(outputs, weights, seconds + time.perf_counter() - began)
 
 
@@ -140,11 +124,11 @@ def _optimizer(recipe: Recipe, pack: StackedMlps | Single) -> torch.optim.Optimi
     return torch.optim.AdamW(groups, betas=(recipe.momentum, 0.999), weight_decay=decay, fused=True)
 
 
-def _epochs(job: Job, train: np.ndarray) -> Iterator[np.ndarray]:
-    rng = np.random.default_rng(job.seed)
-    rows = rng.choice(train, len(train)) if job.pool.method == "bagging" else train
+def _epochs(order: Order, train: np.ndarray) -> Iterator[np.ndarray]:
+    rng = np.random.default_rng(order.seed)
+    rows = rng.choice(train, len(train)) if order.pool.method == "bagging" else train
     while True:
-        yield (rng.permutation(rows) if job.row_weights is None else rng.choice(rows, len(rows), p=job.row_weights))
+        yield (rng.permutation(rows) if order.row_weights is None else rng.choice(rows, len(rows), p=order.row_weights))
 
 
 def _cut_to(value: Tensor, like: Tensor) -> np.ndarray:

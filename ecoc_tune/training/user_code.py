@@ -1,5 +1,7 @@
 """Users' own networks: finding the functions, and the code that must travel with them."""
 
+import functools
+import hashlib
 import importlib
 import inspect
 import site
@@ -24,6 +26,22 @@ def import_function(name: str) -> Callable[..., Any]:
         ) from error
 
 
+def arguments_digest(function: Callable[..., Any]) -> str | None:
+    """Of what a partial or a closure has bound: two of one function may differ in nothing else."""
+
+    def told(value: Any) -> str:
+        if isinstance(value, functools.partial):
+            return told((value.func, value.args, *sorted(value.keywords.items())))
+        if isinstance(value, tuple):
+            return repr([*map(told, value)])
+        # Anything else may change while the search runs, or have an address for a name.
+        return repr(value) if isinstance(value, bool | int | float | str) else getattr(value, "__qualname__", "")
+
+    closure = tuple(inspect.getclosurevars(function).nonlocals.values()) if inspect.isfunction(function) else ()
+    bound = function if isinstance(function, functools.partial) else closure
+    return hashlib.sha256(told(bound).encode()).hexdigest()[:16] if bound else None
+
+
 def local_modules(functions: Iterable[Callable[..., Any]]) -> list[ModuleType]:
     """The functions' top-level modules, and those that they use in turn, unless they are installed."""
     installed = [sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages()]
@@ -31,6 +49,8 @@ def local_modules(functions: Iterable[Callable[..., Any]]) -> list[ModuleType]:
     waiting: list[Any] = list(functions)
     while waiting:
         item = waiting.pop()
+        if isinstance(item, functools.partial):
+            waiting += [item.func, *item.args, *item.keywords.values()]
         is_code = inspect.isfunction(item) or inspect.isclass(item)
         name = (item.__name__ if inspect.ismodule(item) else item.__module__ if is_code else "") or ""
         top = name.partition(".")[0]

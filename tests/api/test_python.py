@@ -1,10 +1,16 @@
 import json
+import logging
+import os
+import shutil
 import threading
 import time
+import warnings
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import optuna
 import pytest
+import torch
 
 import ecoc_tune
 from ecoc_tune.api import searching
@@ -30,6 +36,47 @@ def test_a_run_gives_figures_a_frame_and_a_model(finished_run):
 def test_without_a_folder_other_data_gets_another(search_here):
     paths = [search_here(quick_space(), data=blobs(seed=seed), out=None).path for seed in (0, 1, 0)]
     assert paths[0] == paths[2] != paths[1] and Path(paths[0]).parent == Path("runs")
+
+
+def test_a_run_keeps_its_pick_when_the_search_moves_on(search_here, finished_run):
+    early, (x, _) = ecoc_tune.open_run(shutil.copytree(finished_run.path, "run")), blobs()
+    before = early.model().predict_proba(x)
+    space = quick_space(space={"n": [4], "learners": [7], "code": "random"}, combiner="vote")
+    assert search_here(space, data={"train": blobs(), "test": blobs(rows=15, seed=1)}).best.n == 4
+    assert (early.model().predict_proba(x) == before).all()
+
+
+def test_data_are_read_once_and_the_callers_settings_stay(search_here):
+    (x, y), reads = blobs(), []
+
+    class Rows(torch.utils.data.Dataset):
+        def __len__(self):
+            return len(x)
+
+        def __getitem__(self, index):
+            reads.append(index)
+            return x[index], y[index]
+
+    def settings():
+        cudnn = torch.backends.cudnn
+        return (
+            logging.root.manager.disable,
+            dict(os.environ),
+            list(warnings.filters),
+            cudnn.deterministic,
+            cudnn.allow_tf32,
+        )
+
+    model = search_here(quick_space(), data=(x, y)).model()  # libraries add filters as they are imported
+    logging.disable(logging.DEBUG)
+    try:
+        before = settings()
+        search_here(quick_space(), data=Rows(), out=None)
+        with ThreadPoolExecutor(8) as threads:
+            list(threads.map(model.predict, [x] * 200))
+        assert settings() == before and len(reads) == len(x)
+    finally:
+        logging.disable(logging.NOTSET)
 
 
 def test_ray_starts_while_slow_data_loads(monkeypatch):

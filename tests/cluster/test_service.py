@@ -2,7 +2,10 @@
 
 import http.server
 import json
+import os
 import shutil
+import subprocess
+import sys
 import threading
 from pathlib import Path
 
@@ -10,7 +13,7 @@ import pytest
 
 from ecoc_tune import InputError, open_run
 from ecoc_tune.cluster import shipping
-from ecoc_tune.cluster.jobs import Jobs
+from ecoc_tune.cluster.jobs import JobClient
 from ecoc_tune.spec.loading import load_space
 from tests.cluster.local import Cluster, free_port
 from tests.support import (
@@ -18,6 +21,7 @@ from tests.support import (
     banked,
     cli,
     finish,
+    load_dataset,
     scores,
     start,
     wait_for,
@@ -43,6 +47,17 @@ def test_trials_share_simulated_gpus(cluster):
     (project / "gate").unlink()
     assert "Room for 4 trials" in finish(search)
     assert sorted(workers_seen(project).values()) == ["0", "0", "1", "1"] and open_run("run").trainings == 12
+
+
+def test_rays_private_calls_still_work(cluster):
+    script = (
+        "import ray, sys; from ecoc_tune.cluster.private_ray import *; ray.init(sys.argv[1]);"
+        "print((log_folder() / 'raylet.out').exists(), *token_headers().values())"
+    )
+    done = subprocess.run(
+        [sys.executable, "-c", script, cluster.address], env=os.environ | cluster.env, capture_output=True, text=True
+    )
+    assert f"True Bearer {cluster.token}" in done.stdout, done.stderr
 
 
 def test_what_no_node_has_is_refused(cluster):
@@ -135,7 +150,7 @@ def test_an_old_cluster_is_refused_with_both_versions():
     with http.server.HTTPServer(("127.0.0.1", 0), OldDashboard) as server:
         threading.Thread(target=server.handle_request, daemon=True).start()
         with pytest.raises(InputError, match=r"Ray version 2\.9\.3 and this machine 2\."):
-            Jobs(f"127.0.0.1:{server.server_port}")
+            JobClient(f"127.0.0.1:{server.server_port}")
 
 
 def test_the_space_is_checked_before_any_cluster_is_asked(run_command):
@@ -150,8 +165,6 @@ def test_the_space_is_checked_before_any_cluster_is_asked(run_command):
 
 
 def test_folders_travel_whole_and_large_data_is_told_where_to_go(monkeypatch, tmp_path):
-    from ecoc_tune.data.dataset import load_dataset
-
     space = load_space({"data": {"source": str(write_pictures(Path("images")))}})
     fingerprint = load_dataset(space.data).fingerprint()
     (tmp_path / "job").mkdir()

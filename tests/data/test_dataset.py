@@ -6,10 +6,9 @@ import torch
 from PIL import Image
 
 from ecoc_tune import InputError
-from ecoc_tune.data.dataset import load_dataset
 from ecoc_tune.data.inputs import encoded_pieces
 from ecoc_tune.spec.schema import Data
-from tests.support import blobs, pictures, table
+from tests.support import blobs, load_dataset, pictures, table
 
 
 @pytest.mark.parametrize("seed", range(8))

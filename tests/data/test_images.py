@@ -5,11 +5,10 @@ import pytest
 from PIL import Image
 
 from ecoc_tune import InputError
-from ecoc_tune.data.dataset import load_dataset
 from ecoc_tune.data.images import decode_images
 from ecoc_tune.data.inputs import encoded_pieces
 from ecoc_tune.spec.schema import Data
-from tests.support import write_pictures
+from tests.support import load_dataset, write_pictures
 
 
 def load(folder, **keys):

@@ -12,9 +12,8 @@ from scipy.io import savemat
 from torchvision import datasets
 
 from ecoc_tune import InputError
-from ecoc_tune.data.dataset import load_dataset
 from ecoc_tune.spec.schema import Data
-from tests.support import pictures
+from tests.support import load_dataset, pictures
 
 
 @pytest.fixture(autouse=True)

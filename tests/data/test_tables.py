@@ -5,10 +5,9 @@ import pandas as pd
 import pytest
 
 from ecoc_tune import InputError
-from ecoc_tune.data.dataset import load_dataset
 from ecoc_tune.data.inputs import encoded_pieces
 from ecoc_tune.spec.schema import Data
-from tests.support import table
+from tests.support import load_dataset, table
 
 CLEAN = table(3, 8).assign(colour=["red", "dark blue"] * 12).to_csv(index=False, lineterminator="\n")
 SEMICOLONS = CLEAN.replace(",", ";").replace(".", ",")
@@ -165,7 +164,7 @@ def test_respelled_classes_and_categories_get_a_warning(caplog):
 def test_a_resumed_run_notices_a_new_column():
     frame = table().assign(id=[f"row {index}" for index in range(240)])
     first = load_dataset(Data(label="kind"), frame)
-    stored = (first.splits, first.input_format)
-    assert load_dataset(Data(label="kind"), frame.iloc[:, ::-1], stored=stored).fingerprint() == first.fingerprint()
+    stored = {"splits": first.splits, "fitted": first.input_format}
+    assert load_dataset(Data(label="kind"), frame.iloc[:, ::-1], **stored).fingerprint() == first.fingerprint()
     with pytest.raises(InputError, match=r"gained columns.*'extra'"):
-        load_dataset(Data(label="kind"), frame.assign(extra=1), stored=stored)
+        load_dataset(Data(label="kind"), frame.assign(extra=1), **stored)

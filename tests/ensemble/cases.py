@@ -1,10 +1,11 @@
 """Random ensembles, for holding fast formulas against plain ones."""
 
 import numpy as np
+from scipy.special import log_softmax
 
-from ecoc_tune.ensemble.calibration import log_softmax
-from ecoc_tune.ensemble.codes import Codebook, Pool
+from ecoc_tune.ensemble.codes import Codebook
 from ecoc_tune.ensemble.combiners import Output
+from ecoc_tune.ensemble.pools import Pool
 
 
 def random_ensemble(seed, rows=40, skill=1.5):
@@ -15,7 +16,7 @@ def random_ensemble(seed, rows=40, skill=1.5):
     outputs = []
     for column in Codebook(Pool.of(n, n_classes, "optimised"), n_classes, seed).matrix(learners).T:
         logits = rng.normal(size=(rows, n)) + skill * np.eye(n)[column[labels]]
-        outputs.append(Output(column, log_softmax(logits).astype(np.float32)))
+        outputs.append(Output(column, log_softmax(logits, axis=1).astype(np.float32)))
     return outputs, labels, n_classes
 
 

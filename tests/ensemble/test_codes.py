@@ -2,8 +2,14 @@ import itertools
 
 import numpy as np
 import pytest
+from scipy.spatial.distance import pdist
 
-from ecoc_tune.ensemble.codes import Codebook, Pool, count_splits, row_distances
+from ecoc_tune.ensemble.codes import Codebook, count_splits
+from ecoc_tune.ensemble.pools import Pool
+
+
+def row_distances(matrix):
+    return pdist(matrix, "hamming") * matrix.shape[1]
 
 
 def code(n_classes, n, learners, seed=0, kind="optimised"):

@@ -2,11 +2,11 @@ from typing import get_args
 
 import numpy as np
 import pytest
+from scipy.special import log_softmax
 from sklearn.multiclass import OutputCodeClassifier
 from sklearn.naive_bayes import GaussianNB
 
 from ecoc_tune.ensemble import combiners
-from ecoc_tune.ensemble.calibration import log_softmax
 from ecoc_tune.ensemble.combiners import ABSTAIN, Combination, Decoder, Output, fold_of_rows
 from ecoc_tune.spec.schema import Combiner
 from tests.ensemble.cases import certain, random_ensemble
@@ -56,7 +56,7 @@ def test_each_fold_is_scored_by_a_decoder_fitted_on_the_others(combiner, seed):
 def test_fitted_combiners_discount_a_useless_learner(combiner):
     outputs, labels, n_classes = random_ensemble(1, rows=600, skill=2.5)
     noise = np.random.default_rng(0).normal(size=outputs[0].log_probabilities.shape) * 3
-    outputs[0] = Output(outputs[0].column, log_softmax(noise).astype(np.float32))
+    outputs[0] = Output(outputs[0].column, log_softmax(noise, axis=1).astype(np.float32))
     weights = combined(combiner, outputs, labels, n_classes).decoder().weights
     assert weights[0] < weights[1:].min() / 3
 
@@ -81,7 +81,9 @@ def test_majority_abstains_without_a_sole_winner_above_half():
 
 def test_tied_votes_favour_no_class():
     rng = np.random.default_rng(0)
-    outputs = [Output(np.arange(4), log_softmax(rng.normal(size=(4000, 4)) * 5).astype(np.float32)) for _ in range(2)]
+    outputs = [
+        Output(np.arange(4), log_softmax(rng.normal(size=(4000, 4)) * 5, axis=1).astype(np.float32)) for _ in range(2)
+    ]
     predicted = combined("vote", outputs, np.zeros(4000, int), 4).predictions()
     np.testing.assert_allclose(np.bincount(predicted) / 4000, 0.25, atol=0.03)
 

@@ -1,8 +1,9 @@
 import numpy as np
 import pytest
+from scipy.special import softmax
 from sklearn import metrics
 
-from ecoc_tune.ensemble.calibration import fit_temperature, log_softmax, out_of_fold_temperatures, probability_quality
+from ecoc_tune.ensemble.calibration import fit_temperature, out_of_fold_temperatures, probability_quality
 from ecoc_tune.ensemble.combiners import ABSTAIN
 from ecoc_tune.ensemble.statistics import paired_difference, prediction_scores
 
@@ -30,16 +31,16 @@ def test_the_interval_covers_the_truth_95_times_in_100(rows_in_a_group):
     for _ in range(1000):
         kind = rng.choice(3, 300, p=[0.06, 0.03, 0.91])[groups]
         interval = paired_difference(kind != 1, kind != 0, groups if rows_in_a_group > 1 else None)
-        covered.append(interval["low"] <= 0.03 <= interval["high"])
+        covered.append(interval.low <= 0.03 <= interval.high)
     assert 0.93 <= np.mean(covered) <= 0.98
 
 
 def test_outcomes():
     right, often_wrong, once_wrong = np.ones(100, bool), np.arange(100) >= 12, np.arange(100) >= 1
-    assert paired_difference(right, often_wrong)["outcome"] == "better"
-    assert paired_difference(often_wrong, right)["outcome"] == "worse"
-    assert paired_difference(right, once_wrong)["outcome"] == "too close to call"
-    assert paired_difference(right, right)["high"] > 0
+    assert paired_difference(right, often_wrong).outcome == "better"
+    assert paired_difference(often_wrong, right).outcome == "worse"
+    assert paired_difference(right, once_wrong).outcome == "too close to call"
+    assert paired_difference(right, right).high > 0
 
 
 def test_calibration_recovers_the_temperature():
@@ -48,7 +49,7 @@ def test_calibration_recovers_the_temperature():
     labels = (logits + rng.gumbel(size=logits.shape)).argmax(axis=1)
     assert fit_temperature(logits * 7, labels) == pytest.approx(7, rel=0.06)
     losses, error = probability_quality(logits * 7, labels, 7.0)
-    assert losses.mean() == pytest.approx(metrics.log_loss(labels, np.exp(log_softmax(logits))))
+    assert losses.mean() == pytest.approx(metrics.log_loss(labels, softmax(logits, axis=1)))
     assert error < 0.03 and probability_quality(logits * 7, labels, 1.0)[1] > 0.2
 
 
@@ -63,4 +64,4 @@ def test_a_rows_temperature_ignores_its_own_fold():
 def test_faultless_rows_do_not_give_certainty():
     scores = np.eye(3)[np.arange(30) % 3]
     temperature = fit_temperature(scores, np.arange(30) % 3)
-    assert 0.9 < np.exp(log_softmax(scores / temperature)).max() < 0.99
+    assert 0.9 < softmax(scores / temperature, axis=1).max() < 0.99

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from ecoc_tune.report.page import write_report
+from ecoc_tune.storage.results import Results
 from tests.support import quick_space, table
 
 NAMES = [
@@ -37,20 +38,22 @@ def test_the_verdict_comes_first_and_labels_are_escaped(run):
 
 
 def test_an_unfinished_run_has_no_verdict(run):
-    results = run._results | {"state": "interrupted", "verdict": None, "best": None, "candidates": []}
+    results = run._results.model_copy(update={"state": "interrupted", "verdict": None, "best": None, "candidates": []})
     assert "No verdict yet" in write_report(run._manifest, results, Path("r.html")).read_text(encoding="utf-8")
 
 
 @pytest.mark.slow
 def test_a_large_report_draws_offline_in_chromium(run, page):
-    rng, template = np.random.default_rng(0), run._results["candidates"][0]
+    rng, template = np.random.default_rng(0), run._results.candidates[0].figures()
     candidates = [
         template
         | {"n": n, "learners": size, "accuracy": 0.9 - 1 / size / n + rng.normal(0, 0.002), "diversity": 200 / n}
         for n in range(2, 243, 6)
         for size in range(4, 29)
     ]
-    results = run._results | {"classes": 242, "candidates": candidates, "best": run.best | candidates[300]}
+    results = Results.model_validate(
+        run._results.figures() | {"classes": 242, "candidates": candidates, "best": run.best | candidates[300]}
+    )
     requests, errors = [], []
     page.on("request", lambda request: requests.append(request.url))
     page.on("pageerror", lambda error: errors.append(error))

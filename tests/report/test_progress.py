@@ -11,7 +11,7 @@ def test_the_logged_leaders_catch_up_after_a_burst_of_learners(finished_run, mon
 
         def logged(seconds, trainings):
             clock.monotonic = lambda: seconds
-            shown.update(finished_run._results | {"trainings": trainings})
+            shown.update(finished_run._results.model_copy(update={"trainings": trainings}))
             return capsys.readouterr().err
 
         assert "base acc." in logged(0, 5)

@@ -70,7 +70,7 @@ def test_overrides():
     space = loaded(
         "training: {steps: 9}", "training.epochs=2", "space.n=3", "training.options.hidden=[4]", "data.label=007"
     )
-    assert (space.training.epochs, space.training.steps, space.space.n) == (2, None, [3])
+    assert (space.training.epochs, space.training.steps, space.grid.n) == (2, None, [3])
     assert (space.training.options, space.data.label) == ({"hidden": [4]}, "007")
     with pytest.raises(InputError, match="KEY=VALUE"):
         loaded("seed: 1", "seed")
@@ -88,8 +88,8 @@ def test_an_unknown_space_gets_the_nearest_name():
 
 def test_every_shipped_space_is_valid_for_its_data():
     from ecoc_tune.data.formats import ImageFormat
-    from ecoc_tune.planning.grid import Grid, default_space
-    from ecoc_tune.training.recipes import resolve_blueprint
+    from ecoc_tune.planning.grid import Grid, default_grid
+    from ecoc_tune.training.defaults import resolve_recipe
 
     classes = {"cifar100": 100, "flowers102": 102}
     images = ImageFormat(shape=(32, 32, 3), dtype="uint8", peak=255, mean=[0] * 3, scale=[1] * 3)
@@ -98,7 +98,7 @@ def test_every_shipped_space_is_valid_for_its_data():
     for name in shipped_spaces():
         space = load_space(name)
         n_classes = classes.get(space.data.source, 10)
-        points = default_space(space.space, n_classes, cheap_learners=False)
-        assert n_classes in [pool.n for pool in Grid.of(space.model_copy(update={"space": points}), n_classes).sizes]
+        points = default_grid(space.grid, n_classes, cheap_learners=False)
+        assert n_classes in Grid.of(space.model_copy(update={"grid": points}), n_classes).sizes
         for member in space.training.members():
-            assert resolve_blueprint(member, images, 1000, None, timm if member.freeze else None).recipe.lr > 0
+            assert resolve_recipe(member, images, 1000, None, timm if member.freeze else None).lr > 0

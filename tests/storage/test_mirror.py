@@ -6,11 +6,10 @@ from pathlib import Path
 import pytest
 from pyarrow import fs
 
-from ecoc_tune import InputError, open_run
-from ecoc_tune.data.dataset import load_dataset
+from ecoc_tune import EcocTuneError, InputError, open_run
 from ecoc_tune.spec.schema import Data
 from ecoc_tune.storage.mirror import Mirror
-from tests.support import blobs, quick_space, scores, table, write_pictures
+from tests.support import banked, blobs, load_dataset, quick_space, scores, table, write_pictures
 
 DATA = {"train": blobs(), "test": blobs(rows=15, seed=1)}
 
@@ -42,6 +41,26 @@ def test_a_deleted_run_does_not_come_back_from_the_local_copy(search_here, store
     with pytest.raises(InputError, match="no run at"):
         open_run(address)
     assert search_here(quick_space(seed=1), data=DATA, out=address).trainings == 12
+    assert len(banked(*Path("home").glob(".cache/ecoc-tune/runs/deleted-*-replaced-*"))) == 12
+
+
+def test_a_run_whose_first_upload_failed_is_kept_and_uploaded(search_here, monkeypatch):
+    address, write = "s3://bucket/runs/unsent", Mirror._write
+
+    def only_heartbeats(mirror, name, content):
+        if name != "heartbeat":
+            raise OSError("the connection was reset")
+        write(mirror, name, b"0")  # long silent, so that the second search need not wait
+
+    with monkeypatch.context() as patch, pytest.raises(EcocTuneError, match="run it again to upload"):
+        patch.setattr(Mirror, "_write", only_heartbeats)
+        search_here(quick_space(), data=DATA, out=address)
+    (local,) = Path("home").glob(".cache/ecoc-tune/runs/*")
+    before = banked(local)
+    search_here(quick_space(), data=DATA, out=address)
+    assert before and banked(local) == before
+    shutil.rmtree("home")
+    assert len(open_run(address).model().predict(DATA["test"][0])) == 90
 
 
 def test_a_second_search_is_refused(search_here):

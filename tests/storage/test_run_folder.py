@@ -40,6 +40,18 @@ def test_derived_files_are_rebuilt_from_the_bank(search_here, finished_run, fold
     assert scores(search_here(quick_space(), data=DATA)) == scores(finished_run) and banked(folder) == before
 
 
+@pytest.mark.parametrize("names", [["manifest.json"], ["splits.safetensors"], ["manifest.json", "splits.safetensors"]])
+def test_a_cut_manifest_or_splits_is_restored(search_here, finished_run, folder, names):
+    for name in names:
+        cut_short(folder / name)
+    with pytest.raises(InputError, match="Run the search again"):
+        open_run(folder).model()
+    before = banked(folder)
+    with pytest.raises(InputError, match="what changed: seed"):
+        search_here(quick_space(seed=1), data=DATA)
+    assert scores(search_here(quick_space(), data=DATA)) == scores(finished_run) and banked(folder) == before
+
+
 def test_a_full_disk_stops_in_a_state_that_resumes(search_here, finished_run, monkeypatch):
     write, written = bank.write_whole, []
 
@@ -71,8 +83,8 @@ def test_a_second_search_is_refused_while_readers_are_not(search_here, folder):
 
 def test_a_later_format_and_a_stranger_are_refused(folder):
     manifest = json.loads((folder / "manifest.json").read_text())
-    (folder / "manifest.json").write_text(json.dumps(manifest | {"format_version": 2}))
-    with pytest.raises(InputError, match="format version 2"):
+    (folder / "manifest.json").write_text(json.dumps(manifest | {"format_version": 99}))
+    with pytest.raises(InputError, match="format version 99"):
         open_run(folder)
     with pytest.raises(InputError, match="not a run folder"):
         open_run(".")

@@ -1,8 +1,7 @@
 """Networks that are not ours, from the search to the export."""
 
-import json
+import functools
 import shutil
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -11,6 +10,7 @@ from safetensors.numpy import load_file
 from safetensors.torch import save_file
 
 from ecoc_tune import InputError, load_model
+from tests.seeded import write_trunk
 from tests.support import QUICK, blobs, pictures, quick_space
 
 IMAGES = {"train": pictures(), "test": pictures(rows=4, seed=1)}
@@ -19,14 +19,7 @@ POINT = {"n": [2], "learners": [3]}
 
 @pytest.fixture
 def timm_folder():
-    """A tiny network, saved as timm saves one for the hub."""
-    timm = pytest.importorskip("timm")
-    Path("trunk").mkdir()
-    torch.manual_seed(0)
-    save_file(timm.create_model("test_resnet").state_dict(), "trunk/model.safetensors")
-    described = {"input_size": [3, 32, 32], "mean": [0.5] * 3, "std": [0.25] * 3}
-    Path("trunk/config.json").write_text(json.dumps({"architecture": "test_resnet", "pretrained_cfg": described}))
-    return "trunk"
+    return write_trunk()
 
 
 def exported_accuracy(model, data=IMAGES):
@@ -91,6 +84,30 @@ def test_a_function_that_cannot_be_imported_is_given_to_load_model(search_here):
     with pytest.raises(InputError, match="Cannot import"):
         load_model(run.export("out"))
     assert exported_accuracy(load_model("out", network=linear), data) == run.best.test_accuracy
+
+
+def wide(input_shape, n_outputs, width):
+    return torch.nn.Sequential(torch.nn.Linear(input_shape[0], width), torch.nn.Linear(width, n_outputs))
+
+
+def closure(width):
+    return lambda input_shape, n_outputs: wide(input_shape, n_outputs, width)
+
+
+@pytest.mark.parametrize("bind", [lambda width: functools.partial(wide, width=width), closure])
+def test_two_bindings_of_one_function_are_two_networks(search_here, bind):
+    networks, data = [bind(3), bind(9)], {"train": blobs(), "test": blobs(seed=1)}
+    run = search_here({"training": {"network": networks, "epochs": 2}, "space": POINT}, data=data)
+    weights = load_file(run.export("out") / "model/weights.safetensors")
+    assert [len(weights[f"{index}/0.bias"]) for index in range(3)] == [3, 9, 3]
+    assert exported_accuracy(load_model("out", network=networks), data) == run.best.test_accuracy
+    with pytest.raises(InputError, match="takes a list"):
+        load_model("out", network=networks[0])
+    paths = {
+        search_here({"training": {"network": one, "epochs": 1}, "space": POINT}, data=data, out=None).path
+        for one in networks
+    }
+    assert len(paths) == 2
 
 
 @pytest.mark.parametrize(

@@ -3,58 +3,10 @@
 import math
 from typing import Any
 
-from pydantic import BaseModel, JsonValue
-
 from ecoc_tune.data.formats import ImageFormat, InputFormat
 from ecoc_tune.errors import InputError, nearest_hint
 from ecoc_tune.spec.loading import is_user_function
-from ecoc_tune.spec.schema import Augmentation, Network, Optimizer, Schedule
-
-
-class Recipe(BaseModel):
-    """A network with every choice made. Exactly one of `epochs` and `steps` is set."""
-
-    network: str
-    options: dict[str, JsonValue] = {}
-    weights: str | None = None
-    freeze: bool = False
-    epochs: int | None = None
-    steps: int | None = None
-    batch_size: int
-    optimizer: Optimizer = "adamw"
-    lr: float
-    schedule: Schedule = "one_cycle"
-    weight_decay: float = 0.01
-    momentum: float = 0.9
-    augment: list[Augmentation] = []
-    class_head: float = 0.0
-    label_smoothing: float = 0.0
-    compile: bool = False
-
-    def batch_and_steps(self, rows: int) -> tuple[int, int]:
-        """Batches are always full, so BatchNorm never meets a lone row."""
-        batch = min(self.batch_size, rows)
-        return batch, self.steps or (self.epochs or 1) * (rows // batch)
-
-
-class Blueprint(BaseModel):
-    """All that it takes to build a learner again, given the input format."""
-
-    recipe: Recipe
-    image_side: int | None = None  # images are resized to this square on the device
-    timm_config: dict[str, Any] | None = None
-    weights_digest: str | None = None  # of the pretrained weights
-    layers_digest: str | None = None  # of a user's network, whose code may change between invocations
-
-    @property
-    def is_pretrained(self) -> bool:
-        return self.timm_config is not None or self.recipe.weights is not None
-
-    @property
-    def stacks(self) -> bool:
-        """Whether several learners can train as one batch of matrix products."""
-        return self.recipe.freeze or (self.recipe.network == "mlp" and not self.recipe.augment)
-
+from ecoc_tune.spec.recipe import Recipe, RecipeKeys
 
 _AIDS = {"label_smoothing": 0.1}
 _CAFFE = {"optimizer": "sgd", "batch_size": 100, "lr": 1e-3, "weight_decay": 0.004}
@@ -85,7 +37,12 @@ def is_timm(network: str | None) -> bool:
     return network is not None and not is_user_function(network) and ("/" in network or "\\" in network)
 
 
-def native_side(member: Network, timm_config: dict[str, Any] | None) -> int | None:
+def is_small(recipe: Recipe) -> bool:
+    """Whether one learner leaves most of a GPU idle."""
+    return recipe.learner_network in BUILT_IN.keys() - {"nin", "alexnet"}
+
+
+def native_side(member: RecipeKeys, timm_config: dict[str, Any] | None) -> int | None:
     """The image size that a network was made for, if it has one."""
     if timm_config:
         return int(timm_config["pretrained_cfg"]["input_size"][-1])
@@ -93,13 +50,13 @@ def native_side(member: Network, timm_config: dict[str, Any] | None) -> int | No
     return _IMAGENET_SIDE if member.network == "alexnet" or (is_torchvision and member.weights) else None
 
 
-def resolve_blueprint(
-    member: Network,
+def resolve_recipe(
+    member: RecipeKeys,
     input_format: InputFormat,
     train_rows: int,
     image_size: int | None,
     timm_config: dict[str, Any] | None = None,
-) -> Blueprint:
+) -> Recipe:
     name = member.network or ("small_cnn" if isinstance(input_format, ImageFormat) else "mlp")
     pretrained = timm_config is not None or member.weights is not None
     if member.freeze and (not pretrained or member.augment or is_user_function(name)):
@@ -128,14 +85,14 @@ def resolve_blueprint(
             raise InputError("training.augment applies to images, and the data are not images.")
         if recipe.augment or (name in BUILT_IN and name != "mlp") or timm_config:
             raise InputError(f"training.network: {name!r} takes images, and the data are not images. Try mlp.")
-        return Blueprint(recipe=recipe)
+        return recipe
     side = image_size or native_side(member, timm_config)
     smallest = 1 if is_user_function(name) else 63 if name == "alexnet" else _SMALLEST_SIDE.get(name, 32)
     if image_size and image_size < smallest:
         raise InputError(f"data.image_size should be at least {smallest} for {name}; got {image_size}.")
     if side is None and min(input_format.shape[:2]) < smallest:
         side = smallest
-    return Blueprint(recipe=recipe, image_side=side, timm_config=timm_config)
+    return recipe.model_copy(update={"image_side": side, "timm_config": timm_config})
 
 
 def _checked_options(name: str, defaults: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:

@@ -9,13 +9,12 @@ import optuna
 import pytest
 
 from ecoc_tune import EcocTuneError, InputError, open_run
-from ecoc_tune.ensemble.codes import Pool
+from ecoc_tune.ensemble.pools import Ensemble, Failed, Pool
 from ecoc_tune.planning.boosting import boosting_weights
 from ecoc_tune.planning.pack_queue import PackQueue
 from ecoc_tune.spec.schema import Baseline, Combiner
 from ecoc_tune.storage.run_folder import RunFolder
-from ecoc_tune.training.jobs import Failed, Job
-from ecoc_tune.training.trainer import Trainer
+from ecoc_tune.training.orders import Order
 from tests.support import QUICK, banked, blobs, quick_space, scores
 
 DATA = {"train": blobs(), "test": blobs(rows=15, seed=1)}
@@ -104,12 +103,26 @@ def test_baselines_are_banked_outside_the_budget(search_here):
     before = banked("run")
     assert search_here(space, data=DATA).comparisons == run.comparisons and banked("run") == before
 
-    folder, pool = RunFolder(Path("run")), Pool("boosting", 6)
-    bank, splits = folder.bank(), folder.splits()
-    wrong = bank.array(pool, 0, "train") != splits.labels[splits.train]
-    says, emphasis = boosting_weights(bank, pool, 1, splits)
+    folder = RunFolder(Path("run"))
+    bank, splits, pool = (
+        folder.bank(run._manifest),
+        folder.splits(),
+        Pool("boosting", 6, recipes=run._manifest.rotation),
+    )
+    wrong = bank.array(pool.learner(0), "train") != splits.labels[splits.train]
+    says, emphasis = boosting_weights(bank, Ensemble(pool, 1), splits)
     assert says[0] == pytest.approx(np.log((1 - wrong.mean()) / wrong.mean()) + np.log(5))
     assert emphasis[wrong].sum() == pytest.approx(5 / 6)  # SAMME leaves the last learner at chance
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_comparison_changes_no_candidate(search_here, seed):
+    space = quick_space(space=WIDE, budget={"trainings": 24}, seed=seed)
+    alone = search_here(space, data=DATA, out="alone")
+    for _ in range(2):
+        compared = search_here(space | {"compare": ["binary_ecoc"]}, data=DATA)
+        assert scores(compared) == scores(alone) and compared.best.test_log_loss == alone.best.test_log_loss
+    assert compared.comparisons[-1].name == "binary_ecoc"
 
 
 def test_impossible_points_are_left_out_with_a_note(search_here, capsys):
@@ -146,13 +159,13 @@ def test_other_data_or_training_is_refused_and_nothing_changes(search_here, fini
 
 
 def test_a_later_default_does_not_change_a_run(search_here, finished_run, monkeypatch):
-    from ecoc_tune.training.recipes import BUILT_IN
+    from ecoc_tune.training.defaults import BUILT_IN
 
     shutil.copytree(finished_run.path, "run")
     space = quick_space(space={"n": [3], "learners": [8]})
     undisturbed = search_here(space, data=DATA, out="undisturbed")
     monkeypatch.setitem(BUILT_IN["mlp"], "lr", 1e-5)
-    monkeypatch.setattr("ecoc_tune.data.dataset.DEFAULT_FRACTIONS", {"test": 0.5, "validation": 0.5})
+    monkeypatch.setattr("ecoc_tune.data.splits.DEFAULT_FRACTIONS", {"test": 0.5, "validation": 0.5})
     assert search_here(space, data=DATA).best.accuracy == undisturbed.best.accuracy
 
 
@@ -164,14 +177,15 @@ def test_when_all_learners_diverge_the_search_fails_with_the_cause(search_here):
 
 
 @pytest.mark.parametrize("n", [3, 6])
-def test_no_ensemble_is_scored_across_a_failed_learner(search_here, monkeypatch, n):
-    train = Trainer.train
+def test_no_ensemble_is_scored_across_a_failed_learner(search_here, n):
+    def with_one_failure(worker, pack):
+        results = zip(pack, worker.train(pack), strict=True)
+        return [
+            Failed("it diverged", True) if (o.pool.n, o.learner.index) == (n, 4) else result for o, result in results
+        ]
 
-    def with_one_failure(trainer, jobs):
-        results = zip(jobs, train(trainer, jobs), strict=True)
-        return [Failed("it diverged", True) if (job.pool.n, job.index) == (n, 4) else result for job, result in results]
-
-    monkeypatch.setattr(Trainer, "train", with_one_failure)
+    search_here(quick_space(tolerance=0), data=DATA, train=with_one_failure)
+    Path("run/results.json").unlink()  # the bank alone remembers the failure
     run = search_here(quick_space(tolerance=0), data=DATA)
     assert [n, 6] not in [row[:2] for row in scores(run)] and run.baseline.learners == run.best.learners
     assert "1 learners failed" in str(run)
@@ -191,11 +205,11 @@ def test_weights_can_be_kept_for_the_best_alone(search_here):
 
 
 def test_packs_are_fixed_by_index_and_shrink_when_memory_runs_out():
-    queue, pool = PackQueue(4), Pool("ecoc", 3)
-    queue.add([Job(pool, index, np.zeros(3), 0) for index in range(2, 12)])
-    assert [job.index for job in queue.take()] == [2, 3]
+    queue, pool = PackQueue(4), Pool("ecoc", 3, recipes=("a",))
+    queue.add([Order(pool, pool.learner(index), None, np.zeros(3), 0) for index in range(2, 12)])
+    assert [order.learner.index for order in queue.take()] == [2, 3]
     assert queue.retry(queue.take(), "memory")
-    assert [[job.index for job in queue.take()] for _ in range(3)] == [[4, 5], [6, 7], [8, 9]]
+    assert [[order.learner.index for order in queue.take()] for _ in range(3)] == [[4, 5], [6, 7], [8, 9]]
     last = queue.take()
     assert queue.retry(last, "error") and not queue.retry(queue.take(), "error")
 

@@ -1,0 +1,51 @@
+"""The product's executor: Ray Tune, on an embedded Ray or a cluster. Ray is imported when it is first needed."""
+
+from contextlib import ExitStack
+from pathlib import Path
+
+import numpy as np
+
+from ecoc_tune.cluster.connection import ray_session
+from ecoc_tune.cluster.job_driver import current_job, offer_for_fetching
+from ecoc_tune.planning.executor import Snapshot
+from ecoc_tune.planning.plan import Plan
+from ecoc_tune.spec.schema import Resources
+from ecoc_tune.training.featurizer import Featurizer
+from ecoc_tune.training.orders import Workload
+
+
+class TuneExecutor(ExitStack):
+    """A Ray that it starts stops at the end of its `with` block."""
+
+    def __init__(self, address: str | None) -> None:
+        super().__init__()
+        self._address, self._is_started = address, False
+
+    def start(self) -> None:
+        if not self._is_started:
+            self.enter_context(ray_session(self._address))
+            self._is_started = True
+
+    def reserve(self, resources: Resources, *, small_networks: bool) -> None:
+        self.start()
+        from ecoc_tune.cluster.capacity import Demand
+
+        self._demand = Demand.of(resources, small_networks=small_networks)
+
+    def announce(self, run_folder: Path) -> None:
+        self._run_name = run_folder.name
+        if job := current_job():
+            self.start()
+            offer_for_fetching(job, run_folder)
+
+    def features(self, workload: Workload, featurizer: Featurizer) -> np.ndarray:
+        from ecoc_tune.cluster.features import compute_features
+
+        return compute_features(workload, featurizer, self._demand)
+
+    def run(self, plan: Plan, workload: Workload, snapshot: Snapshot) -> None:
+        from ecoc_tune.cluster.metrics import Gauges
+        from ecoc_tune.cluster.tuning import run_trials
+
+        gauges = Gauges(self._run_name)
+        run_trials(plan, workload, self._demand, lambda: gauges.update(snapshot()))

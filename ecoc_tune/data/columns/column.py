@@ -1,0 +1,40 @@
+"""What every kind of column does."""
+
+from abc import abstractmethod
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from pydantic import BaseModel
+
+from ecoc_tune.data.cells import Cells
+
+
+@dataclass(frozen=True)
+class Slot:
+    """One encoded value: a number to standardise, NaN if empty; or else an index among `levels`, -1 if new."""
+
+    mean: float = 0.0
+    scale: float = 1.0
+    has_gaps: bool = False
+    levels: int = 0
+
+
+class Column(BaseModel):
+    name: str
+
+    @classmethod
+    @abstractmethod
+    def recognises(cls, cells: Cells) -> bool: ...
+
+    @classmethod
+    @abstractmethod
+    def fit(cls, cells: Cells, train: np.ndarray) -> Self | None:
+        """From the `train` rows alone. None if there is nothing to learn from."""
+
+    @abstractmethod
+    def encode(self, cells: Cells) -> np.ndarray:
+        """[m, slots]"""
+
+    @abstractmethod
+    def slots(self) -> list[Slot]: ...

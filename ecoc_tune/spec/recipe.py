@@ -1,0 +1,134 @@
+"""A recipe: a network, its options and its training settings. As the user's keys, and resolved."""
+
+import hashlib
+import os
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, JsonValue, model_validator
+
+from ecoc_tune.spec.fields import Count, First, Location, Real, Second, Section, Whole, as_list, either
+
+Optimizer = Literal["adamw", "sgd"]
+Schedule = Literal["one_cycle", "cosine", "constant", "inverse", "one_drop", "two_drops"]
+Augmentation = Literal["shift", "flip", "rotate", "scale"]
+
+
+class RecipeKeys(Section):
+    """`None` leaves a key to the network's defaults."""
+
+    network: Location | None = None
+    options: dict[str, JsonValue] | None = None
+    weights: Location | None = None
+    freeze: bool | None = None
+    epochs: Annotated[Count, Field(le=100_000)] | None = None
+    steps: Annotated[Count, Field(le=100_000_000)] | None = None
+    batch_size: Annotated[Whole, Field(ge=2)] | None = None
+    optimizer: Optimizer | None = None
+    lr: Annotated[Real, Field(gt=0)] | None = None
+    schedule: Schedule | None = None
+    weight_decay: Annotated[Real, Field(ge=0)] | None = None
+    momentum: Annotated[Real, Field(ge=0, lt=1)] | None = None
+    augment: Annotated[list[Augmentation], BeforeValidator(as_list)] | None = None
+    class_head: Annotated[Real, Field(ge=0)] | None = None
+    label_smoothing: Annotated[Real, Field(ge=0, lt=1)] | None = None
+    compile: bool | None = None
+
+    @model_validator(mode="after")
+    def _one_length(self) -> Self:
+        if self.epochs and self.steps:
+            raise ValueError("should set epochs or steps, not both")
+        return self
+
+
+_NetworkEntry = Annotated[
+    RecipeKeys, BeforeValidator(lambda value: value if isinstance(value, dict | RecipeKeys) else {"network": value})
+]
+
+
+class Training(RecipeKeys):
+    network: (
+        Annotated[
+            Annotated[list[_NetworkEntry], Field(min_length=1), First] | Annotated[Location, Second],
+            either(lambda value: isinstance(value, list)),
+        ]
+        | None
+    ) = None  # type: ignore[assignment]
+
+    def members(self) -> list[RecipeKeys]:
+        """Each network with the keys that apply to it: its own, over those that all share."""
+        shared = self.model_dump(exclude_none=True)
+        if not isinstance(self.network, list):
+            return [RecipeKeys(**shared)]
+        del shared["network"]
+        members = []
+        for entry in self.network:
+            own_length = {"epochs": None, "steps": None} if entry.epochs or entry.steps else {}
+            members.append(RecipeKeys(**shared | own_length | entry.model_dump(exclude_none=True)))
+        return members
+
+
+class Recipe(BaseModel):
+    """Every choice made, with all that it takes to build a learner again. One of `epochs` and `steps` is set.
+
+    These defaults are part of the stored format: they mean what a recipe without that key has always meant.
+    """
+
+    model_config = ConfigDict(frozen=True)
+
+    network: str
+    options: dict[str, JsonValue] = {}
+    weights: str | None = None
+    freeze: bool = False
+    epochs: int | None = None
+    steps: int | None = None
+    batch_size: int
+    optimizer: Optimizer = "adamw"
+    lr: float
+    schedule: Schedule = "one_cycle"
+    weight_decay: float = 0.01
+    momentum: float = 0.9
+    augment: list[Augmentation] = []
+    class_head: float = 0.0
+    label_smoothing: float = 0.0
+    compile: bool = False
+
+    image_side: int | None = None  # images are resized to this square on the device
+    timm_config: dict[str, Any] | None = None
+    weights_digest: str | None = None  # of the pretrained weights
+    layers_digest: str | None = None  # of a user's network, whose code may change between invocations
+    arguments_digest: str | None = None  # of what a user's partial or closure has bound
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_format_1(cls, stored: Any) -> Any:
+        return stored["recipe"] | stored if isinstance(stored, dict) and "recipe" in stored else stored
+
+    @property
+    def name(self) -> str:
+        """Files may move, so their digests stand for them."""
+        paths = {"weights", "network"} if os.path.isabs(self.network) else {"weights"}
+        return hashlib.sha256(self.model_dump_json(exclude_defaults=True, exclude=paths).encode()).hexdigest()[:8]
+
+    @property
+    def keys(self) -> dict[str, Any]:
+        """As the `training` section that gives this recipe."""
+        return self.model_dump(include=set(RecipeKeys.model_fields), exclude_none=True)
+
+    @property
+    def is_pretrained(self) -> bool:
+        return self.timm_config is not None or self.weights is not None
+
+    @property
+    def learner_network(self) -> str:
+        """The network that trains: on a frozen trunk, only a head."""
+        return "mlp" if self.freeze else self.network
+
+    @property
+    def stacks(self) -> bool:
+        """Whether several learners can train as one batch of matrix products."""
+        return self.learner_network == "mlp" and not self.augment
+
+    def batch_and_steps(self, rows: int) -> tuple[int, int]:
+        """Batches are always full, so BatchNorm never meets a lone row."""
+        batch = min(self.batch_size, rows)
+        return batch, self.steps or (self.epochs or 1) * (rows // batch)

@@ -1,0 +1,105 @@
+"""What a search has found: the content of results.json and of `show --json`."""
+
+from typing import Any, Literal
+
+from pydantic import BaseModel
+
+from ecoc_tune.ensemble.statistics import Difference
+
+State = Literal["running", "finished", "failed", "interrupted"]
+
+
+class Record(BaseModel):
+    def figures(self) -> dict[str, Any]:
+        """As JSON, with only the figures that were measured."""
+        return self.model_dump(mode="json", exclude_unset=True)
+
+
+class Scored(Record):
+    """An ensemble's scores on validation rows and, once the pick is final, on test rows."""
+
+    n: int
+    learners: int
+    accuracy: float
+    balanced_accuracy: float
+    macro_f1: float
+    coverage: float
+    train_seconds: float
+    log_loss: float | None = None
+    calibration_error: float | None = None
+    test_accuracy: float | None = None
+    test_balanced_accuracy: float | None = None
+    test_macro_f1: float | None = None
+    test_coverage: float | None = None
+    test_log_loss: float | None = None
+    test_calibration_error: float | None = None
+
+
+class Candidate(Scored):
+    base_accuracy: float
+    disagreement: float
+    code_disagreement: float
+    excess_disagreement: float
+    q_statistic: float
+    double_fault: float
+    majority_error: float
+    majority_error_independent: float
+    majority_error_hoeffding: float
+    standard_error: float
+    diversity: float
+    min_row_distance: int
+    model_bytes: int
+    smoothed_score: float = 0.0
+    pareto: bool = False
+
+
+class Comparison(Difference, Scored):
+    name: str
+
+
+class Verdict(Difference, Record):
+    sentence: str
+
+
+class Failure(BaseModel):
+    pool: str
+    learner: int  # counted from 0, as in the bank
+    reason: str
+    diverged: bool
+
+
+class Ledger(BaseModel):
+    """What a run has spent, over all its invocations."""
+
+    seconds: float = 0.0  # on the clock
+    retrained: int = 0  # learners that were trained again, after damage or for their weights
+    failures: list[Failure] = []  # the bank's, for readers that have no bank
+    # Set once the search proper is over, so that running it again, or with another combiner, trains nothing.
+    ended_because: str | None = None
+    lengths: dict[int, int] = {}  # of each N's pool, at that end
+
+
+class Results(Record):
+    format_version: int
+    state: State
+    ended_because: str | None
+    classes: int
+    rows: dict[str, int]
+    score: str
+    combiner: str
+    diversity_measure: str
+    trainings: int
+    trainings_left: int
+    seconds: float
+    seconds_left: float | None
+    train_seconds: float
+    best: Candidate | None
+    baseline: Candidate | None
+    verdict: Verdict | None
+    comparisons: list[Comparison]
+    confusions: list[tuple[int, int, int]]
+    candidates: list[Candidate]
+    ledger: Ledger
+
+    def figures(self) -> dict[str, Any]:
+        return super().figures() | {"ledger": self.ledger.model_dump(mode="json")}

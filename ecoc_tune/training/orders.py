@@ -1,0 +1,54 @@
+"""What a worker is asked to train, and what it sends back. Needs no torch."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+import numpy as np
+
+from ecoc_tune.data.dataset import Dataset
+from ecoc_tune.ensemble.pools import Failed, Learner, Pool
+from ecoc_tune.spec.recipe import Recipe
+
+Weights = dict[str, np.ndarray]
+Functions = Mapping[str, Callable[..., Any]]  # users' networks that are at hand, by name
+
+
+@dataclass(frozen=True)
+class Workload:
+    """What all the trials of a search share. It reaches each node once."""
+
+    dataset: Dataset
+    pretrained: dict[str | None, Weights] = field(default_factory=dict)  # by a recipe's `weights_digest`
+    functions: Functions = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Order:
+    """One learner to train."""
+
+    pool: Pool
+    learner: Learner
+    recipe: Recipe
+    column: np.ndarray  # [K] meta-class of each class
+    seed: int
+    row_weights: np.ndarray | None = None  # boosting's emphasis on each training row
+
+
+@dataclass(frozen=True)
+class Trained:
+    outputs: dict[str, np.ndarray]  # log-probabilities under "validation" and "test"; boosting adds "train"
+    weights: Weights
+    seconds: float
+
+
+class Method(Protocol):
+    """Whatever can be trained."""
+
+    def train(self, pack: list[Order]) -> list[Trained | Failed]:
+        """`pack` holds learners of one pool and one recipe."""
+
+
+def describe(pack: list[Order]) -> str:
+    first, last = pack[0].learner.index + 1, pack[-1].learner.index + 1
+    return f"{pack[0].pool.title} " + (f"learner {first}" if first == last else f"learners {first}-{last}")

@@ -1,0 +1,34 @@
+"""A process that trains: it hands each pack to its method."""
+
+import numpy as np
+import torch
+
+from ecoc_tune.ensemble.pools import Failed
+from ecoc_tune.training.classic import CLASSIC_MODELS, ClassicModels
+from ecoc_tune.training.devices import Rows, evaluate, room_for_data
+from ecoc_tune.training.featurizer import Featurizer
+from ecoc_tune.training.orders import Method, Order, Trained, Workload
+from ecoc_tune.training.trainer import Trainer
+
+
+class Worker:
+    def __init__(self, workload: Workload, cpus: float, gpus: float) -> None:
+        """For a process that has these resources to itself, so its global settings are ours."""
+        self.uses_gpu = bool(gpus) and torch.cuda.is_available()
+        torch.set_num_threads(max(1, int(cpus)))
+        if self.uses_gpu:
+            torch.backends.cudnn.deterministic = True
+            torch.backends.cudnn.conv.fp32_precision = "ieee"  # type: ignore[attr-defined]
+        device = torch.device("cuda" if self.uses_gpu else "cpu")
+        self._data = Rows(workload.dataset.x, device, room_for_data(device, gpus))
+        self._networks, self._classic = Trainer(workload, self._data), ClassicModels(workload.dataset)
+
+    def train(self, pack: list[Order]) -> list[Trained | Failed]:
+        method: Method = self._classic if pack[0].pool.method in CLASSIC_MODELS else self._networks
+        return method.train(pack)
+
+    def features(self, featurizer: Featurizer, blocks: list[np.ndarray]) -> np.ndarray:
+        module = featurizer.module()
+        return np.concatenate(
+            [evaluate(module, self._data.batches(rows, module), self._data.device) for rows in blocks]
+        )

@@ -1,0 +1,36 @@
+"""The executor of tests and benchmarks: real Optuna and real training, without the seconds that Ray takes to start."""
+
+import numpy as np
+
+from ecoc_tune.api.functions import search_with
+from ecoc_tune.training.worker import Worker
+
+
+class InProcess:
+    def __init__(self, train=Worker.train):
+        """`train(worker, pack)` gives a pack's results."""
+        self._train = train
+
+    def start(self):
+        pass
+
+    def reserve(self, resources, *, small_networks):
+        pass
+
+    def announce(self, run_folder):
+        pass
+
+    def features(self, workload, featurizer):
+        return Worker(workload, 1, 0).features(featurizer, [np.arange(len(workload.dataset.x))])
+
+    def run(self, plan, workload, snapshot):
+        worker = Worker(workload, 1, 0)
+        while not plan.is_finished:
+            for pack in [plan.next_pack(), plan.next_pack()][::-1]:  # out of order, as on a cluster
+                if pack:
+                    plan.record(pack, self._train(worker, pack))
+            snapshot()
+
+
+def search_in_process(space, *, data=None, out="run", train=Worker.train):
+    return search_with(InProcess(train), space, data, out)
