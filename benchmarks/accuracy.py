@@ -16,16 +16,19 @@ def runs_of(places, name):
         sources = {"npz": "omniglot242.npz", "folders": "omniglot242-folders.zip"}
         return {
             f"Omniglot from its {kind}, pinned": searched(
-                places, f"omniglot-{kind}", space | {"data": {"source": places.data / file}}
+                places, f"omniglot-{kind}", space | {"data": {"source": places.data / file, "folds": 1}, "refit": False}
             )
             for kind, file in sources.items()
         }
-    training = {"omniglot": OMNIGLOT, "cifar100": SMALL_CIFAR, "soybean": {}}[name]
+    training = {
+        "omniglot": OMNIGLOT,
+        "cifar100": SMALL_CIFAR,
+    }[name]
     return {f"{name}, default space": searched(places, name, space_of(places, name, training=training))}
 
 
 def main():
-    given = arguments(__doc__, sets=["omniglot", "letters", "soybean", "folders", "cifar100"])
+    given = arguments(__doc__, sets=["omniglot", "letters", "folders", "cifar100"])
     runs = {title: run for name in given.sets for title, run in runs_of(given.places, name).items()}
     rows = [
         [

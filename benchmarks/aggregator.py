@@ -9,14 +9,16 @@ from pathlib import Path
 
 import numpy as np
 from common import arguments, print_table
+from scipy.special import log_softmax
 
+from ecoc_tune.data.formats import VectorFormat
 from ecoc_tune.data.splits import Splits
-from ecoc_tune.ensemble.calibration import log_softmax
-from ecoc_tune.ensemble.codes import Pool
+from ecoc_tune.ensemble.pools import Pool
 from ecoc_tune.planning.aggregator import Aggregator
 from ecoc_tune.planning.grid import Grid
 from ecoc_tune.spec.schema import SearchSpace
 from ecoc_tune.storage.bank import Bank
+from ecoc_tune.storage.run_folder import Manifest
 
 CLASSES, ROWS, LEARNERS = 1000, 50_000, 100
 LABELS = np.arange(ROWS) % CLASSES
@@ -28,14 +30,21 @@ def fill_bank(folder, pool):
         column = (rng.permutation(CLASSES) % pool.n).astype(np.int16)
         logits = rng.standard_normal((ROWS, pool.n), np.float32)
         logits[np.arange(ROWS), column[LABELS]] += 1
-        bank.add(pool, index, column, {"validation": log_softmax(logits)}, {}, seconds=0.0, for_comparison=False)
+        bank.add(
+            pool.learner(index),
+            column,
+            {"validation": log_softmax(logits, axis=1)},
+            {},
+            seconds=0.0,
+            for_comparison=False,
+        )
 
 
 def numpy_pass(folder, pool):
     bank, began = Bank(folder), time.perf_counter()
     scores = np.zeros((ROWS, CLASSES), np.float32)
     for index in range(LEARNERS):
-        output = bank.output(pool, index, "validation")
+        output = bank.output(pool.learner(index), "validation")
         scores += output.log_probabilities.take(output.column, axis=1)  # faster than [:, column]
     return time.perf_counter() - began, (scores.argmax(axis=1) == LABELS).mean()
 
@@ -43,16 +52,18 @@ def numpy_pass(folder, pool):
 def aggregate(folder, pool):
     space = SearchSpace(space={"n": [pool.n], "learners": {"low": 1, "high": LEARNERS}})
     rows, bank, began = np.arange(ROWS), Bank(folder), time.perf_counter()
-    aggregator = Aggregator(bank, Grid.of(space, CLASSES), Splits(rows[:0], rows, rows[:0], LABELS, None), space)
-    aggregator.update(pool)
+    facts = {"run_id": "", "recipes": [], "data_fingerprint": "", "input_format": VectorFormat(mean=[], scale=[])}
+    manifest = Manifest(given=space, resolved=space, classes=list(range(CLASSES)), **facts)
+    aggregator = Aggregator(bank, Grid.of(space, CLASSES), Splits(rows[:0], rows, rows[:0], LABELS), manifest)
+    aggregator.update(pool, LEARNERS)
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
-    return time.perf_counter() - began, aggregator.figures[pool][-1]["accuracy"], peak
+    return time.perf_counter() - began, aggregator.candidates[pool][-1].accuracy, peak
 
 
 def main():
     rows = []
     for n in arguments(__doc__, n=[10, 100]).n:
-        pool = Pool("ecoc", n)
+        pool = Pool("ecoc", n, recipes=("made_up",))
         with (
             tempfile.TemporaryDirectory() as folder,
             ProcessPoolExecutor(1, get_context("spawn"), max_tasks_per_child=1) as fresh,

@@ -2,8 +2,9 @@
 
 import numpy as np
 from common import arguments, dataset_of, print_table, train_pools, trained_pool
+from scipy.special import log_softmax
 
-from ecoc_tune.ensemble.calibration import log_softmax, out_of_fold_temperatures, probability_quality
+from ecoc_tune.ensemble.calibration import out_of_fold_temperatures, probability_quality
 from ecoc_tune.ensemble.combiners import Decoder, Output, fold_of_rows
 
 CASES = {  # N, L and seeds
@@ -23,7 +24,7 @@ AIDS = {
 
 def tempered(output, labels, folds):
     temperatures = out_of_fold_temperatures(output.log_probabilities, output.column[labels], folds)
-    return Output(output.column, log_softmax(output.log_probabilities / temperatures[:, None]))
+    return Output(output.column, log_softmax(output.log_probabilities / temperatures[:, None], axis=1))
 
 
 def error_and_loss(places, name, n, aid, with_temperatures):

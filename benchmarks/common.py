@@ -2,10 +2,8 @@
 
 import argparse
 import functools
-import hashlib
 import logging
 import os
-import platform
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from multiprocessing import get_context
@@ -13,14 +11,17 @@ from pathlib import Path
 from typing import get_args
 
 import numpy as np
-from ecoc_tune.training.jobs import Job, Workload
-from ecoc_tune.training.recipes import resolve_blueprint
 
-from ecoc_tune.data.dataset import load_dataset
+from ecoc_tune.data.dataset import make_dataset
 from ecoc_tune.data.named import read_named
-from ecoc_tune.ensemble.codes import Codebook, Pool
+from ecoc_tune.data.sources import read_parts
+from ecoc_tune.ensemble.codes import Codebook
 from ecoc_tune.ensemble.combiners import Output
-from ecoc_tune.spec.schema import Baseline, Data, Network
+from ecoc_tune.ensemble.pools import Pool
+from ecoc_tune.spec.recipe import RecipeKeys
+from ecoc_tune.spec.schema import Baseline, Data
+from ecoc_tune.training.defaults import resolve_recipe
+from ecoc_tune.training.orders import Order, Workload
 
 # Sized for two CPU cores.
 TRAINING = {
@@ -46,6 +47,9 @@ class Places:
         if name == "letters":
             train, test = (str(self.data / f"letter-{part}.csv") for part in ("train", "test"))
             return {"source": train, "test": test, "label": "lettr"}
+        for folder in self.data.glob(f"*/{name}"):
+            label = {"nyc311": "Descriptor", "netflix": "rating"}.get(name, "label")
+            return {"source": str(folder / "train.csv"), "test": str(folder / "test.csv"), "label": label}
         if name == "soybean":
             return {"source": str(self.data / "soybean.csv"), "label": "Class"}
         if name == "fashion":
@@ -71,48 +75,48 @@ def arguments(description, **parts):
     parsed = parser.parse_args()
     parsed.out.mkdir(parents=True, exist_ok=True)
     parsed.places = Places(parsed.data.absolute(), parsed.out.absolute())
-    print(f"{platform.system()} {platform.machine()}, {os.cpu_count()} cores\n", flush=True)
+    flags = Path("/proc/cpuinfo").read_text()
+    print(f"{len(os.sched_getaffinity(0))} cores, {'with' if 'bf16' in flags else 'without'} bfloat16\n", flush=True)
     return parsed
 
 
 @functools.cache
 def dataset_of(places, name):
     logging.getLogger("ecoc_tune").setLevel(logging.ERROR)
-    return load_dataset(Data(**places.source(name)))
+    spec = Data(**places.source(name), folds=1)
+    with read_parts(spec, None) as parts:
+        return make_dataset(parts, spec)
 
 
-def blueprint_of(dataset, training):
-    return resolve_blueprint(Network(**training), dataset.input_format, len(dataset.splits.train), None)
+def recipe_of(dataset, training):
+    return resolve_recipe(RecipeKeys(**training), dataset.input_format, len(dataset.splits.train), None)
 
 
-def jobs_of(pool, n_classes, seed, indices):
+def orders_of(recipe, n, n_classes, indices, seed=0, code="optimised"):
+    pool = Pool.of(n, n_classes, code, (recipe.name,))
     codebook = Codebook(pool, n_classes, seed)
-    return [Job(pool, index, codebook.column(index), pool.seed(seed, index)) for index in indices]
+    return [Order(pool, pool.learner(i), recipe, codebook.column(i), pool.seed(seed, i)) for i in indices]
 
 
 def trained_pool(places, name, n, learners, seed=0, changes=None):
     """{part: [Output, ...]} of the first learners of a pool. Each is trained once and kept under --out."""
-    import torch
+    from ecoc_tune.training.worker import Worker
 
-    from ecoc_tune.training.trainer import Trainer
-
-    torch.set_num_threads(1)
     dataset = dataset_of(places, name)
-    blueprint = blueprint_of(dataset, TRAINING[name] | (changes or {}))
-    pool = Pool.of(n, len(dataset.classes), "optimised")
-    recipe = blueprint.recipe.model_copy(update={"class_head": 0.0} if pool.method == "plain" else {})
-    key = hashlib.sha256(recipe.model_dump_json().encode()).hexdigest()[:8]
-    folder = places.out / "pools" / f"{name}-{key}-{pool.name}-{seed}"
+    n_classes, training = len(dataset.classes), TRAINING[name] | (changes or {})
+    recipe = recipe_of(dataset, training | ({"class_head": 0.0} if n == n_classes else {}))
+    folder = places.out / "pools" / f"{name}-{recipe.name}-{n}-{seed}"
     folder.mkdir(parents=True, exist_ok=True)
-    jobs = jobs_of(pool, len(dataset.classes), seed, range(learners))
-    missing = [job for job in jobs if not (folder / f"{job.index}.npz").exists()]
-    trainer, size = Trainer(Workload(dataset, [blueprint])), 8 if blueprint.stacks else 1
+    orders = orders_of(recipe, n, n_classes, range(learners), seed)
+    files = {order.learner: folder / f"{order.learner.index}.npz" for order in orders}
+    missing = [order for order in orders if not files[order.learner].exists()]
+    worker, size = Worker(Workload(dataset), 1, 0), 8 if recipe.stacks else 1
     for start in range(0, len(missing), size):
         pack = missing[start : start + size]
-        for job, trained in zip(pack, trainer.train(pack), strict=True):
-            np.savez(folder / f"{job.index}.npz", **trained.outputs)
+        for order, trained in zip(pack, worker.train(pack), strict=True):
+            np.savez(files[order.learner], **trained.outputs)
     return {
-        part: [Output(job.column, np.load(folder / f"{job.index}.npz")[part]) for job in jobs]
+        part: [Output(order.column, np.load(files[order.learner])[part]) for order in orders]
         for part in ("validation", "test")
     }
 
@@ -134,7 +138,8 @@ def print_table(header, rows):
 
 
 def space_of(places, name, **keys):
-    return {"data": places.source(name), "training": TRAINING[name]} | keys
+    """One recipe, one split and no refit, so that N and L alone differ."""
+    return {"data": places.source(name) | {"folds": 1}, "training": TRAINING[name], "refit": False} | keys
 
 
 def scaled_parts(dataset):

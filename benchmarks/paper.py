@@ -7,12 +7,12 @@ from typing import get_args
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
-from common import arguments, blueprint_of, dataset_of, jobs_of, letters_run, print_table, searched, space_of
-from ecoc_tune.training.jobs import Workload
+from common import arguments, dataset_of, letters_run, orders_of, print_table, recipe_of, searched, space_of
 
 from ecoc_tune.api.seeds import summary_of_seeds
-from ecoc_tune.ensemble.codes import Pool
 from ecoc_tune.spec.schema import Baseline
+from ecoc_tune.training.orders import Workload
+from ecoc_tune.training.worker import Worker
 
 # As in the paper: no training aids, and plain random codes.
 NO_AIDS = {"class_head": 0, "label_smoothing": 0}
@@ -34,10 +34,11 @@ def first_learners(places, name, training, ns, learners):
 def train_few(places, name, training, n, learners):
     dataset = dataset_of(places, name)
     n_classes, labels = len(dataset.classes), dataset.splits.labels[dataset.splits.test]
-    jobs = jobs_of(Pool.of(n, n_classes, "random"), n_classes, 0, range(learners))
-    trained = Workload(dataset, [blueprint_of(dataset, training | NO_AIDS)]).trainer(1, 0).train(jobs)
+    orders = orders_of(recipe_of(dataset, training | NO_AIDS), n, n_classes, range(learners), code="random")
+    trained = Worker(Workload(dataset), 1, 0).train(orders)
     right = [
-        result.outputs["test"].argmax(axis=1) == job.column[labels] for job, result in zip(jobs, trained, strict=True)
+        result.outputs["test"].argmax(axis=1) == order.column[labels]
+        for order, result in zip(orders, trained, strict=True)
     ]
     return float(np.mean(right)), trained[0].weights
 

@@ -6,12 +6,11 @@ import math
 import numpy as np
 import optuna
 from common import arguments, dataset_of, print_table, train_pools, trained_pool
-from ecoc_tune.planning.sampler import ForecastSampler
 
 from ecoc_tune.ensemble.combiners import Combination, fold_of_rows
-from ecoc_tune.planning.aggregator import default_tolerance, smallest_as_good
 from ecoc_tune.planning.curves import Curve
 from ecoc_tune.planning.grid import DEFAULT_TRAININGS_PER_LEARNER, Grid
+from ecoc_tune.planning.strategies import Situation, by_forecast
 from ecoc_tune.spec.schema import SearchSpace
 
 SPACES = {  # N, and the largest L
@@ -35,7 +34,7 @@ class Replay:
         self.grid, self.resolution = Grid.of(space, n_classes), 1 / len(splits.validation)
         self.errors = {"validation": {}, "test": {}}
         for pool in self.grid.sizes:
-            outputs = trained_pool(places, name, pool.n, self.most, seed)
+            outputs = trained_pool(places, name, pool, self.most, seed)
             for part, errors in self.errors.items():
                 labels = splits.labels[getattr(splits, part)]
                 combination = Combination("log_likelihood", labels, fold_of_rows(labels, None), n_classes, None)
@@ -51,18 +50,16 @@ class Replay:
         return Curve(self.errors[part][pool][:length], shortest, self.resolution) if length >= shortest else None
 
     def cost(self, lengths):
-        return sum(length for pool, length in lengths.items() if pool != self.grid.plain)
+        return sum(length for pool, length in lengths.items() if pool != self.grid.n_classes)
 
     def pick(self, lengths):
         # The plain ensemble is trained as far as any other pool, whatever the strategy.
-        lengths = lengths | {self.grid.plain: max(lengths.values())}
+        lengths = lengths | {self.grid.n_classes: max(lengths.values())}
         losses = {}
         for pool, length in lengths.items():
             if sizes := [size for size in self.grid.sizes[pool] if size <= length]:
                 losses |= zip([(pool, size) for size in sizes], self.curve(pool, length).at(sizes), strict=True)
-        least = min(losses.values())
-        error = math.sqrt(least * (1 - least) * self.resolution)
-        return smallest_as_good(losses, default_tolerance(error, self.resolution))
+        return min(losses, key=lambda point: (round(losses[point], 12), -point[1], -point[0]))
 
     def given_up(self, lengths, part):
         """Points of accuracy below the whole grid's pick, read from the curves of the whole pools."""
@@ -74,11 +71,10 @@ class Replay:
 
 def by_sampler(replay, sampler):
     """What is banked after each trial of an Optuna sampler over (N, L). Learners are shared between trials."""
-    pools = {pool.n: pool for pool in replay.grid.sizes}
     study, lengths = optuna.create_study(sampler=sampler), {}
     for _ in range(60):
         trial = study.ask()
-        pool = pools[trial.suggest_categorical("n", list(pools))]
+        pool = trial.suggest_categorical("n", list(replay.grid.sizes))
         size = max(trial.suggest_int("learners", 4, replay.most), replay.grid.sizes[pool][0])
         study.tell(trial, replay.errors["validation"][pool][size - 1])
         lengths = lengths | {pool: max(size, lengths.get(pool, 0))}
@@ -105,31 +101,21 @@ def by_halving(replay):
         alive, size = alive[: math.ceil(len(alive) / 2)], min(2 * size, replay.most)
 
 
-def by_forecast(replay, trainings, may_stop_early=False):
-    """What is banked after each proposal of the product's sampler, with two open at a time as on two workers."""
-    lengths, waiting = {}, []
-
-    def curve_of(pool):
-        curve = replay.curve(pool, lengths.get(pool, 0))
-        return curve and (curve, lengths[pool])
-
-    sampler = ForecastSampler(
-        replay.grid,
-        curve_of,
-        resolution=replay.resolution,
-        pack_size=PACK,
-        trainings=trainings + replay.most,
-        may_stop_early=may_stop_early,
-    )
-    study = optuna.create_study(sampler=sampler)
+def by_product(replay, trainings, may_stop_early=False):
+    """What is banked after each step of the product's strategy, with two open at a time as on two workers."""
+    planned, lengths, waiting = dict.fromkeys(replay.whole, 0), {}, []
     while True:
-        while len(waiting) < 2 and sampler.next_point():
-            study.ask(sampler.distributions)
-            waiting.append(dict(sampler.planned))
+        while len(waiting) < 2:
+            curves = {n: curve for n, length in lengths.items() if (curve := replay.curve(n, length))}
+            now = Situation(replay.grid, planned, replay.whole, curves, trainings + replay.most, PACK, may_stop_early)
+            if not isinstance(step := by_forecast(now), tuple):
+                break
+            planned = now.lengthened(planned, *step)
+            waiting.append(planned)
         if not waiting:
             return
         lengths = waiting.pop(0)
-        yield {pool: length for pool, length in lengths.items() if length}
+        yield {n: length for n, length in lengths.items() if length}
 
 
 def within(replay, history, trainings):
@@ -166,7 +152,7 @@ def main():
 
     def ends(replay, strategy, trainings):
         if strategy == "forecast":
-            return [within(replay, list(by_forecast(replay, trainings)), trainings)]
+            return [within(replay, list(by_product(replay, trainings)), trainings)]
         return [within(replay, history, trainings) for history in histories[replay][strategy]]
 
     def given_up(group, part, ends_of):
@@ -192,7 +178,7 @@ def main():
     print("The default budget, and the trainings after which TPE's pick is on average as good on validation rows")
     rows = []
     for name, group in replays.items():
-        default = {r: list(by_forecast(r, math.ceil(DEFAULT_TRAININGS_PER_LEARNER * r.most), True))[-1] for r in group}
+        default = {r: list(by_product(r, math.ceil(DEFAULT_TRAININGS_PER_LEARNER * r.most), True))[-1] for r in group}
         ours = given_up(group, "validation", lambda replay, default=default: [default[replay]])
         spent, whole = (np.mean([r.cost(lengths) for r, lengths in default.items()]), group[0].cost(group[0].whole))
         matches = (

@@ -1,5 +1,6 @@
 """Scheduling at scale on local Ray nodes, with learners that wait in place of training."""
 
+import dataclasses
 import os
 import re
 import tempfile
@@ -8,59 +9,72 @@ from pathlib import Path
 
 import numpy as np
 from common import arguments, print_table
-from ecoc_tune.planning.planner import Planner
-from ecoc_tune.training.jobs import Trained, Workload
+from scipy.special import log_softmax
 
-import ecoc_tune
-from ecoc_tune.api import preparing
+from ecoc_tune.api.functions import search_with
+from ecoc_tune.cluster.executor import TuneExecutor
+from ecoc_tune.training.orders import Trained, Workload
 from tests.cluster.local import Cluster, free_port
 
 
+@dataclasses.dataclass(frozen=True)
 class Waiting(Workload):
-    """Its trainer sleeps, notes when, and returns made-up outputs of the real size."""
+    """Its worker sleeps, notes when, and returns made-up outputs of the real size."""
 
-    seconds, diary = 0.0, None
-    uses_gpu = False
+    seconds: float = 0.0
+    diary: Path | None = None
 
-    def trainer(self, cpus, gpus):
+    def worker(self, cpus, gpus):
         return self
 
-    def train(self, jobs):
+    def train(self, pack):
         began, splits = time.time(), self.dataset.splits
-        time.sleep(self.seconds * len(jobs))
+        time.sleep(self.seconds * len(pack))
         if self.diary:
-            with open(self.diary, "a") as file:
+            with self.diary.open("a") as file:
                 file.write(f"{began} {time.time()}\n")
         results = []
-        for job in jobs:
-            rng, outputs = np.random.default_rng(job.seed), {}
+        for order in pack:
+            rng, outputs = np.random.default_rng(order.seed), {}
             for part in ("validation", "test"):
-                labels = job.column[splits.labels[getattr(splits, part)]]
-                logits = rng.normal(size=(len(labels), job.pool.n)) + 2 * np.eye(job.pool.n)[labels]
-                outputs[part] = (logits - np.logaddexp.reduce(logits, axis=1, keepdims=True)).astype(np.float32)
+                labels = order.column[splits.labels[getattr(splits, part)]]
+                logits = rng.normal(size=(len(labels), order.pool.n)) + 2 * np.eye(order.pool.n)[labels]
+                outputs[part] = log_softmax(logits, axis=1).astype(np.float32)
             results.append(Trained(outputs, {"weights": np.zeros(25_000, np.float32)}, self.seconds))
         return results
 
 
-def search(cluster, folder, features, **keys):
+class WaitingExecutor(TuneExecutor):
+    def __init__(self, **waiting):
+        super().__init__(None)
+        self._waiting, self.clock = waiting, {}  # the driver's CPU time, by the learners banked
+
+    def run(self, plan, workload, snapshot):
+        def noted():
+            self.clock.setdefault(len(plan.bank), time.process_time())
+            return snapshot()
+
+        super().run(plan, Waiting(workload.dataset, **self._waiting), noted)
+
+
+def search(cluster, folder, features, executor, **keys):
     """26 classes and 2,400 validation rows, as in the reference job. One learner in each trial."""
     import ray
 
-    preparing.Workload = Waiting
     x, y = np.random.default_rng(0).random((20_000, features), np.float32), np.arange(20_000) % 26
-    space = {"resources": {"pack": 1}} | keys
-    if not ray.is_initialized():
-        ray.init(cluster.address, log_to_driver=False, logging_level="ERROR")
-    return ecoc_tune.search(space, data=(x, y), out=folder / "run")
+    ray.init(cluster.address, log_to_driver=False, logging_level="ERROR")
+    space = {"resources": {"pack": 1}, "training": {"network": "mlp"}, "refit": False} | keys
+    with executor:
+        return search_with(executor, space, (x, y), folder / "run")
 
 
 def four_nodes(cluster, folder):
     ports = [free_port() for _ in range(4)]
     for port in ports:
         cluster.add_node("--num-cpus=4", f"--metrics-export-port={port}")
-    Waiting.seconds, Waiting.diary, features = 10.0, str(folder / "diary"), 1000
+    executor, features = WaitingExecutor(seconds=10.0, diary=folder / "diary"), 1000
     space = {"n": [2, 3, 5, 8, 13, 20, 26], "learners": {"low": 4, "high": 80}}
-    run = search(cluster, folder, features, space=space, budget={"trainings": 320})
+    run = search(cluster, folder, features, executor, space=space, budget={"trainings": 320})
     starts, ends = np.loadtxt(folder / "diary").T
     whole = 16 * (ends.max() - starts.min())
     steady = np.linspace(np.sort(starts)[15], starts.max(), 2000)[:, None]
@@ -76,7 +90,7 @@ def four_nodes(cluster, folder):
                 run.trainings,
                 f"{(ends - starts).sum() / whole:.1%}",
                 f"{((starts <= steady) & (steady < ends)).sum(axis=1).mean() / 16:.1%}",
-                f"{run._results['seconds'] - whole / 16:.0f}",
+                f"{run._results.seconds - whole / 16:.0f}",
             ]
         ],
     )
@@ -94,22 +108,17 @@ def four_nodes(cluster, folder):
 
 def driver_cost(cluster, folder):
     cluster.add_node("--num-cpus=4")
-    Waiting.seconds, Waiting.diary, clock, record = 0.0, None, [], Planner.record
-
-    def timed_record(planner, jobs, results):
-        record(planner, jobs, results)
-        clock.append(time.process_time())
-
-    Planner.record = timed_record
+    executor = WaitingExecutor()
     search(
         cluster,
         folder,
         16,
+        executor,
         space={"n": {"low": 2, "high": 26}, "learners": {"low": 4, "high": 250}},
         budget={"trainings": 5050},
     )
-    Planner.record = record
-    costs = {at: (clock[at - 1] - clock[at - 401]) / 400 for at in (500, 1000, 2500, 5000)}
+    clock = np.interp(np.arange(5001), *zip(*executor.clock.items(), strict=True))
+    costs = {at: (clock[at] - clock[at - 400]) / 400 for at in (500, 1000, 2500, 5000)}
     print_table(
         [
             "learners so far",

@@ -62,7 +62,10 @@ def main():
             with tempfile.TemporaryDirectory() as scratch:
                 folder = Path(scratch)
                 space, decoded = write(given.places, folder / name, count)
-                (folder / "space.yaml").write_text(json.dumps(space | {"space": {"n": [13], "learners": [learners]}}))
+                space["data"]["folds"] = 1
+                (folder / "space.yaml").write_text(
+                    json.dumps(space | {"space": {"n": [13], "learners": [learners]}, "refit": False})
+                )
                 seconds, peak = measured("search", folder / "space.yaml", "--out", folder / "run")
             tiny_peak = tiny_peak or peak
             megabytes = (f"{size / 1e6:,.0f}" for size in (decoded, peak, peak - tiny_peak))

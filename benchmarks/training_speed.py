@@ -6,18 +6,17 @@ import time
 
 import numpy as np
 import torch
-from common import TRAINING, arguments, blueprint_of, dataset_of, jobs_of, print_table, scaled_parts
-from ecoc_tune.training.jobs import Workload
+from common import TRAINING, arguments, dataset_of, orders_of, print_table, recipe_of, scaled_parts
 from PIL import Image
 from torch import nn
 from torch.utils.data import DataLoader, Dataset, TensorDataset
 from torch.utils.flop_counter import FlopCounterMode
 from torchvision import transforms
 
-from ecoc_tune.ensemble.codes import Pool
 from ecoc_tune.training.devices import default_device, has_bfloat16
 from ecoc_tune.training.networks import cifar10_quick, mlp
-from ecoc_tune.training.trainer import Trainer
+from ecoc_tune.training.orders import Workload
+from ecoc_tune.training.worker import Worker
 
 DEVICE = default_device()
 REPEATS = 3
@@ -80,12 +79,12 @@ def plain_quick(dataset, steps):
 def ours(dataset, training, pack):
     """Seconds for each learner. The plain loops score nothing, so here two rows are scored."""
     splits = dataclasses.replace(dataset.splits, validation=dataset.splits.validation[:1], test=dataset.splits.test[:1])
-    trainer = Trainer(Workload(dataclasses.replace(dataset, splits=splits), [blueprint_of(dataset, training)]), DEVICE)
-    jobs = jobs_of(Pool("plain", len(dataset.classes)), len(dataset.classes), 0, range(pack))
+    worker = Worker(Workload(dataclasses.replace(dataset, splits=splits)), 1, 1)
+    orders = orders_of(recipe_of(dataset, training), len(dataset.classes), len(dataset.classes), range(pack))
     began = time.perf_counter()
-    trainer.train(jobs)
+    worker.train(orders)
     first = time.perf_counter() - began
-    return seconds_of(lambda: trainer.train(jobs)) / pack, first / pack
+    return seconds_of(lambda: worker.train(orders)) / pack, first / pack
 
 
 def peak_flops():
@@ -112,7 +111,7 @@ def main():
     ]
     for name, training, pack, plain, step_flops in cases:
         dataset = dataset_of(given.places, name)
-        steps = blueprint_of(dataset, training).recipe.batch_and_steps(len(dataset.splits.train))[1]
+        steps = recipe_of(dataset, training).batch_and_steps(len(dataset.splits.train))[1]
         theirs = seconds_of(lambda plain=plain, dataset=dataset, steps=steps: plain(dataset, steps))
         for kind in given.steps:
             seconds, first = ours(dataset, training | {"compile": kind == "compiled"}, pack)

@@ -1,6 +1,7 @@
 # The demo: scikit-learn's 1,797 handwritten digits. Nothing to download.
 data:
   source: digits
+  folds: 1            # quick; left out, so few rows are cross-validated
 training:
   network: mlp
   options: {hidden: [64]}

@@ -26,12 +26,12 @@ def write_trunk(folder="trunk"):
 
 def seeded_search(kind):
     """A search space and its data."""
-    space = {"space": {"n": [2, 4], "learners": [3, 4]}, "tolerance": 0}
+    space = {"space": {"n": [2, 4], "learners": [3, 4]}, "tolerance": 0, "data": {"folds": 1}, "refit": False}
     if kind == "table":
         rows = table(4).assign(colour=["red", "blue", None, "red", "green"] * 32)
         rows.loc[::7, "a"] = np.nan
         networks = ["mlp", {"network": "mlp", "options": {"hidden": [5, 5]}}]
-        keys = {"data": {"label": "kind"}, "training": QUICK | {"network": networks}}
+        keys = {"data": {"label": "kind", "folds": 1}, "training": QUICK | {"network": networks}}
         return space | keys | {"compare": ["bagging", "boosting", "random_forest"]}, rows
     if kind == "images":
         return space | {"training": {"network": "small_cnn", "options": {"width": 2}, "epochs": 3}}, pictures(rows=20)

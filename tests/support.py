@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 from PIL import Image
 
-from ecoc_tune.data.dataset import make_dataset
+from ecoc_tune.data.dataset import make_dataset, warn_of_doubts
 from ecoc_tune.data.sources import read_parts
 
 ROOT = Path(__file__).parents[1]
@@ -53,11 +53,22 @@ def write_pictures(folder, names="abc", rows=8, seed=0):
 
 def load_dataset(spec, given=None, **stored):
     with read_parts(spec, given) as parts:
-        return make_dataset(parts, spec, **stored)
+        dataset = make_dataset(parts, spec, **stored)
+    warn_of_doubts(dataset)
+    return dataset
 
 
 def quick_space(**keys):
-    return {"training": QUICK, "space": {"n": [3, 6], "learners": [4, 6]}} | keys
+    """One recipe, one split and no refit, unless `keys` ask for more."""
+    data = {"folds": 1} | keys.pop("data", {})
+    return {"training": QUICK, "space": {"n": [3, 6], "learners": [4, 6]}, "data": data, "refit": False} | keys
+
+
+def studies(run="run"):
+    import optuna
+
+    storage = optuna.storages.JournalStorage(optuna.storages.journal.JournalFileBackend(f"{run}/optuna.journal"))
+    return [optuna.load_study(study_name=name, storage=storage) for name in optuna.get_all_study_names(storage)]
 
 
 def write_space(folder, **keys):
@@ -66,7 +77,7 @@ def write_space(folder, **keys):
     table().to_csv(folder / "train.csv", index=False)
     table(rows=15, seed=1).to_csv(folder / "test.csv", index=False)
     data = {"source": "train.csv", "test": "test.csv", "label": "kind"}
-    (folder / "space.yaml").write_text(json.dumps(quick_space(data=data) | keys))
+    (folder / "space.yaml").write_text(json.dumps(quick_space(data=keys.pop("data", data)) | keys))
     return folder / "space.yaml"
 
 

@@ -10,8 +10,10 @@ import torch
 
 from ecoc_tune.api.preparing import Prepared, prepare_afresh
 from ecoc_tune.data.formats import TableFormat
+from ecoc_tune.data.splits import Splits
 from ecoc_tune.ensemble.codes import Codebook
 from ecoc_tune.errors import InputError, some_of
+from ecoc_tune.planning.budget import refit_cost
 from ecoc_tune.planning.plan import POOLS_WITH_WEIGHTS
 from ecoc_tune.report.text import duration, overview, size
 from ecoc_tune.spec.recipe import Recipe
@@ -24,15 +26,15 @@ from ecoc_tune.training.worker import Worker
 _START_UP_SECONDS = 15.0  # Ray, and torch in each worker
 _TIMED_SECONDS = 1.0
 _SAMPLE_ROWS = 32
+_MOST_TIMED = 6  # recipes
 
 
 def describe_plan(space: SearchSpace) -> str:
     prepared = prepare_afresh(space)
     manifest, grid, dataset = prepared.manifest, prepared.grid, prepared.workload.dataset
-    least = min(sizes[0] * (1 if n == grid.n_classes else 2) for n, sizes in grid.sizes.items())
-    if (budget := manifest.resolved.budget.trainings or 0) < least:
+    if (budget := manifest.resolved.budget.trainings or 0) < (least := grid.least_cost * manifest.folds):
         raise InputError(f"budget.trainings should be at least {least}, for one point and its baseline; got {budget}.")
-    counts = np.bincount(dataset.splits.labels[dataset.splits.train])
+    counts = np.bincount(dataset.splits.labels[dataset.splits.fitting])
     lines = [
         overview(manifest, dataset.splits),
         f"Classes: {some_of(dataset.classes, 12)}; {counts.min():,} to {counts.max():,} training rows each",
@@ -42,7 +44,8 @@ def describe_plan(space: SearchSpace) -> str:
             if names := [c.name for c in dataset.input_format.columns if c.kind == kind]:
                 lines.append(f"{title}: {some_of(names, 12)}")
     lines.append(
-        f"Points: {sum(map(len, grid.sizes.values())):,}; scoring them all takes {grid.whole_cost:,} trainings"
+        f"Points: {sum(map(len, grid.sizes.values())):,}; "
+        f"scoring them all takes {grid.whole_cost * manifest.folds:,} trainings"
     )
     return "\n".join([*lines, *_costs(prepared)])
 
@@ -59,13 +62,18 @@ def _costs(prepared: Prepared) -> list[str]:
         )
         seconds += seconds_for_features / slots
         shared_bytes = sum(tensor.nbytes for tensor in [*prepared.featurizer.weights.values(), workload.dataset.x])
-    timed = [_one_learner(prepared, workload, recipe, bool(gpus)) for recipe in prepared.manifest.recipes]
+    timed = [_one_learner(prepared, workload, recipe, bool(gpus)) for recipe in prepared.manifest.recipes[:_MOST_TIMED]]
     each, weight_bytes, output_bytes = np.mean(timed, axis=0)
-    searched = min(space.budget.trainings or 0, grid.whole_cost)
+    folds, refit = prepared.manifest.folds, refit_cost(grid, grid.most_learners) * bool(space.refit)
+    screened = prepared.recipe_space.trainings if prepared.recipe_space else 0
+    searched = min(space.budget.trainings or 0, (grid.whole_cost + screened) * folds + refit)
     if space.budget.time:
         searched = min(searched, math.ceil(space.budget.time * slots / each))
-    trainings = searched + grid.most_learners * sum(name not in CLASSIC_MODELS for name in space.compare)
-    kept = trainings if space.keep_weights == "all" else min(trainings, (POOLS_WITH_WEIGHTS + 1) * grid.most_learners)
+    trainings = searched + (folds + bool(refit)) * grid.most_learners * sum(
+        name not in CLASSIC_MODELS for name in space.compare
+    )
+    kept = refit + max(trainings - refit, 0) // folds  # only one fold keeps its weights
+    kept = kept if space.keep_weights == "all" else min(kept, (POOLS_WITH_WEIGHTS + 1) * grid.most_learners)
     return [
         f"Time: about {duration(seconds + trainings * each / slots)} for up to {trainings:,} trainings of "
         f"{each:.2g} s, on {slots} {'GPUs' if gpus else 'CPU workers'} of this machine",
@@ -81,7 +89,7 @@ def _one_learner(prepared: Prepared, workload: Workload, recipe: Recipe, on_gpu:
         Codebook(pool, grid.n_classes, space.seed).column(0),
         range(min(space.resources.pack or 1, grid.most_learners)),
     )
-    few_rows = dataclasses.replace(splits, validation=splits.validation[:2], test=splits.test[:2])
+    few_rows = Splits(splits.training(0), splits.validation[:2], splits.test[:2], splits.labels)
     short = dataclasses.replace(workload, dataset=dataclasses.replace(workload.dataset, splits=few_rows))
     worker = Worker(short, space.resources.cpus, on_gpu)
 
@@ -93,12 +101,13 @@ def _one_learner(prepared: Prepared, workload: Workload, recipe: Recipe, on_gpu:
             raise InputError(f"training.network: {recipe.network} gives outputs that are not finite on these data.")
         return result
 
-    batch, all_steps = recipe.batch_and_steps(len(splits.train))
+    batch, all_steps = recipe.batch_and_steps(splits.rows_in_training(0))
     steps, result = 1, trained_for(1)  # the first also warms up
-    while steps == 1 or (result.seconds * len(indices) < _TIMED_SECONDS and steps < all_steps):
+    timed_seconds = _TIMED_SECONDS / min(len(prepared.manifest.recipes), _MOST_TIMED)
+    while steps == 1 or (result.seconds * len(indices) < timed_seconds and steps < all_steps):
         steps *= 3
         result = trained_for(steps)
-    scored_rows = len(splits.validation) + len(splits.test)
+    scored_rows = (len(splits.validation) + len(splits.test)) / len(splits.folds)
     seconds = result.seconds / steps * (all_steps + scored_rows / batch / 3)  # scoring has no backward pass
     mean_n = np.mean([*grid.sizes, grid.n_classes])
     return seconds, sum(tensor.nbytes for tensor in result.weights.values()), float(4 * scored_rows * mean_n)
@@ -117,6 +126,6 @@ def _with_sample_features(
         seconds.append(time.perf_counter() - began)
     x = np.resize(features, (len(dataset.x), features.shape[1]))
     stand_in = dataclasses.replace(
-        dataset, x=x, input_format=featurizer.fitted_to(x, dataset.splits.train).output_format
+        dataset, x=x, input_format=featurizer.fitted_to(x, dataset.splits.fitting).output_format
     )
     return Workload(stand_in), max(seconds[2] - seconds[1], 0) / 2 * len(x) / len(sample)

@@ -26,6 +26,6 @@ def featurized(
         log.info(f"Computing the trunk's features of {len(dataset.x):,} images, once.")
         features = executor.features(workload, featurizer)
         write_whole(file, tensor_bytes({"features": features}))
-    featurizer = featurizer.fitted_to(features, dataset.splits.train)
+    featurizer = featurizer.fitted_to(features, dataset.splits.fitting)
     write_whole(folder.shared_file("trunk", manifest), tensor_bytes(featurizer.tensors()))
     return Workload(dataclasses.replace(dataset, x=features, input_format=featurizer.output_format))

@@ -66,7 +66,9 @@ def default_folder(space: PathLike) -> Path:
 def _with_names(value: Any, functions: dict[str, Callable[..., Any]]) -> Any:
     """Puts names in place of networks given as functions, which go into `functions`."""
     if isinstance(value, Mapping):
-        return {key: _with_names(item, functions) if key == "network" else item for key, item in value.items()}
+        return {
+            key: _with_names(item, functions) if key in ("network", "choices") else item for key, item in value.items()
+        }
     if isinstance(value, list):
         return [_with_names(item, functions) for item in value]
     if not callable(value):

@@ -4,6 +4,7 @@ import logging
 import os
 from contextlib import suppress
 from dataclasses import dataclass
+from typing import Any
 
 from ecoc_tune.data.splits import Splits
 from ecoc_tune.ensemble.pools import Failed, Learner
@@ -64,6 +65,10 @@ def carried_over(
         ledger.ended_because = None
     if before.grid != now.grid:
         ledger.lengths = {}
+    if manifest.searches_recipes and before.budget != now.budget:  # there may now be room for more recipes
+        ledger.rotation, ledger.lengths = (), {}
+    if not set(ledger.rotation) <= bank.recipes(manifest.recipes).keys():  # a proposal's file was damaged
+        ledger.rotation, ledger.ended_because = (), None
     if bank.damaged:
         log.warning(
             f"{len(bank.damaged)} banked learners are damaged and will be trained again: "
@@ -73,17 +78,36 @@ def carried_over(
     return ledger, lasting
 
 
-def changed_settings(before: SearchSpace, now: SearchSpace) -> list[str]:
+def changed_settings(manifest: Manifest, now: SearchSpace) -> list[str]:
     """Files may move, so they are compared by their content, later."""
 
     def settings(space: SearchSpace) -> dict[str, object]:
         values = {f"data.{key}": getattr(space.data, key) for key in _SPLITTING_KEYS}
         files = {key: "a file" for key in ("data.test", "data.validation") if isinstance(values[key], str)}
         unset = {key: "not set" for key, value in values.items() if value is None}
-        return values | files | unset | {"seed": space.seed, "the number of networks": len(space.training.members())}
+        return values | files | unset | {"seed": space.seed}
 
-    old, new = settings(before), settings(now)
+    old, new = settings(manifest.given), settings(now)
+    old["data.folds"], new["data.folds"] = manifest.folds, now.data.folds or manifest.folds
     return [f"{key} ({old[key]} before, {new[key]} now)" for key in old if old[key] != new[key]]
+
+
+def changed_ranges(before: SearchSpace, now: SearchSpace) -> list[str]:
+    """For a run that searches recipes. Its pretrained files may move too."""
+    old, new = (space.training.model_dump(mode="json", exclude_none=True) for space in (before, now))
+    return [
+        f"training.{key} ({old.get(key, 'not set')} before, {new.get(key, 'not set')} now)"
+        for key in old | new
+        if _without_paths(old.get(key)) != _without_paths(new.get(key))
+    ]
+
+
+def _without_paths(value: Any) -> Any:
+    if isinstance(value, dict | list):
+        return {
+            key: _without_paths(item) for key, item in (value.items() if isinstance(value, dict) else enumerate(value))
+        }
+    return "a file" if isinstance(value, str) and os.path.isabs(value) else value
 
 
 def as_before(fresh: Recipe, member: RecipeKeys, stored: Recipe, member_before: RecipeKeys) -> Recipe:

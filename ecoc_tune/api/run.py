@@ -1,5 +1,6 @@
 """A search's results, as Python callers hold them."""
 
+import logging
 import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -15,6 +16,8 @@ if TYPE_CHECKING:
 
     from ecoc_tune.export.ensembles import Shelf
     from ecoc_tune.predictor import Model
+
+log = logging.getLogger(__name__)
 
 
 class Figures(dict[str, Any]):
@@ -101,6 +104,8 @@ class Run:
         chosen, candidates = self._candidate(n, learners), self._results.candidates
         if test_scores and self.state != "finished":
             raise InputError(f"Test scores wait until the pick is final, and this run is {self.state}.")
+        if test_scores and not self._results.rows["test"]:
+            raise InputError("There are no test scores: this run kept no rows back (data.test: 0).")
         if is_remote(os.fspath(folder)):
             raise InputError(f"An export goes to a local folder; got {os.fspath(folder)}.")
         from ecoc_tune.export.folders import write_export
@@ -115,6 +120,8 @@ class Run:
             onnx=onnx,
             test_scores=test_scores,
         )
+        if (verdict := self._results.verdict) and verdict.ship != "pick":
+            log.warning(verdict.sentence)
         return out
 
     def report(self) -> Path:

@@ -35,6 +35,7 @@ from ecoc_tune.training.orders import Functions
 
 log = logging.getLogger(__name__)
 
+_LATER_DATA_KEYS = ("folds",)
 _QUICK_SECONDS = 3.0
 _SNAPSHOT_SECONDS = 1.0
 _SNAPSHOT_SHARE = 0.02  # of the driver's time, however many candidates there are
@@ -73,9 +74,11 @@ def run_search(
             notes = earlier.manifest.notes if earlier else list(progress.warnings)
             manifest = prepared.manifest.model_copy(update={"command": command(out), "notes": notes})
             splits, bank = prepared.workload.dataset.splits, earlier.bank if earlier else folder.bank(manifest)
+            if not earlier:
+                bank.forget_proposals()
             ledger, failures = carried_over(folder, earlier, manifest)
             ledger.seconds += time.monotonic() - began
-            plan = Plan(manifest, prepared.grid, splits, bank, ledger, failures)
+            plan = Plan(manifest, prepared.grid, prepared.recipe_space, splits, bank, ledger, failures)
             log.info(f"{overview(manifest, splits)}\nRun: {out}")
             _Invocation(folder, dataclasses.replace(prepared, manifest=manifest), plan, executor, progress).run()
         except OSError as error:
@@ -88,7 +91,9 @@ def run_search(
 
 def _default_folder(manifest: Manifest, *, with_data: bool) -> str:
     """Differs whenever two searches could not share learners."""
-    settings = manifest.given.model_dump_json(include={"seed", "data", "training"})
+    # Keys that format 1 lacked count only when they are set, so that its runs are still found.
+    unset = {key for key in _LATER_DATA_KEYS if not getattr(manifest.given.data, key)}
+    settings = manifest.given.model_dump_json(include={"seed", "data", "training"}, exclude={"data": unset})
     settings += manifest.data_fingerprint * with_data + "".join(r.arguments_digest or "" for r in manifest.recipes)
     return str(Path("runs", f"search-{hashlib.sha256(settings.encode()).hexdigest()[:8]}"))
 
@@ -141,7 +146,7 @@ class _Invocation:
                 reserve()
                 workload = featurized(self.prepared.workload, self.prepared.featurizer, folder, manifest, self.executor)
                 self.executor.run(plan, workload, self._snapshot)
-            results = final_results(plan, manifest)
+            results = final_results(plan)
         except BaseException as error:
             state: State = "failed"
             reason = str(error) if isinstance(error, EcocTuneError) else first_line(error)

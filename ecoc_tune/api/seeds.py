@@ -12,6 +12,8 @@ def summary_of_seeds(runs: list[Run]) -> dict[str, Any]:
     for run in runs:
         if run.state != "finished":
             raise InputError(f"{run.path} is {run.state}. Only finished runs can be shown together.")
+        if not run.verdict:
+            raise InputError(f"{run.path} kept no test rows, so there is nothing to compare.")
         if changed := [key for key, value in _settings(run).items() if value != first[key]]:
             raise InputError(f"{run.path} differs from {runs[0].path} in more than its seed: {', '.join(changed)}.")
     seeds = [run._manifest.given.seed for run in runs]
@@ -25,4 +27,9 @@ def _settings(run: Run) -> dict[str, Any]:
     data = manifest.given.data
     fractions = [part for part in (data.test, data.validation) if not isinstance(part, str)]
     choices = manifest.resolved.model_dump(include={"grid", "strategy", "combiner", "score", "tolerance", "diversity"})
-    return choices | {"data": (manifest.data_fingerprint, fractions), "training": manifest.rotation}
+    return choices | {
+        "data": (manifest.data_fingerprint, fractions),
+        "training": manifest.rotation,
+        "folds": manifest.folds,
+        "refit": bool(manifest.resolved.refit),
+    }

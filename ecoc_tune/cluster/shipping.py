@@ -25,24 +25,26 @@ _ZIP_OVERHEAD = 250  # for each file
 def stage(space: SearchSpace, folder: Path, *, send_files: bool) -> None:
     keys, total = space.model_dump(mode="json", exclude_defaults=True), 0
     origins: dict[str, str] = {}
-    networks = keys.get("training", {}).get("network")
-    sections = [keys.get("training", {}), *(networks if isinstance(networks, list) else [])]
-    places: list[tuple[dict[str, Any], str]] = [(keys.get("data", {}), key) for key in ("source", "validation", "test")]
-    places += [(section, key) for section in sections for key in ("weights", "network")]
+    places: list[tuple[Any, Any]] = [(keys.get("data", {}), key) for key in ("source", "validation", "test")]
+    places += _file_places(keys.get("training", {}))
     for section, key in places if send_files else []:
-        if not isinstance(section.get(key), str) or not (path := Path(section[key]).expanduser()).is_absolute():
+        if (
+            not isinstance(section[key] if isinstance(section, list) else section.get(key), str)
+            or not (path := Path(section[key]).expanduser()).is_absolute()
+        ):
             continue
         if not path.exists():
             log.warning(f"{section[key]} is not on this machine, so the cluster will look for it on its head.")
             continue
-        files = _files_to_send(path, is_model=key == "network")
+        is_model = key not in ("source", "validation", "test")
+        files = _files_to_send(path, is_model=is_model)
         total += sum(file.stat().st_size + _ZIP_OVERHEAD for file in files)
         if total > MOST_BYTES:
             raise InputError(
                 f"{path} brings the job to {total / 2**20:,.0f} MiB; the limit is {MOST_BYTES // 2**20} MiB. "
                 "Put it at an s3:// address, or at the same path on the cluster's head and add --data-on-cluster."
             )
-        sent = _copy(path, files, folder / "sent" / str(len(origins)), as_zip=path.is_dir() and key != "network")
+        sent = _copy(path, files, folder / "sent" / str(len(origins)), as_zip=path.is_dir() and not is_model)
         section[key] = sent.relative_to(folder).as_posix()
         origins[section[key]] = str(path)
     names = [member.network for member in space.training.members() if is_user_function(member.network)]
@@ -51,6 +53,14 @@ def stage(space: SearchSpace, folder: Path, *, send_files: bool) -> None:
             _copy(source, [*source.rglob("*.py")] if source.is_dir() else [source], folder, as_zip=False)
     (folder / SPACE_FILE).write_text(format_yaml(keys), encoding="utf-8")
     (folder / ORIGINS_FILE).write_text(json.dumps(origins), encoding="utf-8")
+
+
+def _file_places(value: Any) -> list[tuple[Any, Any]]:
+    """Each container and key in `training` that may name a file, within lists of networks and choices too."""
+    if not isinstance(value, dict | list):
+        return []
+    keys = range(len(value)) if isinstance(value, list) else value.keys() & {"network", "weights", "choices"}
+    return [place for key in keys for place in [(value, key), *_file_places(value[key])]]
 
 
 def _files_to_send(path: Path, *, is_model: bool) -> list[Path]:

@@ -42,12 +42,12 @@ class LearnerTrial(tune.Trainable):
         pack = pickle.loads(ray.get(collected))
         try:
             if self._worker is None:
-                from ecoc_tune.training.worker import Worker
-
                 (shared,) = ray.get(self._desk.workload.remote())
-                self._worker = Worker(ray.get(shared), self.config["cpus"], self.config["gpus"])
+                self._worker = ray.get(shared).worker(self.config["cpus"], self.config["gpus"])
             place = f"node {ray.get_runtime_context().get_node_id()[:8]}" + "".join(f", GPU {i}" for i in gpu_ids)
-            delivery = Delivery(self._worker.train(pack), place, bool(gpu_ids) and not self._worker.uses_gpu)
+            delivery = Delivery(
+                self._worker.train(pack), place, bool(gpu_ids) and not getattr(self._worker, "uses_gpu", False)
+            )
         except Exception as error:
             reason = first_line(error)
             out_of_memory = isinstance(error, MemoryError) or "out of memory" in reason or "allocate memory" in reason

@@ -1,10 +1,12 @@
 """From what was read to what the trainer takes: split, fit, encode."""
 
 import dataclasses
+import functools
 import hashlib
 import logging
 
 import numpy as np
+import pandas as pd
 
 from ecoc_tune.data.cells import warn_of_respellings
 from ecoc_tune.data.encoding import encode
@@ -28,6 +30,7 @@ class Dataset:
     classes: list[Label]
     input_format: InputFormat
 
+    @functools.cached_property
     def fingerprint(self) -> str:
         digest = hashlib.sha256(np.ascontiguousarray(self.x).data)
         digest.update(repr([str(name) for name in self.classes]).encode())
@@ -52,12 +55,13 @@ def make_dataset(
         sizes = {part: len(examples.labels) for part, examples in parts.items()}
         splits = split(sizes, labels, groups, spec, parts["train"].origin)
     x, input_format = _fit_and_encode(parts, splits, spec, spec.image_size or image_side, fitted)
-    dataset = Dataset(x, splits, classes, input_format)
-    if not fitted:
-        warn_of_respellings([str(name) for name in classes], "There are classes")
-        _warn_of_thin_classes(dataset)
-        _warn_of_leaks(dataset)
-    return dataset
+    return Dataset(x, splits, classes, input_format)
+
+
+def warn_of_doubts(dataset: Dataset) -> None:
+    warn_of_respellings([str(name) for name in dataset.classes], "There are classes")
+    _warn_of_thin_classes(dataset)
+    _warn_of_leaks(dataset)
 
 
 def _fit_and_encode(
@@ -70,11 +74,11 @@ def _fit_and_encode(
             raise InputError("The training part is an image folder, so the other parts should be too.")
         shape = getattr(fitted, "shape", None) or choose_shape(first, side)
         x = decode_images([picture for part in pictures for picture in part], shape)
-        return x, fitted or fit_array(x, splits.train)
+        return x, fitted or fit_array(x, splits.fitting)
     if fitted is None and isinstance(first, Table):
-        fitted = fit_table(first, splits.train, spec)
+        fitted = fit_table(first, splits.fitting, spec)
     elif fitted is None:
-        fitted = fit_array(np.asarray(first), splits.train)
+        fitted = fit_array(np.asarray(first), splits.fitting)
     elif isinstance(first, Table) and isinstance(fitted, TableFormat):
         known = [*(column.name for column in fitted.columns), *fitted.unused]
         if new := [name for name in first.respelled(known).cells if name not in known]:
@@ -90,6 +94,8 @@ def _fit_and_encode(
 def _warn_of_thin_classes(dataset: Dataset) -> None:
     splits = dataset.splits
     for part, rows in (("validation", splits.validation), ("test", splits.test)):
+        if not len(rows):
+            continue
         counts = np.bincount(splits.labels[rows], minlength=len(dataset.classes))
         if absent := [name for name, count in zip(dataset.classes, counts, strict=True) if count == 0]:
             log.warning(f"These classes are trained on, but have no {part} rows: {some_of(absent, 10)}.")
@@ -100,8 +106,9 @@ def _warn_of_leaks(dataset: Dataset) -> None:
         return [hashlib.sha1(dataset.x[row].data, usedforsecurity=False).digest() for row in rows]
 
     splits = dataset.splits
-    trained_on = set(digests(splits.train))
-    validation, test = (sum(d in trained_on for d in digests(rows)) for rows in (splits.validation, splits.test))
+    every = pd.factorize(np.array(digests(np.arange(len(dataset.x))), object))[0]
+    validation = sum(np.isin(every[splits.held_out(f)], every[splits.training(f)]).sum() for f in splits.folds)
+    test = np.isin(every[splits.test], every[splits.fitting]).sum()
     if validation or test:
         log.warning(
             f"{validation:,} validation rows and {test:,} test rows are identical to training rows, which can "

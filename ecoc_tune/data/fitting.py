@@ -4,6 +4,7 @@ import numpy as np
 
 from ecoc_tune.data.cells import Cells
 from ecoc_tune.data.columns import KINDS, Category
+from ecoc_tune.data.columns.column import robust_scaling
 from ecoc_tune.data.formats import ImageFormat, TableFormat, VectorFormat
 from ecoc_tune.data.table_text import find_decimal
 from ecoc_tune.data.tables import Table
@@ -11,6 +12,7 @@ from ecoc_tune.errors import InputError
 from ecoc_tune.spec.schema import Data
 
 _BLOCK_VALUES = 1 << 21
+_ROWS_FOR_QUANTILES = 10_000
 
 
 def fit_table(table: Table, train: np.ndarray, spec: Data) -> TableFormat:
@@ -40,7 +42,9 @@ def fit_array(x: np.ndarray, train: np.ndarray) -> VectorFormat | ImageFormat:
     variance = np.sum([np.square(flat(rows) - mean[:, None]).sum(axis=1) for rows in pieces], axis=0) / count
     scale = np.where(variance > 1e-14 * mean**2, np.sqrt(variance), 1.0)
     if x.ndim == 2:
-        return VectorFormat(mean=mean.tolist(), scale=scale.tolist())
+        sample = x[train[:: 1 + len(train) // _ROWS_FOR_QUANTILES]].astype(np.float64)
+        robust = np.stack(robust_scaling(sample), axis=1).tolist()
+        return VectorFormat(mean=mean.tolist(), scale=scale.tolist(), robust=robust)
     is_bytes = x.dtype.kind in "iu" and x.min() >= 0 and x.max() <= 255
     return ImageFormat(
         shape=x.shape[1:],

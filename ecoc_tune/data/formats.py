@@ -28,6 +28,11 @@ class VectorFormat(BaseModel):
     kind: Literal["vector"] = "vector"
     mean: list[float]
     scale: list[float]
+    robust: list[tuple[float, float]] | None = None
+
+    def slots(self) -> list[Slot]:
+        robust = self.robust or zip(self.mean, self.scale, strict=True)
+        return [Slot(mean, scale, robust=own) for mean, scale, own in zip(self.mean, self.scale, robust, strict=True)]
 
 
 class ImageFormat(BaseModel):

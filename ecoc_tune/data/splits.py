@@ -3,22 +3,51 @@
 from dataclasses import dataclass
 
 import numpy as np
+import pandas as pd
 
 from ecoc_tune.errors import InputError
 from ecoc_tune.spec.schema import Data
 
 DEFAULT_FRACTIONS = {"test": 0.2, "validation": 0.15}
+_FOLDS_BELOW_ROWS = {2500: 5, 6000: 3}  # one split would leave under 900 rows to choose on
 
 
 @dataclass(frozen=True)
 class Splits:
-    """Row numbers of each part, with the class and group numbers of all rows."""
+    """Row numbers of each part, with the class and group numbers of all rows.
+
+    With several folds, `validation` holds them one after another, and `train` only the rows that always train.
+    """
 
     train: np.ndarray
     validation: np.ndarray
     test: np.ndarray
     labels: np.ndarray
     groups: np.ndarray | None = None
+    fold_starts: np.ndarray | None = None  # in `validation`, of each fold but the first
+
+    @property
+    def folds(self) -> range:
+        return range(1 if self.fold_starts is None else len(self.fold_starts) + 1)
+
+    @property
+    def fitting(self) -> np.ndarray:
+        """The rows that train in any fold. The featurizer is fitted on them, and sees no labels."""
+        return self.training(0 if self.fold_starts is None else None)
+
+    def held_out(self, fold: int | None) -> np.ndarray:
+        if fold is None:
+            return self.validation[:0]
+        return self.validation if self.fold_starts is None else np.split(self.validation, self.fold_starts)[fold]
+
+    def training(self, fold: int | None) -> np.ndarray:
+        return np.concatenate([self.train, np.setdiff1d(self.validation, self.held_out(fold))])
+
+    def rows_in_training(self, fold: int | None) -> int:
+        """The same for all folds, so that their learners can train in one pack."""
+        return (
+            len(self.train) + len(self.validation) - (fold is not None) * max(len(self.held_out(f)) for f in self.folds)
+        )
 
     def groups_of(self, rows: np.ndarray) -> np.ndarray | None:
         return None if self.groups is None else self.groups[rows]
@@ -27,14 +56,66 @@ class Splits:
 def split(sizes: dict[str, int], labels: np.ndarray, groups: np.ndarray | None, spec: Data, origin: str) -> Splits:
     """`sizes` are those of the source's own parts, in order. The others are taken from its training part."""
     rows = dict(zip(sizes, np.split(np.arange(len(labels)), np.cumsum([*sizes.values()])[:-1]), strict=True))
-    rng = np.random.default_rng(spec.split_seed)
+    rng, unit = np.random.default_rng(spec.split_seed), "rows" if groups is None else "groups"
     for part, default in DEFAULT_FRACTIONS.items():
+        if part == "test" and spec.test == 0:
+            rows[part] = rows["train"][:0]
+            continue
+        if part == "validation" and (folds := _fold_count(rows, groups, spec)) > 1:
+            if (in_folds := _in_folds(rows, labels, groups, folds, rng)) is not None:
+                return in_folds
+            if spec.folds:
+                raise InputError(f"{origin} has too few {unit} of each class for {folds} folds. Lower data.folds.")
         if part not in rows:
             rows["train"], rows[part] = hold_out(rows["train"], labels, groups, getattr(spec, part) or default, rng)
         if len(rows[part]) == 0:
-            unit = "rows" if groups is None else "groups"
             raise InputError(f"{origin} has too few {unit} of each class to set any aside for {part}.")
     return Splits(rows["train"], rows["validation"], rows["test"], labels, groups)
+
+
+def _fold_count(rows: dict[str, np.ndarray], groups: np.ndarray | None, spec: Data) -> int:
+    if spec.folds or spec.validation or "validation" in rows:
+        return spec.folds or 1
+    units = len(rows["train"] if groups is None else np.unique(groups[rows["train"]]))
+    return min(units, next((folds for limit, folds in _FOLDS_BELOW_ROWS.items() if len(rows["train"]) < limit), 1))
+
+
+def _in_folds(
+    parts: dict[str, np.ndarray], labels: np.ndarray, groups: np.ndarray | None, folds: int, rng: np.random.Generator
+) -> Splits | None:
+    rows = np.concatenate([parts["train"], parts.get("validation", parts["train"][:0])])
+    units = rows if groups is None else groups[rows]
+    # A class with one row, or one group, could not be both trained on and held out.
+    pairs = np.unique(np.stack([labels[rows], units]), axis=1)
+    always = np.isin(units, pairs[1, np.bincount(pairs[0])[pairs[0]] == 1])
+    train, rows = rows[always], rng.permutation(rows[~always])
+    if len(np.unique(units[~always])) < folds:
+        return None
+    classes = pd.factorize(labels[rows])[0]  # independent of the classes' names
+    fold_of = (
+        np.argsort(np.argsort(classes, kind="stable")) % folds
+        if groups is None
+        else _deal_groups(classes, groups[rows], folds)
+    )
+    validation = rows[np.lexsort((rows, fold_of))]
+    return Splits(train, validation, parts["test"], labels, groups, np.cumsum(np.bincount(fold_of))[:-1])
+
+
+def _deal_groups(classes: np.ndarray, groups: np.ndarray, folds: int) -> np.ndarray:
+    """Largest first, each group goes to an empty fold, or else to the one with the least of its classes."""
+    taken, fold_of = np.zeros((folds, classes.max() + 1)), np.zeros(len(classes), int)
+    shares = 1 / np.bincount(classes)
+    for members in sorted(_members_of(pd.factorize(groups)[0]), key=len, reverse=True):
+        own = classes[members]
+        fold = np.lexsort((taken.sum(axis=1), taken[:, own] @ shares[own]))[0]
+        np.add.at(taken[fold], own, shares[own])
+        fold_of[members] = fold
+    return fold_of
+
+
+def _members_of(groups: np.ndarray) -> list[np.ndarray]:
+    by_group = np.argsort(groups, kind="stable")
+    return np.split(by_group, np.flatnonzero(np.diff(groups[by_group])) + 1)
 
 
 def hold_out(
@@ -66,8 +147,7 @@ def _by_row(classes: np.ndarray, fraction: float, rng: np.random.Generator) -> n
 def _by_group(classes: np.ndarray, groups: np.ndarray, fraction: float, rng: np.random.Generator) -> np.ndarray:
     counts = np.bincount(classes)
     taken = np.zeros_like(counts)
-    by_group = np.argsort(groups, kind="stable")
-    members = np.split(by_group, np.flatnonzero(np.diff(groups[by_group])) + 1)
+    members = _members_of(groups)
     held = np.zeros(len(classes), bool)
     spare = []
     for group in rng.permutation(len(members)):

@@ -42,6 +42,10 @@ class Pool:
     def title(self) -> str:
         return f"N={self.n}" if self.method in ("ecoc", "plain") else self.method
 
+    @property
+    def label(self) -> str:
+        return "+".join(self.recipes)
+
     def learner(self, index: int, fold: Fold = 0) -> Learner:
         return Learner(self.name, index, self.recipes[index % len(self.recipes)], fold)
 

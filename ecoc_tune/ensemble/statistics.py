@@ -9,11 +9,11 @@ from pydantic import BaseModel
 
 from ecoc_tune.ensemble.combiners import ABSTAIN
 
-_Z_95 = 1.959964
+_WIDEST_LOSS = 1000.0
 
 
 class Difference(BaseModel):
-    """A difference in accuracy with its 95% interval."""
+    """A difference in a score, with its 95% interval."""
 
     difference: float
     low: float
@@ -36,15 +36,51 @@ def prediction_scores(predicted: np.ndarray, labels: np.ndarray, n_classes: int)
     }
 
 
-def paired_difference(right: np.ndarray, other_right: np.ndarray, groups: np.ndarray | None = None) -> Difference:
-    """Bonett and Price's interval for paired proportions. A group's rows count as one observation."""
-    gains = right.astype(float) - other_right
+def row_weights(labels: np.ndarray, score: str) -> np.ndarray:
+    """[m] with a mean of 1. A score that averages over classes gives each class the same total."""
+    if score not in ("balanced_accuracy", "macro_f1"):
+        return np.ones(len(labels))
+    counts = np.bincount(labels)
+    return len(labels) / np.count_nonzero(counts) / counts[labels]
+
+
+def row_gains(ours: np.ndarray, theirs: np.ndarray, labels: np.ndarray, n_classes: int, score: str) -> np.ndarray:
+    """[m] each row's part in the lead of one set of predictions over another. Their mean is that lead."""
+    gains = (ours == labels).astype(float) - (theirs == labels)
+    if score != "macro_f1":
+        return gains * row_weights(labels, score)
+    # F1 is 2 · hits / (rows + claims), so a row acts through a hit in its class and a claim in another.
+    rows = np.bincount(labels, minlength=n_classes + 1)  # the last place takes abstentions
+    hits = [np.bincount(labels[one == labels], minlength=len(rows)) for one in (ours, theirs)]
+    sums = [np.maximum(rows + np.bincount(one % len(rows), minlength=len(rows)), 1) for one in (ours, theirs)]
+    for_a_hit, for_a_claim = 1 / sums[0] + 1 / sums[1], (hits[0] + hits[1]) / (sums[0] * sums[1])
+    return (gains * for_a_hit[labels] - for_a_claim[ours] + for_a_claim[theirs]) * len(labels) / np.count_nonzero(rows)
+
+
+def paired_difference(gains: np.ndarray, weights: np.ndarray | None, groups: np.ndarray | None = None) -> Difference:
+    """The mean of the rows' gains. `weights` are what a row can gain; None for a loss, which has no such bound.
+
+    For accuracy on single rows this is Bonett and Price's interval for paired proportions.
+    """
+    from scipy.special import stdtrit
+
     units = np.arange(len(gains)) if groups is None else np.unique(groups, return_inverse=True)[1]
-    # One made-up win and one made-up loss keep the interval honest when the two rarely disagree.
-    totals, sizes = np.append(np.bincount(units, gains), [1, -1]), np.append(np.bincount(units), [1, 1])
+    totals, sizes = np.bincount(units, gains), np.bincount(units, weights).astype(float)
+    if weights is not None:  # one made-up win and one made-up loss keep it honest when the two rarely disagree
+        row = float(np.sqrt(np.mean(weights**2)))
+        totals, sizes = np.append(totals, [row, -row]), np.append(sizes, [row, row])
     centre = float(totals.sum() / sizes.sum())
-    margin = _Z_95 * math.sqrt(((totals - centre * sizes) ** 2).sum()) / float(sizes.sum())
-    low, high = max(centre - margin, -1.0), min(centre + margin, 1.0)
+    residuals, freedom = totals - centre * sizes, math.inf if weights is not None else len(gains) - 1.0
+    if groups is not None:
+        # A large group pulls the centre towards itself, so each is held against the others alone (the jackknife).
+        # A few large groups also say less about the spread than their number suggests.
+        residuals = residuals / np.maximum(1 - sizes / sizes.sum(), 1e-9)
+        freedom = max(sizes.sum() ** 2 / (sizes**2).sum(), 1.0) if units.max() else 0.0
+        freedom = min(freedom, float(units.max()))
+    spread = math.sqrt((residuals**2).sum()) / float(sizes.sum())
+    limit = 1.0 if weights is not None else _WIDEST_LOSS
+    margin = float(stdtrit(min(freedom, 1e9), 0.975)) * spread if freedom else 2 * limit
+    low, high = max(centre - margin, -limit), min(centre + margin, limit)
     return Difference(
         difference=float(gains.mean()),
         low=low,

@@ -2,9 +2,10 @@
 
 from typing import Any
 
-from ecoc_tune.ensemble.pools import Ensemble, Pool
+from ecoc_tune.ensemble.pools import Ensemble, Fold, Pool
 from ecoc_tune.planning.judging import Judge
 from ecoc_tune.predictor import Description, Model
+from ecoc_tune.spec.recipe import Recipe, training_keys
 from ecoc_tune.storage.files import read_tensors
 from ecoc_tune.storage.results import Candidate
 from ecoc_tune.storage.run_folder import Manifest, RunFolder
@@ -24,7 +25,7 @@ class Shelf:
 
     def model(self, candidate: Candidate) -> Model:
         ensemble = self._ensemble(candidate)
-        learners, judged = ensemble.learners([0]), self._judge.judge(ensemble)
+        learners, judged = ensemble.learners([_shipped(candidate)]), self._judge.judge(ensemble, _shipped(candidate))
         owners = {"trunk": self._featurizer.weights} | {str(one.index): self._bank.weights(one) for one in learners}
         description = Description(
             n=candidate.n,
@@ -36,31 +37,41 @@ class Shelf:
             temperature=judged.temperature,
             input_format=self._manifest.input_format,
             feature_format=self._featurizer.feature_format,
-            recipes=self._manifest.recipes,
+            recipes=self._recipes(candidate),
         )
         weights = {f"{owner}/{name}": value for owner, own in owners.items() for name, value in own.items()}
         return Model(description, weights, self._functions)
 
     def pinned_space(self, candidate: Candidate) -> dict[str, Any]:
         """With every default of training written out, so that it means the same in a later release."""
-        space, recipes = self._manifest.resolved, [recipe.keys for recipe in self._manifest.recipes]
+        space = self._manifest.resolved
         return {
             "seed": space.seed,
-            "data": space.data.model_dump(exclude_defaults=True),
-            "training": recipes[0] if len(recipes) == 1 else {"network": recipes},
+            "data": space.data.model_dump(exclude_defaults=True) | {"folds": self._manifest.folds},
+            "training": training_keys(self._recipes(candidate)),
             "space": {"n": [candidate.n], "learners": [candidate.learners], "code": space.grid.code},
             "combiner": space.combiner,
             "score": space.score,
+            "refit": candidate.refit,
             "resources": {"pack": space.resources.pack},
         }
 
     def test_figures(self, candidates: list[Candidate]) -> list[dict[str, float]]:
-        ensembles = list(map(self._ensemble, candidates))
-        longest = {ensemble.pool: ensemble.size for ensemble in ensembles}  # they come in ascending order
-        curves = {pool: self._judge.test_curve(pool, size) for pool, size in longest.items()}
-        return [curves[ensemble.pool][ensemble.size - 1] for ensemble in ensembles]
+        points = [(self._ensemble(row).pool, _shipped(row), row.learners) for row in candidates]
+        longest = {(pool, fold): size for pool, fold, size in points}  # they come in ascending order
+        curves = {key: self._judge.test_curve(*key, size) for key, size in longest.items()}
+        return [curves[pool, fold][size - 1] for pool, fold, size in points]
+
+    def _recipes(self, candidate: Candidate) -> list[Recipe]:
+        known = self._bank.recipes(self._manifest.recipes)
+        return [known[name] for name in self._ensemble(candidate).pool.recipes]
 
     def _ensemble(self, candidate: Candidate) -> Ensemble:
         manifest = self._manifest
-        pool = Pool.of(candidate.n, len(manifest.classes), manifest.resolved.grid.code, manifest.rotation)
+        rotation = tuple(candidate.recipe_names.split("+")) if candidate.recipe_names else manifest.rotation
+        pool = Pool.of(candidate.n, len(manifest.classes), manifest.resolved.grid.code, rotation)
         return Ensemble(pool, candidate.learners)
+
+
+def _shipped(candidate: Candidate) -> Fold:
+    return None if candidate.refit else 0

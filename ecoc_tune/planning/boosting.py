@@ -4,16 +4,16 @@ import numpy as np
 
 from ecoc_tune.data.splits import Splits
 from ecoc_tune.ensemble.combiners import skill_weight
-from ecoc_tune.ensemble.pools import Ensemble
+from ecoc_tune.ensemble.pools import Ensemble, Fold
 from ecoc_tune.storage.bank import Bank
 
 
-def boosting_weights(bank: Bank, ensemble: Ensemble, splits: Splits) -> tuple[np.ndarray, np.ndarray]:
+def boosting_weights(bank: Bank, ensemble: Ensemble, fold: Fold, splits: Splits) -> tuple[np.ndarray, np.ndarray]:
     """The learners' say in the vote [L], and the next learner's emphasis on each training row."""
-    labels = splits.labels[splits.train]
+    labels = splits.labels[splits.training(fold)]
     emphasis = uniform = np.full(len(labels), 1 / len(labels))
     says = []
-    for learner in ensemble.learners([0]):
+    for learner in ensemble.learners([fold]):
         wrong = bank.array(learner, "train") != labels
         error = float(emphasis[wrong].sum())
         says.append(float(skill_weight(1 - error, ensemble.pool.n)))

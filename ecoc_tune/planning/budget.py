@@ -1,12 +1,14 @@
-"""Turns a budget of trainings and time into the learners that the pools may have."""
+"""How a budget is shared among recipes, folds, pools and the refit."""
 
 from dataclasses import dataclass
 
+from ecoc_tune.planning.grid import LEAST_LOOKS, Grid
 from ecoc_tune.planning.strategies import Ending
 from ecoc_tune.spec.schema import Budget
 
 # Handing, packing and scoring around each learner, beside its own training time.
 _OVERHEAD = 1.15
+RECIPES_SHARE = 0.5  # of what one candidate and its baseline leave
 
 
 @dataclass
@@ -23,6 +25,24 @@ class Pace:
     def learners_within(self, seconds: float, *, if_unknown: int) -> int:
         each = self.seconds_for(1)
         return int(seconds / each) if each else if_unknown * (seconds > 0)
+
+
+def refit_cost(grid: Grid, learners: int) -> int:
+    """Of a pick and its baseline."""
+    return min(grid.pools, 2) * learners
+
+
+def share_for_pools(grid: Grid, trainings: int, folds: int, *, refit: bool) -> tuple[int, int]:
+    """The learners that the pools may have in each fold, and the largest L whose refit is then paid for.
+
+    A refit is worth more than the last few learners, and less than a look at other values of N.
+    """
+    sizes = sorted({size for own in grid.sizes.values() for size in own}, reverse=True) if refit else []
+    for size in sizes:
+        left = (trainings - refit_cost(grid, size)) // folds
+        if left >= min(grid.pools, LEAST_LOOKS) * size:
+            return left, size
+    return trainings // folds, grid.most_learners
 
 
 def why_it_ended(ending: Ending, budget: Budget, *, short_of_time: bool, has_failures: bool) -> str:

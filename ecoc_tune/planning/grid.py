@@ -17,6 +17,7 @@ _MOST_DEFAULT_POOLS = 7
 _FEWEST_DEFAULT_LEARNERS = 4
 # Enough to look at each pool and to finish the two most promising.
 DEFAULT_TRAININGS_PER_LEARNER = 2.5
+LEAST_LOOKS = 3  # values of N, where the budget allows
 
 
 @dataclass(frozen=True)
@@ -47,18 +48,29 @@ class Grid:
         return max(sizes[-1] for sizes in self.sizes.values())
 
     @property
+    def pools(self) -> int:
+        """With the plain one."""
+        return len(self.sizes.keys() | {self.n_classes})
+
+    @property
+    def least_cost(self) -> int:
+        """The trainings that give one candidate and its baseline."""
+        return min(sizes[0] * (1 if n == self.n_classes else 2) for n, sizes in self.sizes.items())
+
+    @property
     def whole_cost(self) -> int:
         """The trainings that score every point, with the baseline."""
-        return len(self.sizes.keys() | {self.n_classes}) * self.most_learners
+        return self.pools * self.most_learners
 
     def default_trainings(self, strategy: str) -> int:
+        """In each fold."""
         usual = math.ceil(DEFAULT_TRAININGS_PER_LEARNER * self.most_learners) + self.most_learners
         return self.whole_cost if strategy == "grid" else min(self.whole_cost, usual)
 
 
-def default_grid(given: GridKeys, n_classes: int, *, cheap_learners: bool) -> GridKeys:
-    """L up to 32, or 16 where learners are dear; N in even ratios from the least that is useful up to K."""
-    learners = given.learners or Range(low=_FEWEST_DEFAULT_LEARNERS, high=32 if cheap_learners else 16)
+def default_grid(given: GridKeys, n_classes: int, most_learners: int) -> GridKeys:
+    """N in even ratios from the least that is useful up to K."""
+    learners = given.learners or Range(low=_FEWEST_DEFAULT_LEARNERS, high=most_learners)
     # A code that needs over a quarter of its learners just to tell classes apart has little left to correct.
     lowest = max(2, math.ceil(n_classes ** min(0.5, 4 / values_of(learners)[-1]) - 1e-9))
     ladder = np.geomspace(min(lowest, n_classes), n_classes, _MOST_DEFAULT_POOLS)

@@ -1,129 +1,144 @@
 """Test figures of ensembles that have already been chosen. Nothing here feeds back into a choice."""
 
+import dataclasses
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 import numpy as np
 
 from ecoc_tune.data.splits import Splits
 from ecoc_tune.ensemble.calibration import fit_temperature, out_of_fold_temperatures, probability_quality
-from ecoc_tune.ensemble.combiners import Combination, Decoder, Output, fold_of_rows
+from ecoc_tune.ensemble.combiners import Decoder, Output
 from ecoc_tune.ensemble.diversity import Diversity
-from ecoc_tune.ensemble.pools import Ensemble, Pool
-from ecoc_tune.ensemble.statistics import Difference, most_confused, paired_difference, prediction_scores
+from ecoc_tune.ensemble.pools import Ensemble, Fold, Pool
+from ecoc_tune.ensemble.statistics import (
+    Difference,
+    most_confused,
+    paired_difference,
+    prediction_scores,
+    row_gains,
+    row_weights,
+)
 from ecoc_tune.planning.boosting import boosting_weights
-from ecoc_tune.planning.stages import baseline_of
+from ecoc_tune.planning.held_out import HeldOut
+from ecoc_tune.planning.stages import rivals_of
+from ecoc_tune.planning.verdict import verdict_of
 from ecoc_tune.storage.bank import Bank
-from ecoc_tune.storage.results import Comparison, Results, Scored, Verdict
+from ecoc_tune.storage.results import Comparison, Results, Scored
 from ecoc_tune.storage.run_folder import Manifest
 from ecoc_tune.training.classic import CLASSIC_MODELS
 
 _CONFUSIONS_KEPT = 15
 
 
-@dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True)
 class Judged:
     decoder: Decoder
     temperature: float
-    predicted: np.ndarray  # on test rows
     scored: Scored
+    predicted: np.ndarray  # on test rows
+    log_losses: np.ndarray
 
 
 class Judge:
     def __init__(self, bank: Bank, splits: Splits, manifest: Manifest) -> None:
         self._bank, self._splits, self._manifest, self._n_classes = bank, splits, manifest, len(manifest.classes)
-        self._labels, self._test_labels = splits.labels[splits.validation], splits.labels[splits.test]
-        self._folds = fold_of_rows(self._labels, splits.groups_of(splits.validation))
+        self._held_out, self._test_labels = HeldOut(bank, splits, manifest), splits.labels[splits.test]
 
-    def judge(self, ensemble: Ensemble) -> Judged:
-        """Fits the combiner and the temperature on validation rows, then applies them to test rows."""
-        pool = ensemble.pool
-        if pool.method == "boosting":
-            says, _ = boosting_weights(self._bank, ensemble, self._splits)
-            decoder = Decoder("weighted_vote", says, np.zeros(self._n_classes))
-            scores = decoder.scores(self._outputs(ensemble, "validation"))
-        else:
-            combination = self._combination(pool)
-            for output in self._outputs(ensemble, "validation"):
-                combination.add(output)
-            decoder, scores = combination.decoder(), combination.scores
-        temperature = fit_temperature(scores, self._labels)
-        figures = self._figures(
-            decoder, scores, self._labels, out_of_fold_temperatures(scores, self._labels, self._folds)
-        )
-        scores = decoder.scores(self._outputs(ensemble, "test"))
-        on_test = self._figures(decoder, scores, self._test_labels, temperature)
-        figures |= {f"test_{name}": value for name, value in on_test.items()}
+    def judge(self, ensemble: Ensemble, fold: Fold) -> Judged:
+        """Fits the decoder and the temperature on held-out rows, then tests them with the learners of `fold`."""
+        labels = self._held_out.labels
+        decoder, scores = self._decoded(ensemble, fold)
+        temperature = fit_temperature(scores, labels)
+        temperatures = out_of_fold_temperatures(scores, labels, self._held_out.fitting_folds)
+        figures, *_ = self._figures(decoder, scores, labels, temperatures)
+        predicted = log_losses = np.zeros(0)
+        if len(self._test_labels):
+            scores = decoder.scores(self._on_test(ensemble, fold))
+            on_test, predicted, log_losses = self._figures(decoder, scores, self._test_labels, temperature)
+            figures |= {f"test_{name}": value for name, value in on_test.items()}
         seconds = sum(self._bank[learner].seconds for learner in ensemble.learners([0]))
-        scored = Scored.model_validate({"n": pool.n, "learners": ensemble.size, "train_seconds": seconds} | figures)
-        return Judged(decoder, temperature, decoder.decide(scores), scored)
+        facts = {"n": ensemble.pool.n, "learners": ensemble.size, "train_seconds": seconds, "refit": fold is None}
+        return Judged(decoder, temperature, Scored.model_validate(facts | figures), predicted, log_losses)
 
-    def test_curve(self, pool: Pool, learners: int) -> list[dict[str, float]]:
+    def test_curve(self, pool: Pool, fold: Fold, learners: int) -> list[dict[str, float]]:
         """Test figures of the pool's ensembles of 1 to `learners` learners."""
-        combination, diversity = self._combination(pool), Diversity(self._test_labels, self._n_classes)
+        combination, diversity = (
+            self._held_out.combination(Ensemble(pool, 0)),
+            Diversity(self._test_labels, self._n_classes),
+        )
         curve = []
-        for size in range(1, learners + 1):
-            combination.add(self._bank.output(pool.learner(size - 1), "validation"))
-            diversity.add(self._bank.output(pool.learner(size - 1), "test"))
-            decoder = combination.decoder()
-            predicted = decoder.decide(decoder.scores(self._outputs(Ensemble(pool, size), "test")))
+        for index in range(learners):
+            combination.add(self._held_out.output(pool, index))
+            diversity.add(self._bank.output(pool.learner(index, fold), "test"))
+            decoder, _ = self._biased(combination.decoder(), combination.scores)
+            predicted = decoder.decide(decoder.scores(self._on_test(Ensemble(pool, index + 1), fold)))
             figures = prediction_scores(predicted, self._test_labels, self._n_classes) | diversity.measures()
             curve.append({f"test_{name}": value for name, value in figures.items()})
         return curve
 
-    def conclude(self, pick: Ensemble, results: Results) -> Results:
+    def conclude(self, pick: Ensemble, fold: Fold, results: Results) -> Results:
         """With the pick against each baseline that was trained in full."""
-        ours, plain = self.judge(pick), Pool("plain", self._n_classes, recipes=pick.pool.recipes)
-        rivals = {"plain_ensemble": Ensemble(plain, pick.size), "single_network": Ensemble(plain, 1)}
-        rivals |= {name: baseline_of(name, pick, self._manifest) for name in self._manifest.resolved.compare}
-        judged = {
-            name: self.judge(e) for name, e in rivals.items() if all(map(self._bank.__contains__, e.learners([0])))
-        }
-        groups, right = self._splits.groups_of(self._splits.test), ours.predicted == self._test_labels
-        leads = {
-            name: paired_difference(right, rival.predicted == self._test_labels, groups)
-            for name, rival in judged.items()
-        }
         assert results.best and results.baseline
+        ours = self.judge(pick, fold)
+        judged = {
+            name: self.judge(rival, fold)
+            for name, rival in rivals_of(pick, self._manifest).items()
+            if all(learner in self._bank for learner in rival.learners([*self._splits.folds, fold]))
+        }
+        best = results.best.model_copy(update=ours.scored.figures())
+        baseline = results.baseline.model_copy(update=judged["plain_ensemble"].scored.figures())
+        results = results.model_copy(update={"best": best, "baseline": baseline})
+        if not len(self._test_labels):
+            return results
+        comparisons = [
+            Comparison(name=name, **rival.scored.figures(), **dict(self._lead(ours, rival)))
+            for name, rival in judged.items()
+        ]
         conclusion = {
-            "best": results.best.model_copy(update=ours.scored.figures()),
-            "baseline": results.baseline.model_copy(update=judged["plain_ensemble"].scored.figures()),
-            "verdict": Verdict(**dict(leads["plain_ensemble"]), sentence=_sentence(pick, leads["plain_ensemble"])),
-            "comparisons": [
-                Comparison(name=name, **judged[name].scored.figures(), **dict(leads[name])) for name in judged
-            ],
+            "verdict": verdict_of(best, comparisons, results.score),
+            "comparisons": comparisons,
             "confusions": most_confused(ours.predicted, self._test_labels, _CONFUSIONS_KEPT),
         }
         return results.model_copy(update=conclusion)
 
-    def _combination(self, pool: Pool) -> Combination:
-        combiner = "log_likelihood" if pool.method in CLASSIC_MODELS else self._manifest.resolved.combiner
-        return Combination(
-            combiner,
-            self._labels,
-            self._folds,
-            self._n_classes,
-            lambda i: self._bank.output(pool.learner(i), "validation"),
-        )
+    def _lead(self, ours: Judged, theirs: Judged) -> Difference:
+        score, labels, groups = self._held_out.score, self._test_labels, self._splits.groups_of(self._splits.test)
+        if score == "log_loss":
+            return paired_difference(theirs.log_losses - ours.log_losses, None, groups)
+        gains = row_gains(ours.predicted, theirs.predicted, labels, self._n_classes, score)
+        return paired_difference(gains, row_weights(labels, score), groups)
 
-    def _outputs(self, ensemble: Ensemble, part: str) -> Iterator[Output]:
-        return (self._bank.output(learner, part) for learner in ensemble.learners([0]))
+    def _decoded(self, ensemble: Ensemble, fold: Fold) -> tuple[Decoder, np.ndarray]:
+        """The decoder for the learners of `fold`, and the scores of the held-out rows."""
+        if ensemble.pool.method != "boosting":
+            combiner = "log_likelihood" if ensemble.pool.method in CLASSIC_MODELS else self._held_out.combiner
+            combination = self._held_out.combination(ensemble, combiner)
+            return self._biased(combination.decoder(), combination.scores)
+
+        def vote(fold: Fold) -> Decoder:
+            says, _ = boosting_weights(self._bank, ensemble, fold, self._splits)
+            return Decoder("weighted_vote", says, np.zeros(self._n_classes))
+
+        scores = [
+            vote(own).scores(self._bank.output(learner, "validation") for learner in ensemble.learners([own]))
+            for own in self._splits.folds
+        ]
+        return self._biased(vote(fold), np.concatenate(scores))
+
+    def _biased(self, decoder: Decoder, scores: np.ndarray) -> tuple[Decoder, np.ndarray]:
+        scores, biases = self._held_out.with_biases(scores)
+        return dataclasses.replace(decoder, bias=decoder.bias + biases), scores
+
+    def _on_test(self, ensemble: Ensemble, fold: Fold) -> Iterator[Output]:
+        return (self._bank.output(learner, "test") for learner in ensemble.learners([fold]))
 
     def _figures(
         self, decoder: Decoder, scores: np.ndarray, labels: np.ndarray, temperature: np.ndarray | float
-    ) -> dict[str, float]:
-        losses, calibration_error = probability_quality(scores, labels, temperature)
-        figures = prediction_scores(decoder.decide(scores), labels, self._n_classes)
-        return figures | {"log_loss": float(losses.mean()), "calibration_error": calibration_error}
-
-
-def _sentence(pick: Ensemble, against_plain: Difference) -> str:
-    pool, learners = pick.pool, pick.size
-    if pool.method == "plain":
-        return f"The pick is the plain ensemble of {learners}: no code that was tried did better on validation rows."
-    relation = {"better": "better than", "worse": "worse than", "too close to call": "too close to call against"}
-    difference, low, high = (100 * getattr(against_plain, key) for key in ("difference", "low", "high"))
-    return (
-        f"N={pool.n}, L={learners} is {relation[against_plain.outcome]} the plain ensemble of {learners}: "
-        f"{difference:+.2f} points of test accuracy (95% interval {low:+.2f} to {high:+.2f})."
-    )
+    ) -> tuple[dict[str, float], np.ndarray, np.ndarray]:
+        """With each row's prediction and log-loss."""
+        predicted, (losses, calibration_error) = (
+            decoder.decide(scores),
+            probability_quality(scores, labels, temperature),
+        )
+        figures = prediction_scores(predicted, labels, self._n_classes)
+        return figures | {"log_loss": float(losses.mean()), "calibration_error": calibration_error}, predicted, losses

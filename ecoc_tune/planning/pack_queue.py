@@ -11,8 +11,8 @@ _RETRIES = {"lost": 4, "memory": 2, "error": 1}
 
 
 class PackQueue:
-    def __init__(self, pack_size: int) -> None:
-        self._pack_size = pack_size
+    def __init__(self, pack_size: int, folds: int = 1) -> None:
+        self._pack_size, self._folds = pack_size, folds
         self._waiting: deque[list[Order]] = deque()
         self._losses: Counter[Learner] = Counter()
         self.unfinished: set[Learner] = set()  # waiting or in training
@@ -21,7 +21,7 @@ class PackQueue:
         return bool(self._waiting)
 
     def add(self, orders: list[Order]) -> None:
-        """A learner's pool, recipe and index decide its pack."""
+        """A learner's pool, recipe, index and fold decide its pack."""
         self.unfinished |= {order.learner for order in orders}
         self._waiting += self._cut(orders)
 
@@ -33,8 +33,10 @@ class PackQueue:
     def finish(self, order: Order) -> None:
         self.unfinished.discard(order.learner)
 
-    def cancel(self, pool: Pool, from_index: int) -> None:
-        for pack in [pack for pack in self._waiting if pack[0].pool == pool and pack[0].learner.index >= from_index]:
+    def cancel(self, pool: Pool, failed: Learner) -> None:
+        """The packs that lie beyond the pool's end."""
+        beyond = (pack for pack in self._waiting if pack[0].pool == pool and pack[0].learner.index >= failed.index)
+        for pack in [pack for pack in beyond if (pack[0].learner.fold is None) == (failed.fold is None)]:
             self._waiting = deque(other for other in self._waiting if other is not pack)
             for order in pack:
                 self.finish(order)
@@ -54,6 +56,11 @@ class PackQueue:
 
     def _cut(self, orders: list[Order]) -> list[list[Order]]:
         packs = defaultdict(list)
-        for order in orders:
-            packs[order.pool, order.learner.recipe, order.learner.index // self._pack_size].append(order)
+        for order in sorted(orders, key=lambda order: (order.learner.index, order.learner.fold or 0)):
+            learner, size = order.learner, self._pack_size
+            folds = 1 if learner.fold is None else self._folds
+            place = learner.index // len(set(order.pool.recipes)) * folds + (learner.fold or 0)
+            packs[order.pool, learner.recipe, learner.fold is None, place // (size - size % folds or size)].append(
+                order
+            )
         return list(packs.values())

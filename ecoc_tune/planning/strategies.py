@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from ecoc_tune.planning.curves import Curve, forecast_pools
-from ecoc_tune.planning.grid import Grid
+from ecoc_tune.planning.grid import LEAST_LOOKS, Grid
 
 Point = tuple[int, int]  # N and L
 Ending = Literal["exhausted", "settled", "spent"]
@@ -117,6 +117,12 @@ def by_forecast(now: Situation) -> Point | Ending:
     chosen = min(hope, key=lambda n: (hope[n], -n))
     goals = {n: goal for n in expected if (goal := now.goal(n))}
     leader = min(goals, key=lambda n: (expected[n], -now.planned[n]), default=chosen)
+    looked_at = [n for n, sizes in now.grid.sizes.items() if now.planned[n] >= sizes[0]]
+    if len(looked_at) < LEAST_LOOKS and (unseen := [n for n in steps if n not in looked_at]):
+        chosen = min(unseen, key=lambda n: (hope[n], -n))
+        after = now.lengthened(now.planned, chosen, steps[chosen])
+        if now.cost(after, leader, goals.get(leader, 0)) <= now.trainings:
+            return chosen, steps[chosen]
     is_hopeless = hope[chosen] > expected[leader]
     if leader in steps and now.planned[leader] < goals.get(leader, 0):
         # Looking at others must leave enough to finish the leader.

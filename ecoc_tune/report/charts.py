@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 from plotly.colors import sample_colorscale
 
-from ecoc_tune.report.text import is_the_pick
 from ecoc_tune.storage.results import Candidate, Results
 
 Figure = dict[str, Any]
@@ -58,21 +57,22 @@ def base_accuracy_against_n(results: Results) -> Figure:
 
 
 def lead_over_baselines(results: Results) -> Figure:
-    rows = [row for row in results.comparisons[::-1] if not is_the_pick(row, results)]
+    rows = [row for row in results.comparisons[::-1] if not (results.best and row.is_same_as(results.best))]
+    scale, unit = (1, "") if results.score == "log_loss" else (100, "points of ")
     trace = {
-        "x": [100 * row.difference for row in rows],
+        "x": [scale * row.difference for row in rows],
         "y": [row.name.replace("_", " ") for row in rows],
         "error_x": {
-            "array": [100 * (row.high - row.difference) for row in rows],
-            "arrayminus": [100 * (row.difference - row.low) for row in rows],
+            "array": [scale * (row.high - row.difference) for row in rows],
+            "arrayminus": [scale * (row.difference - row.low) for row in rows],
             "color": _INK,
         },
         "mode": "markers",
         "marker": {"color": _PICK, "size": 10},
         "showlegend": False,
-        "hovertemplate": "%{x:+.2f} points<extra></extra>",
+        "hovertemplate": "%{x:+.3g}<extra></extra>",
     }
-    figure = _figure([trace], "the pick's lead in points of test accuracy, with its 95% interval", "", None)
+    figure = _figure([trace], f"the pick's lead in {unit}test {results.score}, with its 95% interval", "", None)
     figure["layout"] |= {"height": 110 + 38 * len(rows), "yaxis": {"automargin": True}}
     figure["layout"]["xaxis"] |= {"zeroline": True, "zerolinecolor": _INK, "rangemode": "tozero"}
     return figure

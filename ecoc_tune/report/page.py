@@ -48,19 +48,24 @@ def write_report(manifest: Manifest, results: Results, path: Path) -> Path:
 def _verdict(results: Results) -> str:
     verdict, best, rows = results.verdict, results.best, results.rows
     if not (verdict and best and results.baseline):
-        headline = f"No verdict yet: this search is {results.state}."
+        headline = (
+            text.NO_VERDICT if results.state == "finished" else f"No verdict yet: this search is {results.state}."
+        )
         return f"<header><h1>{escape(headline)}</h1><p>{escape(text.status_line(results))}</p></header>"
     detail = (
         f"The pick gets {text.percent(best.test_accuracy)} of {rows['test']:,} test rows right, and the plain "
         f"ensemble {text.percent(results.baseline.test_accuracy)}. It was chosen on {rows['validation']:,} "
         f"other rows, from {len(results.candidates):,} candidates, for {results.classes:,} classes."
     )
-    tone = verdict.outcome if verdict.outcome in ("better", "worse") else ""
+    tone = "worse" if verdict.ship != "pick" else verdict.outcome if verdict.outcome in ("better", "worse") else ""
     return f'<header class="{tone}"><h1>{escape(verdict.sentence)}</h1><p>{detail}</p></header>'
 
 
 def _findings(manifest: Manifest, results: Results) -> list[str]:
     sections = []
+    if results.recipes:
+        note = "A recipe is a network and the way to train it. Each was judged by one network, on validation rows."
+        sections.append(_section("Recipes", note, _table(text.recipes(results))))
     if results.best:
         sections += [
             _section(
@@ -96,9 +101,9 @@ def _findings(manifest: Manifest, results: Results) -> list[str]:
         note = "The pick's commonest mistakes." if mistakes else "The pick confused no classes on test rows."
         sections.append(_section("Most confused classes", note, table))
     failures = [f"Learner {f.learner + 1} of {f.pool} failed: {f.reason}." for f in results.ledger.failures]
-    if notes := [*manifest.notes, *failures[:5]]:
+    if notes := [*text.remarks(results), *manifest.notes, *failures[:5]]:
         items = "".join(f"<li>{escape(note)}</li>" for note in notes)
-        sections.append(_section("Warnings", "", f"<ul>{items}</ul>"))
+        sections.append(_section("Notes and warnings", "", f"<ul>{items}</ul>"))
     return sections
 
 

@@ -1,6 +1,7 @@
 """Results as plain text, for terminals and logs."""
 
 import io
+from typing import Any
 
 from rich.console import Console
 from rich.table import Table as Grid
@@ -8,6 +9,9 @@ from rich.text import Text
 
 from ecoc_tune.data.formats import encoded_shape
 from ecoc_tune.data.splits import Splits
+from ecoc_tune.errors import some_of
+from ecoc_tune.spec.ranges import TrainingRanges
+from ecoc_tune.spec.recipe import training_keys
 from ecoc_tune.spec.schema import Range
 from ecoc_tune.storage.results import Candidate, Comparison, Results, Scored
 from ecoc_tune.storage.run_folder import Manifest
@@ -15,6 +19,7 @@ from ecoc_tune.storage.run_folder import Manifest
 Table = tuple[list[str], list[list[str]]]
 
 _MOST_LEADERS = 12
+NO_VERDICT = "There is no verdict, because no test rows were kept back."
 
 
 def percent(share: float | None) -> str:
@@ -51,21 +56,64 @@ def spelled_out(table: Table) -> str:
     return "\n".join(f"  {place}. " + ", ".join(line).replace(" *", "") for place, line in enumerate(lines, 1))
 
 
+def recipe_text(keys: dict[str, Any]) -> str:
+    if isinstance(keys["network"], list):
+        return " and, in turn, ".join(map(recipe_text, keys["network"]))
+    options = "".join(f", {key} {_short(value)}" for key, value in keys["options"].items())
+    length = f"{keys['epochs']} epochs" if "epochs" in keys else f"{keys['steps']:,} steps"
+    steps = f"{length} of batch {keys['batch_size']}, {keys['optimizer']} at {keys['lr']:.3g}"
+    return f"{keys['network']}{' (frozen)' * keys['freeze']}{options}; {steps}"
+
+
+def _short(value: object) -> str:
+    return f"{value:.3g}" if isinstance(value, float) else str(value)
+
+
+def scored(value: float | None, score: str) -> str:
+    return f"{value:.4f}" if score == "log_loss" and value is not None else percent(value)
+
+
+def recipes(results: Results, most: int = _MOST_LEADERS) -> Table:
+    """The chosen ones, then the best of the rest."""
+    sign = 1 if results.score == "log_loss" else -1
+    ranked = sorted(results.recipes, key=lambda row: (not row.chosen, row.score is None, sign * (row.score or 0)))
+    names = list(dict.fromkeys(name for row in ranked for name in row.params))
+    return ["", *names, results.score, "± s.e."], [
+        [
+            *("chosen" * row.chosen, *(_short(row.params.get(name, "")) for name in names)),
+            *(scored(row.score, results.score) or "failed", scored(row.standard_error, results.score)),
+        ]
+        for row in ranked[:most]
+    ]
+
+
+def remarks(results: Results) -> list[str]:
+    """What the tables leave unsaid, about a run that has ended."""
+    lines = (
+        [f"The pick's recipe: {recipe_text(results.best.recipe)}."]
+        if results.recipes and results.best and results.best.recipe
+        else []
+    )
+    lines += [f"Never tried: N = {some_of(results.untried_n, 12)}."] * bool(results.untried_n)
+    return lines + results.notes
+
+
 def overview(manifest: Manifest, splits: Splits) -> str:
     """What a search is about to do."""
     space, shape = manifest.resolved, encoded_shape(manifest.input_format)
     kind = {"table": "columns", "vector": "features", "image": "pixels"}[manifest.input_format.kind]
+    rows = f"{len(splits.train):,} training, {len(splits.validation):,} validation"
+    if manifest.folds > 1:
+        rows = f"{len(splits.fitting):,} training rows in {manifest.folds} folds,"
     lines = [
-        f"Data: {len(manifest.classes):,} classes, {'×'.join(map(str, shape))} {kind}; {len(splits.train):,} training, "
-        f"{len(splits.validation):,} validation and {len(splits.test):,} test rows"
+        f"Data: {len(manifest.classes):,} classes, {'×'.join(map(str, shape))} {kind}; "
+        f"{rows} and {len(splits.test):,} test rows"
     ]
-    for recipe in manifest.recipes:
-        options = "".join(f", {key} {value}" for key, value in recipe.options.items())
-        length = f"{recipe.epochs} epochs" if recipe.epochs else f"{recipe.steps:,} steps"
-        lines.append(
-            f"Network: {recipe.network}{' (frozen)' * recipe.freeze}{options}; {length} of batch "
-            f"{recipe.batch_size}, {recipe.optimizer} at {recipe.lr:g}"
-        )
+    if isinstance(space.training, TrainingRanges):
+        lines.append(f"Recipes: searched within {space.training.model_dump_json()}")
+    else:
+        title = "Recipe to try" if manifest.portfolio else "Network"
+        lines += [f"{title}: {recipe_text(training_keys([recipe]))}" for recipe in manifest.recipes]
     n, learners = (
         f"{c.low} to {c.high}" if isinstance(c, Range) else str(c) for c in (space.grid.n, space.grid.learners)
     )
@@ -80,43 +128,42 @@ def status_line(results: Results) -> str:
     if results.state != "running":
         return f"{results.state.capitalize()}: {str(results.ended_because).rstrip('.')}. {done}."
     time_left = "" if results.seconds_left is None else f" (about {duration(results.seconds_left)})"
-    return f"Running: {done}, at most {results.trainings_left} to go{time_left}."
+    return f"Running: {done}, at most {results.trainings_left} to go{time_left}. Stage: {results.stage}."
 
 
 def leaders(results: Results, most: int = _MOST_LEADERS) -> Table:
-    """The pick, then each N at the best L of its smoothed curve."""
+    """The pick, then each N at its largest L."""
     score, best = results.score, results.best
     assert best
     sign = 1 if score == "log_loss" else -1
     by_n: dict[int, Candidate] = {}
-    for row in sorted(results.candidates, key=lambda row: (sign * row.smoothed_score, row.learners)):
+    for row in sorted(results.candidates, key=lambda row: -row.learners):
         by_n.setdefault(row.n, row)
-    shown = [best, *(row for row in by_n.values() if (row.n, row.learners) != (best.n, best.learners))]
-
-    def scored(value: float) -> str:
-        return f"{value:.4f}" if score == "log_loss" else percent(value)
+    ranked = sorted(by_n.values(), key=lambda row: sign * row.smoothed_score)
+    shown = [best, *(row for row in ranked if (row.n, row.learners) != (best.n, best.learners))]
 
     def marks(row: Candidate) -> str:
         role = "" if row is not best else "pick" if results.state == "finished" else "leader"
         return " ".join(filter(None, [role, "plain" * (row.n == results.classes)]))
 
     extra = ["coverage"] * (results.combiner == "majority")
-    header = ["", "N", "L", score, "smoothed", *extra, "base acc.", "diversity", "Pareto", "training", "size"]
+    header = ["", "N", "L", score, "± s.e.", "smoothed", *extra, "base acc.", "diversity", "Pareto", "training", "size"]
     return header, [
         [
-            *(marks(row), str(row.n), str(row.learners), scored(getattr(row, score)), scored(row.smoothed_score)),
+            *(
+                marks(row),
+                str(row.n),
+                str(row.learners),
+                scored(getattr(row, score), score),
+                scored(row.standard_error, score),
+                scored(row.smoothed_score, score),
+            ),
             *(percent(getattr(row, name)) for name in extra),
             *(percent(row.base_accuracy), f"{row.diversity:.3g}", "*" * row.pareto),
             *(duration(row.train_seconds), size(row.model_bytes)),
         ]
         for row in shown[:most]
     ]
-
-
-def is_the_pick(comparison: Comparison, results: Results) -> bool:
-    """These baselines are drawn from the searched pools, so one may be the very ensemble that was picked."""
-    is_searched = comparison.name in ("plain_ensemble", "single_network", "binary_ecoc")
-    return is_searched and all(getattr(comparison, key) == getattr(results.best, key) for key in ("n", "learners"))
 
 
 def comparisons(results: Results) -> Table:
@@ -134,13 +181,15 @@ def comparisons(results: Results) -> Table:
         ]
 
     def against(row: Comparison) -> list[str]:
-        if is_the_pick(row, results):
+        if results.best and row.is_same_as(results.best):
             return ["", "the same"]
-        difference, low, high = (100 * getattr(row, key) for key in ("difference", "low", "high"))
-        return [f"{difference:+.2f} ({low:+.2f}, {high:+.2f})", row.outcome]
+        scale, digits = (1, 4) if results.score == "log_loss" else (100, 2)
+        difference, low, high = (f"{scale * value:+.{digits}f}" for value in (row.difference, row.low, row.high))
+        return [f"{difference} ({low}, {high})", row.outcome]
 
     assert results.best
-    header = ["", "L", "accuracy", *extra, "log-loss", "calib. error", "pick's lead (95%)", "the pick is"]
+    lead = "pick's lead" + f" in {results.score}" * (results.score != "accuracy") + " (95%)"
+    header = ["", "L", "accuracy", *extra, "log-loss", "calib. error", lead, "the pick is"]
     rows = [cells(row.name.replace("_", " "), row) + against(row) for row in results.comparisons]
     return header, [[*cells(f"pick, N={results.best.n}", results.best), "", ""], *rows]
 
@@ -164,10 +213,17 @@ def leaderboard(results: Results) -> str:
     blocks = [status_line(results)]
     if failures := results.ledger.failures:
         blocks[0] += f"\n{len(failures)} learners failed, the first because {failures[0].reason}."
+    where = f"{results.rows['validation']:,} validation rows" + f" in {results.folds} folds" * (results.folds > 1)
+    if results.recipes and results.stage != "recipes":
+        blocks.append(
+            f"{len(results.recipes)} recipes, each by one network on {where}:\n{aligned(recipes(results, 6))}"
+        )
     if results.best:
-        title = f"On {results.rows['validation']:,} validation rows, of {len(results.candidates):,} candidates:"
-        blocks.append(f"{title}\n{aligned(leaders(results))}")
-    if results.verdict:
-        blocks.append(f"On {results.rows['test']:,} test rows:\n{aligned(comparisons(results))}")
-        blocks.append(results.verdict.sentence)
+        blocks.append(f"On {where}, of {len(results.candidates):,} candidates:\n{aligned(leaders(results))}")
+    if results.state == "finished" and results.best:
+        blocks += ["\n".join(remarks(results))] * bool(remarks(results))
+        if results.verdict:
+            refit = ", after training again on all the other rows" * results.best.refit
+            blocks.append(f"On {results.rows['test']:,} test rows{refit}:\n{aligned(comparisons(results))}")
+        blocks.append(results.verdict.sentence if results.verdict else NO_VERDICT)
     return "\n\n".join(blocks)

@@ -111,6 +111,8 @@ def _with_override(given: dict[str, Any], override: str) -> dict[str, Any]:
 
 def _anchor_paths(given: Mapping[str, Any], folder: Path) -> dict[str, Any]:
     def anchored(key: str, value: Any) -> Any:
+        if isinstance(value, Mapping) and key != "options" and isinstance(value.get("choices"), list):
+            return {**value, "choices": [anchored(key, item) for item in value["choices"]]}
         if isinstance(value, Mapping) and key in ("data", "training", "network"):
             return {name: anchored(name, item) for name, item in value.items()}
         if isinstance(value, list) and key == "network":
@@ -145,6 +147,8 @@ def _explain(error: Mapping[str, Any]) -> str:
     rule = error["msg"].removeprefix("Value error, ").removeprefix("Input ").removeprefix("List ")
     if error["type"] == "model_type":
         rule = "should be a mapping of keys"
+    if rule.startswith("has at "):  # a range, at a path of its own
+        return f"{path}.{rule.removeprefix('has at ')}."
     return f"{path} {rule}; got {repr(error['input'])[:100]}."
 
 

@@ -2,6 +2,8 @@
 
 import hashlib
 import os
+from collections.abc import Sequence
+from functools import cached_property
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, JsonValue, model_validator
@@ -9,7 +11,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, JsonValue, m
 from ecoc_tune.spec.fields import Count, First, Location, Real, Second, Section, Whole, as_list, either
 
 Optimizer = Literal["adamw", "sgd"]
-Schedule = Literal["one_cycle", "cosine", "constant", "inverse", "one_drop", "two_drops"]
+Schedule = Literal["one_cycle", "linear", "cosine", "constant", "inverse", "one_drop", "two_drops"]
 Augmentation = Literal["shift", "flip", "rotate", "scale"]
 
 
@@ -110,25 +112,37 @@ class Recipe(BaseModel):
         return hashlib.sha256(self.model_dump_json(exclude_defaults=True, exclude=paths).encode()).hexdigest()[:8]
 
     @property
-    def keys(self) -> dict[str, Any]:
-        """As the `training` section that gives this recipe."""
-        return self.model_dump(include=set(RecipeKeys.model_fields), exclude_none=True)
-
-    @property
     def is_pretrained(self) -> bool:
         return self.timm_config is not None or self.weights is not None
 
     @property
     def learner_network(self) -> str:
         """The network that trains: on a frozen trunk, only a head."""
-        return "mlp" if self.freeze else self.network
+        return ("tabular" if "dropout" in self.options else "mlp") if self.freeze else self.network
 
     @property
     def stacks(self) -> bool:
         """Whether several learners can train as one batch of matrix products."""
-        return self.learner_network == "mlp" and not self.augment
+        return self.learner_network in ("mlp", "tabular") and not self.augment
 
     def batch_and_steps(self, rows: int) -> tuple[int, int]:
         """Batches are always full, so BatchNorm never meets a lone row."""
         batch = min(self.batch_size, rows)
         return batch, self.steps or (self.epochs or 1) * (rows // batch)
+
+
+class Proposal(BaseModel):
+    """Optuna's parameters, and what they came to: one recipe for each network that takes turns."""
+
+    params: dict[str, JsonValue]
+    recipes: list[Recipe]
+
+    @cached_property
+    def rotation(self) -> tuple[str, ...]:
+        return tuple(recipe.name for recipe in self.recipes)
+
+
+def training_keys(rotation: Sequence[Recipe]) -> dict[str, Any]:
+    """The `training` section that gives these recipes, with every default written out."""
+    keys = [recipe.model_dump(include=set(RecipeKeys.model_fields), exclude_none=True) for recipe in rotation]
+    return keys[0] if len(keys) == 1 else {"network": keys}

@@ -19,6 +19,7 @@ from ecoc_tune.spec.fields import (
     as_text,
     either,
 )
+from ecoc_tune.spec.ranges import TrainingRanges, has_ranges
 from ecoc_tune.spec.recipe import Training
 
 MAX_LEARNERS = 1000
@@ -26,7 +27,7 @@ MAX_CLASSES = 2000
 MAX_TRAININGS = 100_000
 
 Combiner = Literal["log_likelihood", "vote", "majority", "weighted_vote", "average", "weighted_average", "stacking"]
-Baseline = Literal["binary_ecoc", "bagging", "boosting", "random_forest", "gradient_boosting"]
+Baseline = Literal["binary_ecoc", "bagging", "boosting", "random_forest", "gradient_boosting", "linear"]
 Score = Literal["accuracy", "balanced_accuracy", "macro_f1", "log_loss"]
 DiversityMeasure = Literal["disagreement", "excess_disagreement", "q_statistic", "double_fault"]
 CodeKind = Literal["optimised", "random"]
@@ -38,7 +39,7 @@ def _as_counts(value: object) -> object:
 
 def _as_part(value: object) -> object:
     """A quoted number is still a fraction, not the name of a file."""
-    if isinstance(value, str) and re.fullmatch(r"\d*\.\d+", value):
+    if isinstance(value, str) and re.fullmatch(r"0|\d*\.\d+", value):
         return float(value)
     return as_text(value)
 
@@ -60,7 +61,7 @@ def _whole_above_one(gpus: float) -> float:
 
 
 Part = Annotated[
-    Annotated[Location, First] | Annotated[Real, Field(gt=0, lt=1), Second],
+    Annotated[Location, First] | Annotated[Real, Field(ge=0, lt=1), Second],
     either(lambda value: isinstance(value, str)),
     BeforeValidator(_as_part),
 ]
@@ -78,6 +79,15 @@ class Data(Section):
     split_seed: Seed = 0
     decimal: Literal[".", ","] | None = None
     download_folder: Location | None = None
+    folds: Annotated[Count, Field(le=20)] | None = None
+
+    @model_validator(mode="after")
+    def _rows_to_choose_on(self) -> Self:
+        if self.validation == 0:
+            raise ValueError("should have validation above 0, since those rows choose the pick")
+        if self.validation is not None and (self.folds or 1) > 1:
+            raise ValueError("should set validation or several folds, not both")
+        return self
 
 
 class Range(Section):
@@ -138,7 +148,7 @@ class Resources(Section):
 class SearchSpace(Section):
     seed: Seed = 0
     data: Data = Data()
-    training: Training = Training()
+    training: Annotated[Annotated[TrainingRanges, First] | Annotated[Training, Second], either(has_ranges)] = Training()
     grid: GridKeys = Field(GridKeys(), alias="space")
     strategy: Literal["forecast", "grid"] = "forecast"
     combiner: Combiner = "log_likelihood"
@@ -146,6 +156,7 @@ class SearchSpace(Section):
     tolerance: Annotated[Real, Field(ge=0, lt=1)] | None = None
     diversity: DiversityMeasure = "disagreement"
     compare: Annotated[list[Baseline], BeforeValidator(as_list)] = []
+    refit: bool | None = None
     keep_weights: Literal["all", "best"] = "all"
     budget: Budget = Budget()
     resources: Resources = Resources()

@@ -3,18 +3,22 @@
 import hashlib
 import re
 from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+from pydantic import ValidationError
 from safetensors import SafetensorError, safe_open
 
 from ecoc_tune.ensemble.combiners import Output
 from ecoc_tune.ensemble.pools import Failed, Learner
 from ecoc_tune.errors import InputError
+from ecoc_tune.spec.recipe import Proposal, Recipe
 from ecoc_tune.storage.files import read_tensors, tensor_bytes, write_whole
 
 _OUTPUTS, _WEIGHTS, _FAILED = (f".{kind}.safetensors" for kind in ("outputs", "weights", "failed"))
+_PROPOSALS = "recipes"
 _NAME = re.compile(r"(\d+)(?:-(\w+)-(?:fold(\d+)|(all)))?-\w+\.(outputs|failed)\.safetensors")
 
 
@@ -53,6 +57,10 @@ class Bank:
                 continue
             except (SafetensorError, KeyError, TypeError):
                 self.damaged[file] = learner
+        self.proposals: list[Proposal] = []
+        for file in sorted(folder.glob(f"{_PROPOSALS}/*.safetensors")):
+            with suppress(SafetensorError, ValidationError), safe_open(file, "numpy") as stored:
+                self.proposals.append(Proposal.model_validate_json(stored.metadata()["proposal"]))
 
     def __len__(self) -> int:
         return len(self.entries)
@@ -97,6 +105,21 @@ class Bank:
             _remove(old.outputs_file)
         self.entries[learner] = _read_entry(file)
 
+    def recipes(self, fixed: Sequence[Recipe]) -> dict[str, Recipe]:
+        """By name. Pretrained files may have moved since a proposal, and `fixed` knows where they are now."""
+        places = {
+            one.weights_digest: {"network": one.network, "weights": one.weights} for one in fixed if one.is_pretrained
+        }
+        proposed = [recipe for proposal in self.proposals for recipe in proposal.recipes]
+        return {one.name: one.model_copy(update=places.get(one.weights_digest)) for one in proposed} | {
+            one.name: one for one in fixed
+        }
+
+    def add_proposal(self, proposal: Proposal) -> None:
+        content = tensor_bytes({}, {"proposal": proposal.model_dump_json()})
+        write_whole(self._folder / _PROPOSALS / f"{len(self.proposals):04}-{proposal.rotation[0]}.safetensors", content)
+        self.proposals.append(proposal)
+
     def add_failure(self, learner: Learner, failed: Failed) -> None:
         facts = {"reason": failed.reason} | ({"diverged": ""} if failed.diverged else {})
         content = tensor_bytes({}, facts)
@@ -137,6 +160,11 @@ class Bank:
         for file in self._folder.glob("*/.*.partial"):
             file.unlink()
         self.keep_weights(self.entries)
+
+    def forget_proposals(self) -> None:
+        for file in self._folder.glob(f"{_PROPOSALS}/*.safetensors"):
+            file.unlink()
+        self.proposals.clear()
 
     def _file(self, learner: Learner, ending: str) -> Path:
         rows = "all" if learner.fold is None else f"fold{learner.fold}"

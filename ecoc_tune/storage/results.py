@@ -25,6 +25,7 @@ class Scored(Record):
     macro_f1: float
     coverage: float
     train_seconds: float
+    refit: bool = False  # whether its export and its test figures come from learners trained on all the rows
     log_loss: float | None = None
     calibration_error: float | None = None
     test_accuracy: float | None = None
@@ -51,13 +52,32 @@ class Candidate(Scored):
     model_bytes: int
     smoothed_score: float = 0.0
     pareto: bool = False
+    recipe_names: str = ""  # joined by "+" for a mix
+    recipe: dict[str, Any] | None = None  # as `training` keys, for the pick and its baseline
+
+
+class TriedRecipe(Record):
+    """A recipe, by the first learner of its plain ensemble."""
+
+    name: str
+    params: dict[str, Any]
+    recipe: dict[str, Any]
+    score: float | None
+    standard_error: float | None
+    chosen: bool
 
 
 class Comparison(Difference, Scored):
     name: str
 
+    def is_same_as(self, pick: Candidate) -> bool:
+        """These baselines are drawn from the searched pools, so one may be the very ensemble that was picked."""
+        is_searched = self.name in ("plain_ensemble", "single_network", "binary_ecoc")
+        return is_searched and (self.n, self.learners) == (pick.n, pick.learners)
+
 
 class Verdict(Difference, Record):
+    ship: str = "pick"  # or the name of the baseline that beats it most
     sentence: str
 
 
@@ -77,6 +97,8 @@ class Ledger(BaseModel):
     # Set once the search proper is over, so that running it again, or with another combiner, trains nothing.
     ended_because: str | None = None
     lengths: dict[int, int] = {}  # of each N's pool, at that end
+    rotation: tuple[str, ...] = ()  # the recipes on which the pools grow
+    refit_note: str | None = None
 
 
 class Results(Record):
@@ -100,6 +122,11 @@ class Results(Record):
     confusions: list[tuple[int, int, int]]
     candidates: list[Candidate]
     ledger: Ledger
+    stage: str = "test"
+    folds: int = 1
+    recipes: list[TriedRecipe] = []
+    untried_n: list[int] = []
+    notes: list[str] = []
 
     def figures(self) -> dict[str, Any]:
         return super().figures() | {"ledger": self.ledger.model_dump(mode="json")}

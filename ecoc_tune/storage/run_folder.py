@@ -13,7 +13,8 @@ from pydantic import AliasChoices, BaseModel, Field
 from ecoc_tune.data.formats import InputFormat, Label
 from ecoc_tune.data.splits import Splits
 from ecoc_tune.errors import InputError
-from ecoc_tune.spec.recipe import Recipe
+from ecoc_tune.spec.ranges import TrainingRanges
+from ecoc_tune.spec.recipe import Recipe, RecipeKeys
 from ecoc_tune.spec.schema import SearchSpace
 from ecoc_tune.storage.bank import Bank
 from ecoc_tune.storage.files import DamagedError, read_json, read_tensors, tensor_bytes, write_json, write_whole
@@ -34,12 +35,23 @@ class Manifest(BaseModel):
     run_id: str
     given: SearchSpace  # as the user wrote it
     resolved: SearchSpace  # with the defaults of space, budget and pack filled in
-    recipes: list[Recipe] = Field(validation_alias=AliasChoices("recipes", "blueprints"))  # one for each network
+    # These take turns. Where recipes are searched, they are the corners of their space.
+    recipes: list[Recipe] = Field(validation_alias=AliasChoices("recipes", "blueprints"))
     classes: list[Label]
     input_format: InputFormat
     data_fingerprint: str
     command: str = ""
     notes: list[str] = []
+    portfolio: dict[str, RecipeKeys] = {}  # the default recipes, where the user named none
+    chooses_as_format_1: bool = True  # the smallest candidate within a tenth of a standard error, and no class biases
+
+    @property
+    def searches_recipes(self) -> bool:
+        return bool(self.portfolio) or isinstance(self.given.training, TrainingRanges)
+
+    @property
+    def folds(self) -> int:
+        return self.resolved.data.folds or 1
 
     @property
     def rotation(self) -> tuple[str, ...]:

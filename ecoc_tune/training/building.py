@@ -11,16 +11,18 @@ from ecoc_tune.errors import InputError, nearest_hint
 from ecoc_tune.spec.loading import is_user_function
 from ecoc_tune.spec.recipe import Recipe
 from ecoc_tune.training.defaults import BUILT_IN
-from ecoc_tune.training.networks import NETWORKS, Shape
+from ecoc_tune.training.networks import NETWORKS
 from ecoc_tune.training.orders import Functions, Weights
 from ecoc_tune.training.pretrained import import_timm
-from ecoc_tune.training.scaling import make_scaler
+from ecoc_tune.training.scaling import Scaler, make_scaler
 from ecoc_tune.training.user_code import import_function
 
 
-def build_network(recipe: Recipe, shape: Shape, n_outputs: int, functions: Functions) -> nn.Module:
+def build_network(recipe: Recipe, scaler: Scaler, n_outputs: int, functions: Functions) -> nn.Module:
+    shape = scaler.output_shape
     if recipe.learner_network in NETWORKS:
-        return NETWORKS[recipe.learner_network](shape, n_outputs, **recipe.options)
+        numbers = {"numbers": scaler.numbers} if recipe.learner_network == "tabular" else {}
+        return NETWORKS[recipe.learner_network](shape, n_outputs, **recipe.options, **numbers)
     if is_user_function(recipe.network):
         function = functions.get(recipe.network) or import_function(recipe.network)
         return function(shape, n_outputs, **recipe.options)
@@ -81,7 +83,7 @@ def assemble(
     """A trained learner, from encoded rows to logits. Scoring and prediction both build it here."""
     scaler = make_scaler(input_format, recipe)
     with torch.random.fork_rng(devices=[]):
-        network = build_network(recipe, scaler.output_shape, n_outputs, functions)
+        network = build_network(recipe, scaler, n_outputs, functions)
     network.load_state_dict({name: torch.tensor(value) for name, value in weights.items()})
     return channels_last(nn.Sequential(scaler, network), recipe).eval()
 
@@ -89,6 +91,8 @@ def assemble(
 def channels_last(module: nn.Sequential, recipe: Recipe) -> nn.Sequential:
     if is_user_function(recipe.network):
         # Users' networks often flatten with `view`, which needs the usual layout.
-        module[-1].register_forward_pre_hook(lambda _, inputs: inputs[0].clone(memory_format=torch.contiguous_format))
+        module[-1].register_forward_pre_hook(
+            lambda _, inputs: (inputs[0].clone(memory_format=torch.contiguous_format), *inputs[1:])
+        )
         return module
     return module.to(memory_format=torch.channels_last)

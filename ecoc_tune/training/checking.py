@@ -27,7 +27,7 @@ def check_network(recipe: Recipe, featurizer: Featurizer, weights: Weights | Non
                 scaler, network = featurizer.module().children()
             else:
                 scaler = make_scaler(input_format, recipe)
-                network = build_network(recipe, scaler.output_shape, _ODD_OUTPUT_COUNT, functions)
+                network = build_network(recipe, scaler, _ODD_OUTPUT_COUNT, functions)
             outputs = channels_last(nn.Sequential(scaler, network), recipe).eval()(rows)
     except InputError:
         raise

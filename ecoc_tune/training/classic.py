@@ -1,18 +1,20 @@
 """scikit-learn's models, as baselines. Each is banked as one learner with outputs and no weights."""
 
 import time
+import warnings
 from typing import Any
 
 import numpy as np
 
 from ecoc_tune.data.dataset import Dataset
 from ecoc_tune.ensemble.pools import Failed
-from ecoc_tune.training.orders import Order, Trained
+from ecoc_tune.training.orders import Order, Trained, scored_parts
 
 _FOREST_TREES = 300
 # Gradient boosting grows a tree for each class in each round, which takes hours on raw pixels.
 _MOST_BOOSTED_FEATURES = 256
 _COMPONENTS = 64
+_ROWS_TO_TUNE_ON = 5000
 
 
 def _random_forest(shape: tuple[int, ...], seed: int) -> Any:
@@ -33,7 +35,18 @@ def _gradient_boosting(shape: tuple[int, ...], seed: int) -> Any:
     return make_pipeline(PCA(min(_COMPONENTS, shape[0]), random_state=seed), model)
 
 
-CLASSIC_MODELS = {"random_forest": _random_forest, "gradient_boosting": _gradient_boosting}
+def _linear(shape: tuple[int, ...], seed: int) -> Any:
+    from sklearn.linear_model import LogisticRegression
+    from sklearn.model_selection import GridSearchCV, ShuffleSplit
+    from sklearn.pipeline import make_pipeline
+    from sklearn.preprocessing import StandardScaler
+
+    inner = ShuffleSplit(max(1, min(5, _ROWS_TO_TUNE_ON // shape[0])), test_size=0.2, random_state=seed)
+    tuned = GridSearchCV(LogisticRegression(max_iter=300), {"C": [1, 0.1, 10, 0.01, 100]}, cv=inner)
+    return make_pipeline(StandardScaler(), tuned)
+
+
+CLASSIC_MODELS = {"linear": _linear, "random_forest": _random_forest, "gradient_boosting": _gradient_boosting}
 
 
 class ClassicModels:
@@ -45,13 +58,16 @@ class ClassicModels:
 
     def _train_one(self, order: Order) -> Trained:
         began, splits = time.perf_counter(), self._dataset.splits
-        train = self._features(order, splits.train)
+        rows = splits.training(order.learner.fold)
+        train = self._features(order, rows)
         model = CLASSIC_MODELS[order.pool.method](train.shape, order.seed % 2**32)
-        model.fit(train, splits.labels[splits.train])
-        outputs = {
-            part: np.log(model.predict_proba(self._features(order, rows)) + 1e-6).astype(np.float32)
-            for part, rows in (("validation", splits.validation), ("test", splits.test))
-        }
+        with warnings.catch_warnings(action="ignore"):  # of a weak penalty that does not converge
+            model.fit(train, splits.labels[rows])
+        outputs = {}
+        for part, rows in scored_parts(order, splits).items():
+            probabilities = np.zeros((len(rows), order.pool.n))  # a fold's training rows may lack a class
+            probabilities[:, model.classes_] = model.predict_proba(self._features(order, rows))
+            outputs[part] = np.log(probabilities + 1e-6).astype(np.float32)
         return Trained(outputs, {}, time.perf_counter() - began)
 
     def _features(self, order: Order, rows: np.ndarray) -> np.ndarray:

@@ -10,8 +10,10 @@ from ecoc_tune.spec.recipe import Recipe, RecipeKeys
 
 _AIDS = {"label_smoothing": 0.1}
 _CAFFE = {"optimizer": "sgd", "batch_size": 100, "lr": 1e-3, "weight_decay": 0.004}
+_TABULAR_OPTIONS = {"hidden": [256, 256], "frequencies": 4, "dropout": 0.1}
 BUILT_IN: dict[str, dict[str, Any]] = {
     "mlp": {"options": {"hidden": [256, 256]}, "lr": 1e-2, **_AIDS},
+    "tabular": {"options": _TABULAR_OPTIONS, "lr": 2e-2, "weight_decay": 0.05, "schedule": "linear", **_AIDS},
     "small_cnn": {"options": {"width": 32}, "lr": 1e-2, "weight_decay": 0.05, "augment": ["shift"]}
     | {"class_head": 1.0, **_AIDS},
     "lenet": _CAFFE | {"batch_size": 64, "lr": 1e-2, "weight_decay": 5e-4, "steps": 10_000, "schedule": "inverse"},
@@ -27,7 +29,15 @@ _FROM_SCRATCH = {"lr": 3e-3, **_AIDS}
 _FINE_TUNED = {"lr": 3e-4, "epochs": 10, "batch_size": 32, "augment": ["shift"], **_AIDS}
 _HEAD_ON_FROZEN_TRUNK: dict[str, Any] = {"options": {"hidden": [256]}, "lr": 3e-3, "weight_decay": 0.05, **_AIDS}
 _USUAL_LR = {"adamw": 1e-3, "sgd": 0.05}
-_SMALLEST_SIDE = {"mlp": 1, "small_cnn": 1, "lenet": 16, "cifar10_quick": 16, "cifar10_full": 16, "nin": 16}
+_SMALLEST_SIDE = {
+    "mlp": 1,
+    "tabular": 1,
+    "small_cnn": 1,
+    "lenet": 16,
+    "cifar10_quick": 16,
+    "cifar10_full": 16,
+    "nin": 16,
+}
 _IMAGENET_SIDE = 224
 _DEFAULT_EPOCHS = 20
 _FEWEST_DEFAULT_STEPS = 400
@@ -40,6 +50,17 @@ def is_timm(network: str | None) -> bool:
 def is_small(recipe: Recipe) -> bool:
     """Whether one learner leaves most of a GPU idle."""
     return recipe.learner_network in BUILT_IN.keys() - {"nin", "alexnet"}
+
+
+def tabular_batch_size(rows: int) -> int:
+    return 32 if rows < 200 else 64 if rows < 600 else 128 if rows < 5000 else 256 if rows < 100_000 else 1024
+
+
+def default_epochs(steps_in_an_epoch: int, epochs: int, steps: int) -> int:
+    """`epochs` or `steps`, whichever is more. Few rows cannot use that many steps, nor many rows that many epochs."""
+    steps_in_an_epoch = max(steps_in_an_epoch, 1)
+    most_epochs = max(epochs // 5, 4 * steps // steps_in_an_epoch + epochs // 20)
+    return max(min(epochs, most_epochs), min(math.ceil(steps / steps_in_an_epoch), steps // 6))
 
 
 def native_side(member: RecipeKeys, timm_config: dict[str, Any] | None) -> int | None:
@@ -67,11 +88,16 @@ def resolve_recipe(
     defaults: dict[str, Any] = _FINE_TUNED if pretrained else _FROM_SCRATCH
     defaults = dict(_HEAD_ON_FROZEN_TRUNK if member.freeze else BUILT_IN.get(name, defaults))
     given = member.model_dump(exclude_none=True)
+    if member.freeze and (member.options or {}).keys() & {"dropout", "frequencies"}:
+        defaults["options"] = _TABULAR_OPTIONS | defaults["options"] | {"frequencies": 0}
     if name in BUILT_IN or member.freeze:
         given["options"] = _checked_options(name, defaults.get("options", {}), member.options or {})
     if member.optimizer not in (None, defaults.get("optimizer", "adamw")):
         defaults["lr"] = _USUAL_LR[member.optimizer or "adamw"]
         defaults["weight_decay"] = 5e-4 if member.optimizer == "sgd" else 0.01
+    if name == "tabular":
+        defaults["batch_size"] = tabular_batch_size(train_rows)
+        defaults["epochs"] = default_epochs(train_rows // (member.batch_size or defaults["batch_size"]), 60, 1500)
     defaults.setdefault("batch_size", 32 if train_rows < 1000 else 64 if train_rows < 10_000 else 128)
     if member.epochs or member.steps:
         defaults |= {"epochs": None, "steps": None}
@@ -81,9 +107,9 @@ def resolve_recipe(
     recipe = Recipe.model_validate(defaults | given | {"network": name})
 
     if not isinstance(input_format, ImageFormat):
-        if recipe.augment and name == "mlp":
+        if recipe.augment and name in ("mlp", "tabular"):
             raise InputError("training.augment applies to images, and the data are not images.")
-        if recipe.augment or (name in BUILT_IN and name != "mlp") or timm_config:
+        if recipe.augment or (name in BUILT_IN and name not in ("mlp", "tabular")) or timm_config:
             raise InputError(f"training.network: {name!r} takes images, and the data are not images. Try mlp.")
         return recipe
     side = image_size or native_side(member, timm_config)
@@ -101,8 +127,14 @@ def _checked_options(name: str, defaults: dict[str, Any], given: dict[str, Any])
         if key not in defaults:
             hint = nearest_hint(key, defaults) if defaults else f"{name} has no options."
             raise InputError(f"unknown key training.options.{key}. {hint}")
+        if key == "dropout":
+            if type(value) not in (int, float) or not 0 <= value < 1:
+                raise InputError(f"training.options.dropout takes a share from 0 to below 1; got {value!r}.")
+            options[key] = float(value)
+            continue
+        least = 0 if key == "frequencies" else 1
         sizes = value if key == "hidden" and isinstance(value, list) else [value]
-        if len(sizes) > 32 or not all(type(size) is int and 1 <= size <= 16_384 for size in sizes):
-            raise InputError(f"training.options.{key} takes whole numbers from 1 to 16,384; got {value!r}.")
+        if len(sizes) > 32 or not all(type(size) is int and least <= size <= 16_384 for size in sizes):
+            raise InputError(f"training.options.{key} takes whole numbers from {least} to 16,384; got {value!r}.")
         options[key] = sizes if key == "hidden" else value
     return options

@@ -36,7 +36,7 @@ class Featurizer:
     def fitted_to(self, features: np.ndarray, train: np.ndarray) -> "Featurizer":
         fitted = fit_array(features, train)
         assert isinstance(fitted, VectorFormat)
-        return dataclasses.replace(self, feature_format=fitted)
+        return dataclasses.replace(self, feature_format=fitted.model_copy(update={"robust": None}))
 
     def module(self) -> "nn.Sequential":
         from torch import nn

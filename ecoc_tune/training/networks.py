@@ -18,6 +18,35 @@ def mlp(input_shape: Shape, n_outputs: int, hidden: Sequence[int]) -> nn.Sequent
     return nn.Sequential(*layers, nn.Linear(width, n_outputs))
 
 
+def tabular(
+    input_shape: Shape, n_outputs: int, hidden: Sequence[int], frequencies: int, dropout: float, numbers: int
+) -> nn.Sequential:
+    """The first `numbers` features also enter as cosines. The first layer's columns embed the one-hot categories."""
+    layers: list[nn.Module] = [nn.Flatten()]
+    if numbers * frequencies:
+        layers.append(Cosines(numbers, frequencies))
+    width = math.prod(input_shape) + numbers * frequencies
+    for size in hidden:
+        layers += [nn.Linear(width, size), nn.SiLU(), nn.Dropout(dropout)]
+        width = size
+    return nn.Sequential(*layers, nn.Linear(width, n_outputs))
+
+
+class Cosines(nn.Module):
+    """Learned waves of each number, through which a network can tell close values apart."""
+
+    _SPREAD = 3.0  # of the first frequencies, in radians for each deviation
+
+    def __init__(self, numbers: int, frequencies: int) -> None:
+        super().__init__()
+        self.weight = nn.Parameter(torch.randn(frequencies, numbers) * self._SPREAD)
+        self.bias = nn.Parameter(torch.rand(frequencies, numbers) * math.tau)
+
+    def forward(self, x: Tensor) -> Tensor:
+        waves = torch.addcmul(self.bias, self.weight, x[:, None, : self.weight.shape[1]]).cos()
+        return torch.cat([x, waves.flatten(1)], dim=1)
+
+
 def small_cnn(input_shape: Shape, n_outputs: int, width: int) -> nn.Sequential:
     """Three stages and a fourth convolution. Pooling comes first, so BatchNorm has a quarter of the work."""
     channels, side = input_shape[0], max(input_shape[1:])
@@ -114,5 +143,5 @@ def _width_of(features: nn.Sequential, input_shape: Shape) -> int:
 
 
 NETWORKS: dict[str, Callable[..., nn.Module]] = {
-    network.__name__: network for network in (mlp, small_cnn, lenet, cifar10_quick, cifar10_full, nin)
+    network.__name__: network for network in (mlp, tabular, small_cnn, lenet, cifar10_quick, cifar10_full, nin)
 }

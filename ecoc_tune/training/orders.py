@@ -7,6 +7,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from ecoc_tune.data.dataset import Dataset
+from ecoc_tune.data.splits import Splits
 from ecoc_tune.ensemble.pools import Failed, Learner, Pool
 from ecoc_tune.spec.recipe import Recipe
 
@@ -21,6 +22,12 @@ class Workload:
     dataset: Dataset
     pretrained: dict[str | None, Weights] = field(default_factory=dict)  # by a recipe's `weights_digest`
     functions: Functions = field(default_factory=dict)
+
+    def worker(self, cpus: float, gpus: float) -> "Method":
+        """Made in the process that trains, which alone needs torch."""
+        from ecoc_tune.training.worker import Worker
+
+        return Worker(self, cpus, gpus)
 
 
 @dataclass(frozen=True)
@@ -49,6 +56,17 @@ class Method(Protocol):
         """`pack` holds learners of one pool and one recipe."""
 
 
+def scored_parts(order: Order, splits: Splits) -> dict[str, np.ndarray]:
+    """Of the folds, only the first can be shipped, and so tested."""
+    fold = order.learner.fold
+    parts = {"validation": splits.held_out(fold), "test": splits.test[: 0 if fold else None]}
+    return {part: rows for part, rows in parts.items() if len(rows)}
+
+
 def describe(pack: list[Order]) -> str:
-    first, last = pack[0].learner.index + 1, pack[-1].learner.index + 1
-    return f"{pack[0].pool.title} " + (f"learner {first}" if first == last else f"learners {first}-{last}")
+    first, last = (end(order.learner.index for order in pack) + 1 for end in (min, max))
+    return (
+        f"{pack[0].pool.title} "
+        + (f"learner {first}" if first == last else f"learners {first}-{last}")
+        + ", refit" * (pack[0].learner.fold is None)
+    )

@@ -5,6 +5,8 @@ from collections.abc import Collection
 import torch
 from torch import Tensor, nn
 
+from ecoc_tune.training.networks import Cosines
+
 
 class Single(nn.Module):
     """A pack of one, for any network."""
@@ -14,7 +16,10 @@ class Single(nn.Module):
         self.network = network
         self._pretrained = pretrained
 
-    def forward(self, x: Tensor) -> Tensor:
+    def masks(self) -> list[Tensor]:
+        return []
+
+    def forward(self, x: Tensor, masks: list[Tensor]) -> Tensor:
         return self.network(x).T[None]
 
     def parameter_groups(self, lr: float) -> list[dict[str, object]]:
@@ -36,43 +41,60 @@ class StackedMlps(nn.Module):
     # Vectorised optimisers round the tail of a tensor differently. With padded layers no learner has a
     # tail, so its result is the same wherever it stands in a pack.
     _ALIGNMENT = 16
+    _MASKS = 2048
 
-    def __init__(self, networks: list[nn.Module]) -> None:
+    def __init__(self, networks: list[nn.Module], seeds: list[int], batch_size: int, dtype: torch.dtype) -> None:
         super().__init__()
-        self._names = [name for name, layer in networks[0].named_children() if isinstance(layer, nn.Linear)]
+        self._layers, self._size = list(networks[0].named_children()), len(networks)
         states = [network.state_dict() for network in networks]
-        self._shapes = [states[0][f"{name}.weight"].shape for name in self._names]
-        self._size = len(networks)
+        self._shapes = {key: value.shape for key, value in states[0].items()}
 
         def stacked(key: str) -> nn.Parameter:
             flat = torch.stack([state[key].flatten() for state in states])
             return nn.Parameter(nn.functional.pad(flat, (0, -flat.shape[1] % self._ALIGNMENT)))
 
-        self.tensors = [stacked(f"{name}.{kind}") for name in self._names for kind in ("weight", "bias")]
-        self._registered = nn.ParameterList(self.tensors)
+        self.tensors = {key: stacked(key) for key in self._shapes}
+        self._registered = nn.ParameterList(self.tensors.values())
+        # Drawing a number for each value would take as long as the products. Each unit draws a ready-made mask.
+        dropout = max((layer.p for _, layer in self._layers if isinstance(layer, nn.Dropout)), default=0)
+        widths = [layer.out_features for _, layer in self._layers if isinstance(layer, nn.Linear)]
+        self._dropped_widths = widths[:-1] if dropout else []
+        self._generators = [torch.Generator().manual_seed(seed) for seed in seeds]
+        draws = torch.rand(self._MASKS * bool(dropout), batch_size, generator=torch.Generator().manual_seed(0))
+        self.ready_masks = nn.Buffer(((draws >= dropout) / (1 - dropout)).to(dtype))
 
-    def _layers(self) -> list[tuple[Tensor, Tensor]]:
-        def unpadded(tensor: Tensor, *shape: int) -> Tensor:
-            size = shape[0] * shape[1]
-            return (tensor if tensor.shape[1] == size else tensor[:, :size]).view(self._size, *shape)
-
+    def masks(self) -> list[Tensor]:
+        """[P, units, B] for each dropout of one step, from each learner's own generator."""
+        if not self._dropped_widths:
+            return []
+        units = sum(self._dropped_widths)
+        chosen = torch.stack([torch.randint(self._MASKS, (units,), generator=own) for own in self._generators])
         return [
-            (unpadded(self.tensors[2 * depth], *shape), unpadded(self.tensors[2 * depth + 1], shape[0], 1))
-            for depth, shape in enumerate(self._shapes)
+            self.ready_masks.index_select(0, own.flatten()).unflatten(0, own.shape)
+            for own in chosen.to(self.ready_masks.device).split(self._dropped_widths, dim=1)
         ]
 
-    def forward(self, x: Tensor) -> Tensor:
-        hidden = x.reshape(self._size, len(x) // self._size, -1).mT
-        for depth, (weight, bias) in enumerate(self._layers()):
-            hidden = torch.baddbmm(bias, weight, hidden.relu_() if depth else hidden)
+    def forward(self, x: Tensor, masks: list[Tensor]) -> Tensor:
+        hidden, masks = x.reshape(self._size, len(x) // self._size, -1).mT, list(masks)
+        for name, layer in self._layers:
+            if isinstance(layer, nn.Linear):
+                hidden = torch.baddbmm(self._tensor(f"{name}.bias")[..., None], self._tensor(f"{name}.weight"), hidden)
+            elif isinstance(layer, Cosines):
+                weight, bias = (self._tensor(f"{name}.{kind}")[..., None] for kind in ("weight", "bias"))
+                waves = torch.addcmul(bias, weight, hidden[:, None, : weight.shape[2]].contiguous()).cos()
+                hidden = torch.cat([hidden, waves.flatten(1, 2)], dim=1)
+            elif isinstance(layer, nn.Dropout):
+                hidden = hidden * masks.pop(0) if masks else hidden
+            elif not isinstance(layer, nn.Flatten):
+                hidden = hidden.relu_() if isinstance(layer, nn.ReLU) else layer(hidden)
         return hidden
 
     def parameter_groups(self, lr: float) -> list[dict[str, object]]:
-        return [{"params": self.tensors, "lr": lr}]
+        return [{"params": list(self.tensors.values()), "lr": lr}]
 
     def state_dicts(self) -> list[dict[str, Tensor]]:
-        states: list[dict[str, Tensor]] = [{} for _ in range(self._size)]
-        for name, (weights, biases) in zip(self._names, self._layers(), strict=True):
-            for state, weight, bias in zip(states, weights, biases, strict=True):
-                state |= {f"{name}.weight": weight, f"{name}.bias": bias[:, 0]}
-        return states
+        return [{key: self._tensor(key)[place] for key in self._shapes} for place in range(self._size)]
+
+    def _tensor(self, key: str) -> Tensor:
+        tensor, shape = self.tensors[key], self._shapes[key]
+        return (tensor if tensor.shape[1] == shape.numel() else tensor[:, : shape.numel()]).view(self._size, *shape)

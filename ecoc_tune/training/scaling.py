@@ -3,18 +3,21 @@
 import torch
 from torch import Tensor, nn
 
-from ecoc_tune.data.formats import ImageFormat, InputFormat, TableFormat, VectorFormat
+from ecoc_tune.data.columns.column import Slot
+from ecoc_tune.data.formats import ImageFormat, InputFormat
 from ecoc_tune.spec.loading import is_user_function
 from ecoc_tune.spec.recipe import Recipe
 from ecoc_tune.training.defaults import BUILT_IN
 
 # A wild value, or a column that barely varied in training, must not swamp the other features.
 _MOST_DEVIATIONS = 20.0
+_SOFT_LIMIT = 5.0
 _IMAGENET = {"mean": [0.485, 0.456, 0.406], "std": [0.229, 0.224, 0.225]}
 
 
 class Scaler(nn.Module):
     output_shape: tuple[int, ...]
+    numbers = 0  # how many of the first features are numbers
     mean: Tensor
     scale: Tensor
 
@@ -24,36 +27,31 @@ class Scaler(nn.Module):
             self.register_buffer(name, torch.tensor(values), persistent=False)
 
 
-class VectorScaler(Scaler):
-    def __init__(self, mean: list[float], scale: list[float]) -> None:
-        super().__init__()
-        self._keep(mean=mean, scale=scale)
-        self.output_shape = (len(mean),)
-
-    def forward(self, x: Tensor) -> Tensor:
-        return ((x - self.mean) / self.scale).clamp(-_MOST_DEVIATIONS, _MOST_DEVIATIONS)
-
-
-class TableScaler(VectorScaler):
-    """Standardised numbers with the mean in their gaps, then flags for those gaps, then one-hot categories."""
+class RowScaler(Scaler):
+    """Standardised numbers with the centre in their gaps, then flags for those gaps, then one-hot categories."""
 
     numeric: Tensor
     gappy: Tensor
     categorical: Tensor
     levels: Tensor
 
-    def __init__(self, table: TableFormat) -> None:
-        slots = table.slots()
-        super().__init__([slot.mean for slot in slots], [slot.scale for slot in slots])
+    def __init__(self, slots: list[Slot], *, robust: bool) -> None:
+        super().__init__()
+        scaling = [slot.robust if robust and slot.robust else (slot.mean, slot.scale) for slot in slots]
+        self._keep(mean=[centre for centre, _ in scaling], scale=[spread for _, spread in scaling])
+        self._robust = robust
         one_hot = [(place, level) for place, slot in enumerate(slots) for level in range(slot.levels)]
         numeric = [place for place, slot in enumerate(slots) if not slot.levels]
         gappy = [place for place, slot in enumerate(slots) if slot.has_gaps]
         self._keep(numeric=numeric, gappy=gappy, categorical=[place for place, _ in one_hot])
         self._keep(levels=[float(level) for _, level in one_hot])
+        self.numbers = len(numeric)
         self.output_shape = (len(numeric) + len(gappy) + len(one_hot),)
 
     def forward(self, x: Tensor) -> Tensor:
-        numbers = super().forward(x).nan_to_num(0.0)
+        numbers = ((x - self.mean) / self.scale).clamp(-_MOST_DEVIATIONS, _MOST_DEVIATIONS).nan_to_num(0.0)
+        if self._robust:
+            numbers = numbers * (1 + (numbers / _SOFT_LIMIT).square()).rsqrt()
         if not len(self.gappy) and not len(self.categorical):
             return numbers
         blocks = [numbers[:, self.numeric]] if len(self.numeric) else []
@@ -88,8 +86,6 @@ class ImageScaler(Scaler):
 
 
 def make_scaler(input_format: InputFormat, recipe: Recipe) -> Scaler:
-    if isinstance(input_format, TableFormat):
-        return TableScaler(input_format)
-    if isinstance(input_format, VectorFormat):
-        return VectorScaler(input_format.mean, input_format.scale)
-    return ImageScaler(input_format, recipe)
+    if isinstance(input_format, ImageFormat):
+        return ImageScaler(input_format, recipe)
+    return RowScaler(input_format.slots(), robust=recipe.learner_network == "tabular")

@@ -8,7 +8,7 @@ from torch.optim import lr_scheduler
 
 from ecoc_tune.spec.recipe import Schedule
 
-_WARM_UP = 0.3
+_WARM_UPS = {"one_cycle": 0.3, "linear": 0.1}
 _DROPS = {"constant": [], "one_drop": [4 / 5], "two_drops": [12 / 14, 13 / 14]}
 
 
@@ -16,10 +16,16 @@ def rate_factors(schedule: Schedule, steps: int) -> Iterator[float]:
     """Each is read at the middle of its step, so the scheduler ticks in half steps."""
     clock, ticks = torch.optim.SGD([torch.zeros(1)], lr=1.0), 2 * steps
     scheduler: lr_scheduler.LRScheduler
-    if schedule == "one_cycle":
-        peak = (_WARM_UP * ticks + 1) / (ticks + 1)
+    if schedule in _WARM_UPS:
+        peak = (_WARM_UPS[schedule] * ticks + 1) / (ticks + 1)
         scheduler = lr_scheduler.OneCycleLR(
-            clock, 1.0, ticks + 1, pct_start=peak, cycle_momentum=False, final_div_factor=math.inf
+            clock,
+            1.0,
+            ticks + 1,
+            pct_start=peak,
+            anneal_strategy="linear" if schedule == "linear" else "cos",
+            cycle_momentum=False,
+            final_div_factor=math.inf,
         )
     elif schedule == "cosine":
         scheduler = lr_scheduler.CosineAnnealingLR(clock, ticks)

@@ -16,13 +16,14 @@ from ecoc_tune.spec.recipe import Recipe
 from ecoc_tune.training.augment import augment
 from ecoc_tune.training.building import assemble, build_network, channels_last, load_matching
 from ecoc_tune.training.devices import Rows, evaluate, has_bfloat16
-from ecoc_tune.training.orders import Order, Trained, Weights, Workload
+from ecoc_tune.training.orders import Order, Trained, Weights, Workload, scored_parts
 from ecoc_tune.training.packs import Single, StackedMlps
 from ecoc_tune.training.scaling import make_scaler
 from ecoc_tune.training.schedules import rate_factors
 
 # A finished learner whose loss is this many times that of guessing has blown up, even if it is finite.
 _DIVERGED_LOSS = 50
+_PROBED_ROWS = 256
 
 
 class Trainer:
@@ -45,14 +46,17 @@ class Trainer:
         networks, loaded = [], set()
         for order in orders:
             torch.manual_seed(order.seed)  # first weights here, then dropout and augmentation
-            networks.append(build_network(recipe, scaler.output_shape, n + class_outputs, self._workload.functions))
+            networks.append(build_network(recipe, scaler, n + class_outputs, self._workload.functions))
             loaded = load_matching(networks[-1], start) if start else set()
-        pack: StackedMlps | Single = StackedMlps(networks) if recipe.stacks else Single(networks[0], loaded)
+        batch_size, steps = recipe.batch_and_steps(self._dataset.splits.rows_in_training(orders[0].learner.fold))
+        dtype, seeds = torch.bfloat16 if has_bfloat16(self._device) else torch.float32, [order.seed for order in orders]
+        pack: StackedMlps | Single = (
+            StackedMlps(networks, seeds, batch_size, dtype) if recipe.stacks else Single(networks[0], loaded)
+        )
         channels_last(nn.Sequential(pack), recipe).to(self._device).train()
         optimizer = _optimizer(recipe, pack)
         peak_rates = [group["lr"] for group in optimizer.param_groups]
         columns = torch.tensor(np.stack([order.column for order in orders]), dtype=torch.long, device=self._device)
-        batch_size, steps = recipe.batch_and_steps(len(self._dataset.splits.train))
         mixed_precision = torch.autocast(self._device.type, torch.bfloat16, has_bfloat16(self._device))
 
         def cross_entropy(logits: Tensor, targets: Tensor) -> Tensor:
@@ -61,9 +65,9 @@ class Trainer:
             smoothing = recipe.label_smoothing
             return (1 - smoothing) * loss - smoothing * log_p.mean(dim=1) if smoothing else loss
 
-        def total_loss(x: Tensor, classes: Tensor) -> Tensor:
+        def total_loss(x: Tensor, classes: Tensor, masks: list[Tensor]) -> Tensor:
             with mixed_precision:
-                logits = pack(x)  # [P, N + K, B]
+                logits = pack(x, masks)  # [P, N + K, B]
             meta_logits, *class_logits = logits.split([n, class_outputs], dim=1) if class_outputs else [logits]
             loss = cross_entropy(meta_logits, columns.gather(1, classes))
             if class_logits:
@@ -79,11 +83,11 @@ class Trainer:
             for group, peak in zip(optimizer.param_groups, peak_rates, strict=True):
                 group["lr"] = peak * factor
             x = scaler(self._data[rows])
-            loss_of(augment(x, recipe.augment) if recipe.augment else x, classes).backward()
+            loss_of(augment(x, recipe.augment) if recipe.augment else x, classes, pack.masks()).backward()
             optimizer.step()
             optimizer.zero_grad()
 
-        shapes = build_network(recipe, scaler.output_shape, n, self._workload.functions).state_dict()
+        shapes = build_network(recipe, scaler, n, self._workload.functions).state_dict()
         all_weights = [
             {name: _cut_to(value, shapes[name]) for name, value in state.items()} for state in pack.state_dicts()
         ]
@@ -92,8 +96,8 @@ class Trainer:
 
     def _batches(self, orders: list[Order], batch_size: int) -> Iterator[tuple[Tensor, Tensor]]:
         """Row numbers [P·B] and their classes [P, B], without end. Each learner has its own order."""
-        epochs = [_epochs(order, self._dataset.splits.train) for order in orders]
-        full = len(self._dataset.splits.train) // batch_size * batch_size
+        epochs = [_epochs(order, self._dataset.splits.training(order.learner.fold)) for order in orders]
+        full = self._dataset.splits.rows_in_training(orders[0].learner.fold) // batch_size * batch_size
         while True:
             epoch = np.stack([next(own)[:full].reshape(-1, batch_size) for own in epochs], axis=1)
             rows = self._data.index(epoch)
@@ -106,22 +110,29 @@ class Trainer:
         def log_probabilities(rows: np.ndarray) -> np.ndarray:
             return evaluate(learner, self._data.batches(rows, learner), self._device).log_softmax(dim=1).numpy()
 
-        outputs = {"validation": log_probabilities(splits.validation), "test": log_probabilities(splits.test)}
-        validation = outputs["validation"]
-        loss = -validation[np.arange(len(validation)), order.column[splits.labels[splits.validation]]].mean()
-        if not loss < _DIVERGED_LOSS * math.log(order.pool.n) or np.isnan(outputs["test"]).any():
+        # A refit has no held-out rows, so some of its own show whether it diverged.
+        fold = order.learner.fold
+        probe = splits.validation[:_PROBED_ROWS] if fold is None else splits.held_out(fold)
+        outputs = {"validation": log_probabilities(probe)}
+        loss = -outputs["validation"][np.arange(len(probe)), order.column[splits.labels[probe]]].mean()
+        outputs = {
+            part: outputs[part] if part == "validation" else log_probabilities(rows)
+            for part, rows in scored_parts(order, splits).items()
+        }
+        if not loss < _DIVERGED_LOSS * math.log(order.pool.n) or any(np.isnan(own).any() for own in outputs.values()):
             reason = f"training diverged at training.lr {recipe.lr:g} (loss {loss:.3g}); lower it"
             return Failed(reason, diverged=True)
         if order.pool.method == "boosting":
-            outputs["train"] = log_probabilities(splits.train).argmax(axis=1).astype(np.int16)
-        return Trained(outputs, weights, seconds + time.perf_counter() - began)
+            outputs["train"] = log_probabilities(splits.training(fold)).argmax(axis=1).astype(np.int16)
+        return Trained(outputs, weights if fold in (0, None) else {}, seconds + time.perf_counter() - began)
 
 
 def _optimizer(recipe: Recipe, pack: StackedMlps | Single) -> torch.optim.Optimizer:
     groups, decay = ([group for group in pack.parameter_groups(recipe.lr) if group["params"]], recipe.weight_decay)
     if recipe.optimizer == "sgd":
         return torch.optim.SGD(groups, momentum=recipe.momentum, weight_decay=decay, fused=True)
-    return torch.optim.AdamW(groups, betas=(recipe.momentum, 0.999), weight_decay=decay, fused=True)
+    memory = 0.99 if recipe.learner_network == "tabular" else 0.999  # a short one steadies its high rates
+    return torch.optim.AdamW(groups, betas=(recipe.momentum, memory), weight_decay=decay, fused=True)
 
 
 def _epochs(order: Order, train: np.ndarray) -> Iterator[np.ndarray]:

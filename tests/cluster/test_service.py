@@ -166,14 +166,14 @@ def test_the_space_is_checked_before_any_cluster_is_asked(run_command):
 
 def test_folders_travel_whole_and_large_data_is_told_where_to_go(monkeypatch, tmp_path):
     space = load_space({"data": {"source": str(write_pictures(Path("images")))}})
-    fingerprint = load_dataset(space.data).fingerprint()
+    fingerprint = load_dataset(space.data).fingerprint
     (tmp_path / "job").mkdir()
     shipping.stage(space, tmp_path / "job", send_files=True)
     monkeypatch.setattr(shipping, "MOST_BYTES", 1000)
     with pytest.raises(InputError, match="s3://"):
         shipping.stage(space, tmp_path / "job", send_files=True)
     shutil.rmtree("images")
-    assert load_dataset(load_space("job/space.yaml").data).fingerprint() == fingerprint
+    assert load_dataset(load_space("job/space.yaml").data).fingerprint == fingerprint
 
 
 @pytest.mark.slow

@@ -85,7 +85,7 @@ def test_images_may_come_in_any_container():
         Photos(),
         "d.npz",
     ]
-    assert len({load_dataset(Data(), source).fingerprint() for source in sources}) == 1
+    assert len({load_dataset(Data(), source).fingerprint for source in sources}) == 1
 
 
 def test_pixels_on_another_scale_are_refused():

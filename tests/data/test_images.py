@@ -47,7 +47,7 @@ def test_a_class_may_be_called_train(tmp_path):
 def test_a_zip_file_and_a_wrapping_folder_give_the_same_data(tmp_path):
     root = write_pictures(tmp_path / "unpacked" / "images")
     archive = shutil.make_archive("images", "zip", root.parent)
-    assert load(archive).fingerprint() == load(root.parent).fingerprint() == load(root).fingerprint()
+    assert load(archive).fingerprint == load(root.parent).fingerprint == load(root).fingerprint
 
 
 def test_all_unreadable_files_are_listed(tmp_path):

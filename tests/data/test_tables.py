@@ -46,7 +46,7 @@ def each_line(text, change):
 )
 def test_files_as_people_save_them_give_the_clean_result(text):
     clean, saved = load(CLEAN), load(text)
-    assert saved.fingerprint() == clean.fingerprint() and saved.input_format.columns == clean.input_format.columns
+    assert saved.fingerprint == clean.fingerprint and saved.input_format.columns == clean.input_format.columns
 
 
 def test_every_kind_of_table_gives_the_same_data():
@@ -58,7 +58,7 @@ def test_every_kind_of_table_gives_the_same_data():
         load_dataset(Data(label="kind"), frame),
         load_dataset(Data(), (frame.drop(columns="kind"), frame["kind"])),
     ]
-    assert {other.fingerprint() for other in others} == {clean.fingerprint()}
+    assert {other.fingerprint for other in others} == {clean.fingerprint}
 
 
 def test_a_truly_ambiguous_mark_names_its_key():
@@ -79,15 +79,15 @@ def test_labels_stay_as_typed_and_empty_ones_are_counted(caplog):
 def test_gaps_constants_and_new_categories_come_from_training_rows_alone():
     import torch
 
-    from ecoc_tune.training.scaling import TableScaler
+    from ecoc_tune.training.scaling import RowScaler
 
     Path("test.csv").write_text("kind,size,flat,colour,void\nx,1000,5,violet,3\ny,,9,,\n")
     rows = "".join(f"{'xy'[row % 2]},{'' if row % 4 == 0 else row % 3},5,{'rgb'[row % 3]},\n" for row in range(24))
     dataset = load("kind,size,flat,colour,void\n" + rows, test="test.csv")
     size, flat, colour = dataset.input_format.columns
-    assert size.mean == pytest.approx(np.nanmean(dataset.x[dataset.splits.train, 0])) and size.mean < 2
+    assert size.mean == pytest.approx(np.nanmean(dataset.x[dataset.splits.fitting, 0])) and size.mean < 2
     assert (flat.mean, flat.scale, sorted(colour.levels)) == (5, 1, ["b", "g", "r"])
-    scaled = TableScaler(dataset.input_format)(torch.tensor(dataset.x[dataset.splits.test]))
+    scaled = RowScaler(dataset.input_format.slots(), robust=False)(torch.tensor(dataset.x[dataset.splits.test]))
     assert scaled.tolist() == [[20, 0, 0, 0, 0, 0], [0, 4, 1, 0, 0, 0]]
 
 
@@ -165,6 +165,6 @@ def test_a_resumed_run_notices_a_new_column():
     frame = table().assign(id=[f"row {index}" for index in range(240)])
     first = load_dataset(Data(label="kind"), frame)
     stored = {"splits": first.splits, "fitted": first.input_format}
-    assert load_dataset(Data(label="kind"), frame.iloc[:, ::-1], **stored).fingerprint() == first.fingerprint()
+    assert load_dataset(Data(label="kind"), frame.iloc[:, ::-1], **stored).fingerprint == first.fingerprint
     with pytest.raises(InputError, match=r"gained columns.*'extra'"):
         load_dataset(Data(label="kind"), frame.assign(extra=1), **stored)

@@ -5,7 +5,11 @@ from sklearn import metrics
 
 from ecoc_tune.ensemble.calibration import fit_temperature, out_of_fold_temperatures, probability_quality
 from ecoc_tune.ensemble.combiners import ABSTAIN
-from ecoc_tune.ensemble.statistics import paired_difference, prediction_scores
+from ecoc_tune.ensemble.statistics import paired_difference, prediction_scores, row_gains, row_weights
+
+
+def lead(right, other_right, groups=None):
+    return paired_difference(right.astype(float) - other_right, np.ones(len(right)), groups)
 
 
 @pytest.mark.filterwarnings("ignore:y_pred contains")
@@ -30,17 +34,54 @@ def test_the_interval_covers_the_truth_95_times_in_100(rows_in_a_group):
     groups = np.repeat(np.arange(300), rows_in_a_group)
     for _ in range(1000):
         kind = rng.choice(3, 300, p=[0.06, 0.03, 0.91])[groups]
-        interval = paired_difference(kind != 1, kind != 0, groups if rows_in_a_group > 1 else None)
+        interval = lead(kind != 1, kind != 0, groups if rows_in_a_group > 1 else None)
         covered.append(interval.low <= 0.03 <= interval.high)
     assert 0.93 <= np.mean(covered) <= 0.98
 
 
+@pytest.mark.parametrize("n_groups", [3, 10, 40])
+@pytest.mark.parametrize("spread", [0, 0.1])
+def test_the_interval_covers_the_truth_with_few_unequal_groups(n_groups, spread):
+    rng, intervals = np.random.default_rng(0), []
+    for _ in range(1000):
+        groups = np.repeat(np.arange(n_groups), np.ceil(rng.lognormal(3.5, 1, n_groups)).astype(int))
+        lead_of_group = (0.03 + spread * rng.normal(size=n_groups)).clip(-0.34, 0.4)[groups]
+        draws = rng.random(len(groups))
+        gains = (draws < 0.2 + lead_of_group / 2).astype(float) - (draws > 0.8 + lead_of_group / 2)
+        intervals.append(paired_difference(gains, np.ones(len(gains)), groups))
+    assert np.mean([one.low <= 0.03 <= one.high for one in intervals]) >= 0.935
+    assert n_groups < 40 or np.median([one.high - one.low for one in intervals]) < 0.15
+
+
+@pytest.mark.parametrize("score", ["accuracy", "balanced_accuracy", "macro_f1"])
+def test_row_gains_add_up_to_the_lead_whose_interval_covers_the_truth(score):
+    rng = np.random.default_rng(0)
+
+    def drawn(rows):
+        labels = rng.choice(4, rows, p=[0.7, 0.2, 0.06, 0.04])
+        ours, theirs = (
+            np.where(rng.random(rows) < skill, labels, rng.integers(ABSTAIN, 4, rows)) for skill in (0.8, 0.7)
+        )
+        gains = row_gains(ours, theirs, labels, 4, score)
+        assert gains.mean() == pytest.approx(
+            prediction_scores(ours, labels, 4)[score] - prediction_scores(theirs, labels, 4)[score]
+        )
+        return paired_difference(gains, row_weights(labels, score))
+
+    truth = drawn(400_000).difference
+    assert 0.93 <= np.mean([one.low <= truth <= one.high for one in (drawn(400) for _ in range(600))]) <= 0.99
+
+
+def test_one_group_settles_nothing():
+    assert lead(np.ones(500, bool), np.zeros(500, bool), np.zeros(500, int)).outcome == "too close to call"
+
+
 def test_outcomes():
     right, often_wrong, once_wrong = np.ones(100, bool), np.arange(100) >= 12, np.arange(100) >= 1
-    assert paired_difference(right, often_wrong).outcome == "better"
-    assert paired_difference(often_wrong, right).outcome == "worse"
-    assert paired_difference(right, once_wrong).outcome == "too close to call"
-    assert paired_difference(right, right).high > 0
+    assert lead(right, often_wrong).outcome == "better"
+    assert lead(often_wrong, right).outcome == "worse"
+    assert lead(right, once_wrong).outcome == "too close to call"
+    assert lead(right, right).high > 0
 
 
 def test_calibration_recovers_the_temperature():

@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import get_args
 
 import numpy as np
-import optuna
 import pytest
 
 from ecoc_tune import EcocTuneError, InputError, open_run
@@ -15,15 +14,10 @@ from ecoc_tune.planning.pack_queue import PackQueue
 from ecoc_tune.spec.schema import Baseline, Combiner
 from ecoc_tune.storage.run_folder import RunFolder
 from ecoc_tune.training.orders import Order
-from tests.support import QUICK, banked, blobs, quick_space, scores
+from tests.support import QUICK, banked, blobs, quick_space, scores, studies
 
 DATA = {"train": blobs(), "test": blobs(rows=15, seed=1)}
 WIDE = {"n": [2, 3, 4, 5, 6], "learners": {"low": 3, "high": 12}}
-
-
-def studies():
-    storage = optuna.storages.JournalStorage(optuna.storages.journal.JournalFileBackend("run/optuna.journal"))
-    return [optuna.load_study(study_name=name, storage=storage) for name in optuna.get_all_study_names(storage)]
 
 
 def test_four_points_are_scored_once_and_the_search_says_why_it_ended(search_here):
@@ -96,7 +90,7 @@ def test_baselines_are_banked_outside_the_budget(search_here):
     space = quick_space(space={"n": [3], "learners": [4]}, budget={"trainings": 8}, compare=list(get_args(Baseline)))
     run = search_here(space, data=DATA)
     assert [row.name for row in run.comparisons] == ["plain_ensemble", "single_network", *get_args(Baseline)]
-    assert [row.learners for row in run.comparisons] == [4, 1, 4, 4, 4, 1, 1] and run.trainings == 20
+    assert [row.learners for row in run.comparisons] == [4, 1, 4, 4, 4, 1, 1, 1] and run.trainings == 20
     for row in run.comparisons:
         assert row.difference == pytest.approx(run.best.test_accuracy - row.test_accuracy)
         assert row.low < row.difference < row.high and row.test_accuracy > 0.3
@@ -110,7 +104,7 @@ def test_baselines_are_banked_outside_the_budget(search_here):
         Pool("boosting", 6, recipes=run._manifest.rotation),
     )
     wrong = bank.array(pool.learner(0), "train") != splits.labels[splits.train]
-    says, emphasis = boosting_weights(bank, Ensemble(pool, 1), splits)
+    says, emphasis = boosting_weights(bank, Ensemble(pool, 1), 0, splits)
     assert says[0] == pytest.approx(np.log((1 - wrong.mean()) / wrong.mean()) + np.log(5))
     assert emphasis[wrong].sum() == pytest.approx(5 / 6)  # SAMME leaves the last learner at chance
 

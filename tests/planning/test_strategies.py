@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 from ecoc_tune.ensemble.pools import Ensemble, Pool
-from ecoc_tune.planning.aggregator import smallest_as_good
 from ecoc_tune.planning.curves import Curve
 from ecoc_tune.planning.grid import Grid, default_grid
+from ecoc_tune.planning.picking import smallest_as_good
 from ecoc_tune.planning.strategies import Situation, by_forecast
 from ecoc_tune.spec.schema import GridKeys, SearchSpace
 
@@ -97,6 +97,6 @@ def test_the_pick_is_the_smallest_within_the_tolerance():
 
 @pytest.mark.parametrize("n_classes", [2, 3, 10, 26, 242, 1000])
 def test_the_default_grid_holds_the_plain_ensemble_and_only_usable_codes(n_classes):
-    space = default_grid(GridKeys(), n_classes, cheap_learners=False)
+    space = default_grid(GridKeys(), n_classes, 16)
     grid = Grid.of(SearchSpace(space=space), n_classes)
     assert list(grid.sizes) == space.n and space.n[-1] == n_classes and len(space.n) <= 7

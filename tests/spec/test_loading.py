@@ -98,7 +98,7 @@ def test_every_shipped_space_is_valid_for_its_data():
     for name in shipped_spaces():
         space = load_space(name)
         n_classes = classes.get(space.data.source, 10)
-        points = default_grid(space.grid, n_classes, cheap_learners=False)
+        points = default_grid(space.grid, n_classes, 16)
         assert n_classes in Grid.of(space.model_copy(update={"grid": points}), n_classes).sizes
         for member in space.training.members():
             assert resolve_recipe(member, images, 1000, None, timm if member.freeze else None).lr > 0

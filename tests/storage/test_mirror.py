@@ -76,6 +76,6 @@ def test_tables_and_folders_are_read_from_the_store(store):
             stream.write(file.read_bytes())
     for name in ("data/rows.csv", "data/images"):
         here, there = (load_dataset(Data(source=source, label="kind")) for source in (name, f"s3://bucket/{name}"))
-        assert here.fingerprint() == there.fingerprint()
+        assert here.fingerprint == there.fingerprint
     with pytest.raises(InputError, match="does not exist"):
         load_dataset(Data(source="s3://bucket/data/absent.csv"))

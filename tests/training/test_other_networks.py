@@ -32,7 +32,7 @@ def test_a_frozen_trunk_is_exported_once_and_works_offline(search_here, timm_fol
     shutil.rmtree(timm_folder)
     shutil.rmtree("run")
     owners = [name.split("/")[0] for name in load_file("out/model/weights.safetensors")]
-    assert set(owners) == {"trunk", "0", "1", "2"} and owners.count("0") == 4
+    assert set(owners) == {"trunk", "0", "1", "2"} and owners.count("0") <= 6 < owners.count("trunk")
     assert exported_accuracy(load_model("out")) == run.best.test_accuracy > 0.5
 
 

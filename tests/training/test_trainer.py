@@ -15,7 +15,9 @@ from ecoc_tune.training.checking import check_network
 from ecoc_tune.training.defaults import resolve_recipe
 from ecoc_tune.training.devices import Rows
 from ecoc_tune.training.featurizer import Featurizer
+from ecoc_tune.training.networks import tabular
 from ecoc_tune.training.orders import Order, Workload
+from ecoc_tune.training.packs import StackedMlps
 from ecoc_tune.training.scaling import make_scaler
 from ecoc_tune.training.schedules import rate_factors
 from ecoc_tune.training.trainer import Trainer
@@ -27,7 +29,7 @@ SMALL_CNN = {"network": "small_cnn", "options": {"width": 4}, "epochs": 12, "bat
 
 class Case:
     def __init__(self, data, functions=None, image_size=None, **training):
-        self.dataset, self.functions = load_dataset(Data(), data), functions or {}
+        self.dataset, self.functions = load_dataset(Data(folds=1), data), functions or {}
         rows = len(self.dataset.splits.train)
         self.recipe = resolve_recipe(RecipeKeys(**training), self.dataset.input_format, rows, image_size)
 
@@ -76,9 +78,10 @@ def test_a_compiled_step_learns(device):
     assert accuracy(case, orders[0], case.train(orders, device)[0]) >= 0.9
 
 
-def test_a_learner_is_the_same_in_any_pack(monkeypatch):
+@pytest.mark.parametrize("network", ["mlp", "tabular"])
+def test_a_learner_is_the_same_in_any_pack(network, monkeypatch):
     monkeypatch.setattr(trainer_module, "has_bfloat16", lambda device: False)
-    case = Case(blobs(), **QUICK | {"options": {"hidden": [13, 7]}})
+    case = Case(blobs(), **QUICK | {"network": network, "options": {"hidden": [13, 7]}})
     outputs = [case.train(case.orders(3, pack))[pack.index(2)].outputs["test"] for pack in ([2], [0, 1, 2], [2, 5])]
     np.testing.assert_allclose(outputs[1], outputs[0], atol=1e-5)
     np.testing.assert_allclose(outputs[2], outputs[0], atol=1e-5)
@@ -104,6 +107,25 @@ def test_a_pack_matches_a_plain_training_loop(optimizer, monkeypatch):
         stepper.step()
     plain = network(x[dataset.splits.test]).log_softmax(dim=1).detach()
     np.testing.assert_allclose(case.train(orders)[1].outputs["test"], plain, atol=1e-4)
+
+
+def test_a_pack_of_table_networks_computes_what_each_does_alone():
+    torch.manual_seed(0)
+    networks = [tabular((7,), 3, [9, 5], frequencies=4, dropout=0.25, numbers=5).eval() for _ in range(3)]
+    pack, x = StackedMlps(networks, [1, 2, 3], 400, torch.float32), torch.randn(3, 400, 7)
+    alone = torch.stack([network(rows).T for network, rows in zip(networks, x, strict=True)])
+    torch.testing.assert_close(pack(x.flatten(0, 1), []), alone)
+    masks = torch.cat(pack.masks(), dim=1)
+    assert masks.shape == (3, 14, 400) and masks.mean() == pytest.approx(1, abs=0.03)
+    assert (masks == 0).float().mean() == pytest.approx(0.25, abs=0.02) and not torch.equal(*masks[:2])
+
+
+def test_an_outlier_does_not_flatten_a_column_for_the_table_network():
+    x, y = blobs()
+    x[::120, 0] = 1e7
+    case = Case({"train": (x, y), "validation": blobs(seed=1), "test": blobs(seed=2)}, network="tabular")
+    scaled = make_scaler(case.dataset.input_format, case.recipe)(torch.tensor(x))
+    assert scaled.abs().max() < 5 and scaled[1:120, 0].std() > 0.5
 
 
 def test_mixed_precision_learns(monkeypatch):
@@ -145,8 +167,8 @@ def test_named_networks_train_on_small_grey_images(name):
     (order,) = case.orders(3, [0])
     (trained,) = case.train([order])
     torch.manual_seed(order.seed)
-    shape = make_scaler(case.dataset.input_format, case.recipe).output_shape
-    first = build_network(case.recipe, shape, 3, {})
+    scaler = make_scaler(case.dataset.input_format, case.recipe)
+    first = build_network(case.recipe, scaler, 3, {})
     moved = [np.abs(trained.weights[key] - value.detach().numpy()).max() for key, value in first.named_parameters()]
     assert 0 < min(moved) <= max(moved) < 1  # every tensor has left its seeded start, by a little
     assert trained.outputs["test"].shape == (len(case.dataset.splits.test), 3)
@@ -206,6 +228,7 @@ def test_schedules_match_their_definitions(steps):
 
     defined = {
         "one_cycle": np.where(progress < 0.3, 1 - 0.96 * falling(progress / 0.3), falling((progress - 0.3) / 0.7)),
+        "linear": np.minimum(0.04 + 0.96 * progress / 0.1, (1 - progress) / 0.9),
         "cosine": falling(progress),
         "constant": np.ones(steps),
         "inverse": (1 + 1e-4 * np.arange(steps)) ** -0.75,

@@ -6,7 +6,7 @@ from typing import Literal, Self
 import numpy as np
 
 from ecoc_tune.data.cells import Cells
-from ecoc_tune.data.columns.column import Column, Slot
+from ecoc_tune.data.columns.column import Column, Slot, robust_scaling
 from ecoc_tune.errors import InputError
 
 log = logging.getLogger(__name__)
@@ -18,6 +18,7 @@ class Number(Column):
     mean: float
     scale: float
     has_gaps: bool
+    robust: tuple[float, float] | None = None
 
     @classmethod
     def recognises(cls, cells: Cells) -> bool:
@@ -34,13 +35,20 @@ class Number(Column):
         known = numbers[train][~np.isnan(numbers[train])].astype(np.float32).astype(np.float64)
         if len(known) == 0:
             return None
-        return cls(name=cells.name, mean=known.mean(), scale=known.std() or 1.0, has_gaps=len(known) < len(train))
+        median, spread = robust_scaling(known)
+        return cls(
+            name=cells.name,
+            mean=known.mean(),
+            scale=known.std() or 1.0,
+            has_gaps=len(known) < len(train),
+            robust=(float(median), float(spread)),
+        )
 
     def encode(self, cells: Cells) -> np.ndarray:
         return _finite(cells)[:, None]
 
     def slots(self) -> list[Slot]:
-        return [Slot(self.mean, self.scale, self.has_gaps)]
+        return [Slot(self.mean, self.scale, self.has_gaps, robust=self.robust)]
 
 
 def _finite(cells: Cells) -> np.ndarray:

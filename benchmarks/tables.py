@@ -1,0 +1,37 @@
+"""Every default on seven clean tables, beside RealMLP-TD, AutoGluon and an RBF SVM.
+
+PEERS_PYTHON names the interpreter of an environment that has the peers.
+"""
+
+import statistics
+
+from common import arguments, print_table
+from rivals import default_search, lead, peer_labels, test_labels
+
+TABLES = ["yeast", "plants-shape", "mfeat-factors", "texture", "pendigits", "letters", "kropt"]
+PEERS = {"realmlp": "RealMLP-TD", "autogluon": "AutoGluon", "svm": "RBF SVM"}
+
+
+def main():
+    given = arguments(__doc__, sets=TABLES, peers=PEERS)
+    places, rows, ratios = given.places, [], []
+    for name in given.sets:
+        run, ours, seconds = default_search(places, name)
+        truth = test_labels(places, name)
+        theirs = {peer: peer_labels(places, name, peer, seconds) for peer in given.peers}
+        errors = {peer: int((labels != truth).sum()) for peer, labels in theirs.items()}
+        own, plain = int((ours != truth).sum()), round((1 - run.baseline.test_accuracy) * len(truth))
+        outcomes = {PEERS[peer]: lead(ours, labels, truth).outcome for peer, labels in theirs.items()}
+        outcomes["plain"] = run.verdict.outcome
+        ratios.append((own + 1) / (min(count for peer, count in errors.items() if peer != "svm") + 1))
+        rows.append(
+            [name, len(truth), run.best.n, run.best.learners, f"{seconds:.0f}", own, plain, *errors.values()]
+            + [", ".join(peer for peer in outcomes if outcomes[peer] == outcome) for outcome in ("better", "worse")]
+        )
+    header = ["", "test rows", "N", "L", "seconds", "ecoc-tune", "its plain ensemble", *map(PEERS.get, given.peers)]
+    print_table([*header, "significantly better than", "worse than"], rows)
+    print(f"Errors against the better of RealMLP-TD and AutoGluon: {statistics.geometric_mean(ratios) - 1:+.1%}")
+
+
+if __name__ == "__main__":
+    main()

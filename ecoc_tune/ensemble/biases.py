@@ -1,0 +1,33 @@
+"""Class biases for the scores that weigh a rare class like a common one."""
+
+import numpy as np
+
+from ecoc_tune.ensemble.calibration import fit_temperature
+from ecoc_tune.ensemble.combiners import FOLDS
+from ecoc_tune.ensemble.statistics import prediction_scores
+
+# At 1, calibrated probabilities are divided by the classes' shares, which is best for balanced accuracy.
+_STRENGTHS = np.linspace(0, 1.5, 7)
+_EXPECTED_STRENGTH = {"balanced_accuracy": 1.0, "macro_f1": 0.5}
+
+
+def with_biases(
+    scores: np.ndarray, labels: np.ndarray, folds: np.ndarray, class_rows: np.ndarray, score: str
+) -> tuple[np.ndarray, np.ndarray]:
+    """The scores [m, K], each row with the biases that the other folds chose; and the biases [K] for new rows.
+
+    A bias is a multiple of the class's log rarity. One number is fitted, so a few rare rows cannot mislead it far.
+    """
+    n_classes = len(class_rows)
+    if score not in _EXPECTED_STRENGTH:
+        return scores, np.zeros(n_classes)
+    rarity = -np.log(np.maximum(class_rows, 1) / class_rows.max())
+    strengths = sorted(_STRENGTHS, key=lambda strength: abs(strength - _EXPECTED_STRENGTH[score]))  # for ties
+    biases = np.outer(strengths, fit_temperature(scores, labels) * rarity).astype(scores.dtype)
+    predictions = [(scores + bias).argmax(axis=1) for bias in biases]
+
+    def best_on(rows: np.ndarray) -> int:
+        return int(np.argmax([prediction_scores(one[rows], labels[rows], n_classes)[score] for one in predictions]))
+
+    best = np.array([best_on(folds != fold) if (folds != fold).any() else 0 for fold in range(FOLDS + 1)])
+    return scores + biases[best[folds]], biases[best[FOLDS]]
