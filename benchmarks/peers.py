@@ -47,6 +47,45 @@ def svm(x, y, x_test, seconds):
     return GridSearchCV(make_pipeline(features, SVC()), grid, cv=3, n_jobs=CORES).fit(x, y).predict(x_test)
 
 
+def _quick_pipeline(x, model):
+    """Scaled numbers, TF-IDF of words and word pairs for long text, and one-hot for the rest."""
+    from sklearn.compose import make_column_transformer
+    from sklearn.feature_extraction.text import TfidfVectorizer
+    from sklearn.impute import SimpleImputer
+    from sklearn.pipeline import make_pipeline
+    from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, StandardScaler
+
+    numbers = list(x.select_dtypes("number").dropna(axis=1, how="all"))
+    words = x.select_dtypes(exclude="number")
+    texts = [name for name in words if words[name].nunique() > 100 and words[name].str.count(" ").mean() >= 2]
+    as_text = FunctionTransformer(lambda cells: cells.fillna("").astype(str))
+    features = make_column_transformer(
+        (make_pipeline(SimpleImputer(), StandardScaler()), numbers),
+        (make_pipeline(as_text, OneHotEncoder(handle_unknown="ignore")), [name for name in words if name not in texts]),
+        *((make_pipeline(as_text, TfidfVectorizer(ngram_range=(1, 2), sublinear_tf=True)), name) for name in texts),
+    )
+    return make_pipeline(features, model)
+
+
+def tuned_logistic_regression(penalties):
+    from sklearn.linear_model import LogisticRegression
+    from sklearn.model_selection import GridSearchCV, ShuffleSplit
+
+    return GridSearchCV(
+        LogisticRegression(max_iter=300), {"C": penalties}, cv=ShuffleSplit(1, test_size=0.2, random_state=0)
+    )
+
+
+def logistic(x, y, x_test, seconds):
+    return _quick_pipeline(x, tuned_logistic_regression([0.3, 1, 10, 100])).fit(x, y).predict(x_test)
+
+
+def forest(x, y, x_test, seconds):
+    from sklearn.ensemble import RandomForestClassifier
+
+    return _quick_pipeline(x, RandomForestClassifier(300, random_state=0, n_jobs=CORES)).fit(x, y).predict(x_test)
+
+
 def skrub(x, y, x_test, seconds):
     from skrub import tabular_pipeline
 
@@ -55,7 +94,8 @@ def skrub(x, y, x_test, seconds):
 
 def main(peer, train, test, label, seconds, out):
     began = time.perf_counter()
-    x, x_test = (pd.read_csv(file, dtype={label: str}).dropna(subset=label) for file in (train, test))
+    frames = (pd.read_csv(file, converters={label: str}) for file in (train, test))
+    x, x_test = (frame[frame[label] != ""] for frame in frames)
     predicted = globals()[peer](x.drop(columns=label), x[label], x_test.drop(columns=label), float(seconds))
     Path(out).write_text(json.dumps({"labels": [*map(str, predicted)], "seconds": time.perf_counter() - began}))
 

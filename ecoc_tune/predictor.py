@@ -10,9 +10,9 @@ import torch
 from pydantic import AliasChoices, BaseModel, Field, ValidationError
 from scipy.special import softmax
 
+from ecoc_tune.data.cells import Decimal
 from ecoc_tune.data.formats import InputFormat, Label, VectorFormat
 from ecoc_tune.data.inputs import encoded_pieces
-from ecoc_tune.data.table_text import Decimal
 from ecoc_tune.ensemble.combiners import ABSTAIN, Decoder, Output
 from ecoc_tune.errors import InputError, first_line
 from ecoc_tune.spec.loading import is_user_function
@@ -89,7 +89,7 @@ class Model:
         return np.concatenate([np.zeros((0, len(self.classes_))), *pieces])
 
     def _stream(
-        self, inputs: Any, decimal: Decimal | None = None
+        self, inputs: Any, decimal: Decimal | None = None, encoding: str | None = None
     ) -> Iterator[tuple[np.ndarray, np.ndarray, list[str] | None]]:
         """Class numbers, probabilities and file names, a piece of the input at a time."""
         device = default_device()
@@ -97,7 +97,7 @@ class Model:
         def through(module: torch.nn.Sequential, x: torch.Tensor) -> torch.Tensor:
             return evaluate(module, x.split(rows_in_a_batch(module)), device)
 
-        for x, files in encoded_pieces(inputs, self._description.input_format, decimal):
+        for x, files in encoded_pieces(inputs, self._description.input_format, decimal, encoding):
             features = through(self._trunk, torch.tensor(x))
             scores = self._decoder.scores(
                 Output(np.array(column), through(learner, features).log_softmax(dim=1).numpy())

@@ -21,7 +21,7 @@ class InProcess:
         pass
 
     def features(self, workload, featurizer):
-        return Worker(workload, 1, 0).features(featurizer, [np.arange(len(workload.dataset.x))])
+        return next(Worker(workload, 1, 0).features(featurizer, [np.arange(len(workload.dataset.x))]))
 
     def run(self, plan, workload, snapshot):
         worker = Worker(workload, 1, 0)

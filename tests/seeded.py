@@ -18,7 +18,13 @@ def write_trunk(folder="trunk"):
     arguments = {"channels": [8, 8, 8, 8], "stem_width": 4}
     torch.manual_seed(0)
     save_file(timm.create_model("test_resnet", **arguments).state_dict(), f"{folder}/model.safetensors")
-    described = {"input_size": [3, 32, 32], "mean": [0.5] * 3, "std": [0.25] * 3}
+    described = {
+        "input_size": [3, 32, 32],
+        "mean": [0.5] * 3,
+        "std": [0.25] * 3,
+        "crop_pct": 1,
+        "interpolation": "bilinear",
+    }
     config = {"architecture": "test_resnet", "model_args": arguments, "pretrained_cfg": described}
     Path(folder, "config.json").write_text(json.dumps(config))
     return folder

@@ -32,6 +32,30 @@ def table(classes=6, rows=40, seed=0, names=None):
     return frame.assign(kind=np.array(names or [f"class {c}" for c in range(classes)])[y])
 
 
+def messages(classes=4, rows=30, seed=0, alphabet="abcdefghijklmnop"):
+    """Two words of each message belong to its class."""
+    words = ["".join(letters) for letters in np.random.default_rng(99).choice(list(alphabet), (200, 5))]
+    rng, y = np.random.default_rng(seed), np.tile(np.arange(classes), rows)
+    chosen = [rng.permutation([*(4 * label + rng.choice(4, 2)), *rng.integers(100, 200, 5)]) for label in y]
+    return pd.DataFrame({"text": [" ".join(words[word] for word in row) for row in chosen], "kind": y})
+
+
+def write_encoder(folder="encoder"):
+    """A tiny, untrained sentence encoder, with a token for each word of `messages`."""
+    import tokenizers
+    import torch
+    import transformers
+
+    words = ["[UNK]", *sorted({word for text in messages(8, 100).text for word in text.split()})]
+    tokenizer = tokenizers.Tokenizer(tokenizers.models.WordLevel({w: at for at, w in enumerate(words)}, "[UNK]"))
+    tokenizer.pre_tokenizer = tokenizers.pre_tokenizers.Whitespace()
+    torch.manual_seed(0)
+    sizes = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
+    transformers.BertModel(transformers.BertConfig(vocab_size=len(words), **sizes)).save_pretrained(folder)
+    tokenizer.save(f"{folder}/tokenizer.json")
+    return folder
+
+
 def pictures(classes=4, rows=12, side=16, channels=3, seed=0):
     """Each class is a bright band at its own height."""
     rng = np.random.default_rng(seed)
@@ -54,7 +78,7 @@ def write_pictures(folder, names="abc", rows=8, seed=0):
 def load_dataset(spec, given=None, **stored):
     with read_parts(spec, given) as parts:
         dataset = make_dataset(parts, spec, **stored)
-    warn_of_doubts(dataset)
+    warn_of_doubts(dataset, parts)
     return dataset
 
 

@@ -15,7 +15,7 @@ from ecoc_tune.ensemble.codes import Codebook
 from ecoc_tune.errors import InputError, some_of
 from ecoc_tune.planning.budget import refit_cost
 from ecoc_tune.planning.plan import POOLS_WITH_WEIGHTS
-from ecoc_tune.report.text import duration, overview, size
+from ecoc_tune.report.text import aligned, columns, duration, overview, size
 from ecoc_tune.spec.recipe import Recipe
 from ecoc_tune.spec.schema import SearchSpace
 from ecoc_tune.training.classic import CLASSIC_MODELS
@@ -40,9 +40,7 @@ def describe_plan(space: SearchSpace) -> str:
         f"Classes: {some_of(dataset.classes, 12)}; {counts.min():,} to {counts.max():,} training rows each",
     ]
     if isinstance(dataset.input_format, TableFormat):
-        for title, kind in (("Numbers", "number"), ("Categories", "category")):
-            if names := [c.name for c in dataset.input_format.columns if c.kind == kind]:
-                lines.append(f"{title}: {some_of(names, 12)}")
+        lines.append(f"\n{aligned(columns(dataset.input_format), words=True)}\n")
     lines.append(
         f"Points: {sum(map(len, grid.sizes.values())):,}; "
         f"scoring them all takes {grid.whole_cost * manifest.folds:,} trainings"
@@ -56,12 +54,11 @@ def _costs(prepared: Prepared) -> list[str]:
     slots = gpus or max(1, int(joblib.cpu_count() / space.resources.cpus))
     slots = min(slots, space.resources.max_trials or slots)
     seconds, shared_bytes = _START_UP_SECONDS, 0
-    if prepared.featurizer.trunk:
-        workload, seconds_for_features = _with_sample_features(
-            workload, prepared.featurizer, space.resources.cpus, bool(gpus)
-        )
+    if prepared.featurizer.has_network:
+        featurizer = prepared.featurizer.with_encoder_weights(space.data.encoder)
+        workload, seconds_for_features = _with_sample_features(workload, featurizer, space.resources.cpus, bool(gpus))
         seconds += seconds_for_features / slots
-        shared_bytes = sum(tensor.nbytes for tensor in [*prepared.featurizer.weights.values(), workload.dataset.x])
+        shared_bytes = sum(tensor.nbytes for tensor in [*featurizer.weights.values(), workload.dataset.x])
     timed = [_one_learner(prepared, workload, recipe, bool(gpus)) for recipe in prepared.manifest.recipes[:_MOST_TIMED]]
     each, weight_bytes, output_bytes = np.mean(timed, axis=0)
     folds, refit = prepared.manifest.folds, refit_cost(grid, grid.most_learners) * bool(space.refit)
@@ -122,10 +119,10 @@ def _with_sample_features(
     seconds = []
     for blocks in ([sample], [sample], [sample] * 3):  # the difference leaves out building the trunk
         began = time.perf_counter()
-        features = worker.features(featurizer, blocks)
+        features = np.concatenate([*worker.features(featurizer, blocks)])
         seconds.append(time.perf_counter() - began)
     x = np.resize(features, (len(dataset.x), features.shape[1]))
     stand_in = dataclasses.replace(
         dataset, x=x, input_format=featurizer.fitted_to(x, dataset.splits.fitting).output_format
     )
-    return Workload(stand_in), max(seconds[2] - seconds[1], 0) / 2 * len(x) / len(sample)
+    return dataclasses.replace(workload, dataset=stand_in), max(seconds[2] - seconds[1], 0) / 2 * len(x) / len(sample)

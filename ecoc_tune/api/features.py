@@ -17,15 +17,25 @@ def featurized(
     workload: Workload, featurizer: Featurizer, folder: RunFolder, manifest: Manifest, executor: Executor
 ) -> Workload:
     """The workload with the rows that learners take. A trunk runs once, and its features stay in the run."""
-    if featurizer.trunk is None:
+    if not featurizer.has_network:
         return workload
-    file, dataset = folder.shared_file("features", manifest), workload.dataset
+    dataset, file, trunk_file = (
+        workload.dataset,
+        *(folder.shared_file(name, manifest) for name in ("features", "trunk")),
+    )
     try:
-        features = read_tensors(file)["features"]
+        features, featurizer = read_tensors(file)["features"], featurizer.with_tensors(read_tensors(trunk_file))
     except InputError:
-        log.info(f"Computing the trunk's features of {len(dataset.x):,} images, once.")
+        log.info(
+            f"Computing the {'trunk' if featurizer.trunk else 'encoder'}'s features of {len(dataset.x):,} rows, once."
+        )
+        featurizer = featurizer.with_encoder_weights(manifest.given.data.encoder)
         features = executor.features(workload, featurizer)
+        featurizer = featurizer.fitted_to(features, dataset.splits.fitting)
         write_whole(file, tensor_bytes({"features": features}))
-    featurizer = featurizer.fitted_to(features, dataset.splits.fitting)
-    write_whole(folder.shared_file("trunk", manifest), tensor_bytes(featurizer.tensors()))
-    return Workload(dataclasses.replace(dataset, x=features, input_format=featurizer.output_format))
+        write_whole(trunk_file, tensor_bytes(featurizer.tensors()))
+    return dataclasses.replace(
+        workload,
+        dataset=dataclasses.replace(dataset, x=features, input_format=featurizer.output_format),
+        pretrained={} if featurizer.trunk else workload.pretrained,
+    )

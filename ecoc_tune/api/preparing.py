@@ -42,8 +42,8 @@ def prepare(
     resolver = RecipeResolver(space, functions)
     before = earlier.manifest if earlier else None
     data = space.data.model_copy(update={"folds": before.folds}) if before else space.data
-    stored = (earlier.splits, earlier.manifest.input_format) if earlier else (None, None)
-    dataset = make_dataset(read(), data, resolver.native_side, *stored)
+    stored = (earlier.splits, earlier.manifest.input_format, earlier.manifest.classes) if earlier else (None,) * 3
+    dataset = make_dataset(read(), data, resolver.sizing, *stored)
     if before and dataset.fingerprint != before.data_fingerprint:
         refuse_changes([f"the data in {space.data.source or 'the `data` argument'}"])
     recipes, recipe_space = resolver.resolve(dataset, before)
@@ -53,10 +53,10 @@ def prepare(
         and (folds := folds_that_fit(space, dataset, recipes, recipe_space)) < len(dataset.splits.folds)
     ):
         with log_level("ecoc_tune.data", logging.ERROR):  # its warnings have been given
-            dataset = make_dataset(read(), data.model_copy(update={"folds": folds}), resolver.native_side)
+            dataset = make_dataset(read(), data.model_copy(update={"folds": folds}), resolver.sizing)
         recipes, recipe_space = resolver.resolve(dataset, None)
     if not before:
-        warn_of_doubts(dataset)
+        warn_of_doubts(dataset, read())
     resolved, grid = with_defaults(space, dataset, recipes, recipe_space, resolver.turns(recipe_space), earlier)
     manifest = Manifest(
         run_id=earlier.manifest.run_id if earlier else uuid.uuid4().hex[:12],

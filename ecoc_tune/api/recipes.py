@@ -3,24 +3,30 @@
 import functools
 import hashlib
 import logging
+from typing import Any
 
 from ecoc_tune.api.resuming import as_before, changed_ranges, refuse_changes
 from ecoc_tune.data.dataset import Dataset
+from ecoc_tune.data.formats import Fitting, InputFormat
 from ecoc_tune.errors import InputError
 from ecoc_tune.planning.screening import MOST_RECIPES, RecipeSpace
 from ecoc_tune.spec.loading import is_user_function
 from ecoc_tune.spec.ranges import Choose, TrainingRanges, corners, every_draw, fixed
-from ecoc_tune.spec.recipe import Recipe, RecipeKeys
+from ecoc_tune.spec.recipe import PretrainedInputs, Recipe, RecipeKeys
 from ecoc_tune.spec.schema import SearchSpace
 from ecoc_tune.storage.run_folder import Manifest
-from ecoc_tune.training.defaults import BUILT_IN, is_timm, native_side, resolve_recipe
+from ecoc_tune.training.defaults import BUILT_IN, IMAGENET_SIDE, is_timm, resolve_recipe
 from ecoc_tune.training.featurizer import Featurizer, trunk_of
 from ecoc_tune.training.orders import Functions, Weights
 from ecoc_tune.training.portfolio import is_left_open, over_preset, portfolio_for
-from ecoc_tune.training.pretrained import read_timm_config, read_weights
+from ecoc_tune.training.pretrained import read_timm_config, read_weights, torchvision_inputs
 from ecoc_tune.training.user_code import arguments_digest, import_function
 
 log = logging.getLogger(__name__)
+
+
+def learners_format(dataset: Dataset) -> InputFormat:
+    return Featurizer(dataset.input_format, None, {}).output_format
 
 
 class RecipeResolver:
@@ -33,13 +39,26 @@ class RecipeResolver:
             raise InputError(
                 "training.freeze takes one network, whose features all recipes share. Give each trunk a run."
             )
-        self._configs = {name: read_timm_config(str(name)) for name, _, _ in trunks if is_timm(name)}
-        sides = [native_side(member, self._configs.get(member.network)) for member in self._members]
-        self.native_side = max(filter(None, sides), default=None)
+        self._published: dict[tuple[Any, ...], tuple[Any, PretrainedInputs | None]] = {
+            (name, file): read_timm_config(name) if is_timm(name) else (None, torchvision_inputs(name))
+            for name, file, _ in trunks
+            if name and (is_timm(name) or (file and not is_user_function(name)))
+        }
         self.functions, self._given_functions = dict(functions), functions
         self.pretrained: dict[str | None, Weights] = {}
         self.portfolio: dict[str, RecipeKeys] = {}
         self._weights_digest = functools.cache(self._read_weights)
+
+    @property
+    def sizing(self) -> tuple[int | None, Fitting]:
+        """The side to keep images at, and how files get there. Networks that share them may differ in both."""
+        size, inputs = self._space.data.image_size, [own for _, own in self._published.values() if own]
+        if not inputs:
+            return size or (
+                IMAGENET_SIDE if any(one.network == "alexnet" for one in self._members) else None
+            ), Fitting()
+        side = max(int((size or own.side) / min(own.crop, 1) + 1e-6) for own in inputs)
+        return side, Fitting(crops=not inputs[0].stretches, interpolation=inputs[0].interpolation)
 
     def resolve(self, dataset: Dataset, earlier: Manifest | None) -> tuple[list[Recipe], RecipeSpace | None]:
         """The recipes that take turns. Where recipes are searched: the corners of their space, and that space."""
@@ -47,7 +66,9 @@ class RecipeResolver:
         if earlier:
             self.portfolio = earlier.portfolio
         elif is_left_open(first, dataset.input_format) and (has_ranges or len(self._members) == 1):
-            self.portfolio = portfolio_for(first, dataset.input_format, dataset.splits.rows_in_training(0))
+            self.portfolio = portfolio_for(
+                first, learners_format(dataset), dataset.splits.rows_in_training(0), len(dataset.classes)
+            )
         if not (has_ranges or self.portfolio or (earlier and earlier.searches_recipes)):
             recipes = [self._resolved(member, dataset) for member in self._members]
             if earlier:
@@ -91,8 +112,8 @@ class RecipeResolver:
         return members
 
     def _resolved(self, member: RecipeKeys, dataset: Dataset) -> Recipe:
-        rows, config = dataset.splits.rows_in_training(0), self._configs.get(member.network)
-        recipe = resolve_recipe(member, dataset.input_format, rows, self._space.data.image_size, config)
+        rows, published = dataset.splits.rows_in_training(0), self._published.get((member.network, member.weights), ())
+        recipe = resolve_recipe(member, dataset.input_format, rows, self._space.data.image_size, *published)
         if is_user_function(recipe.network) and recipe.network not in self.functions:
             self.functions[recipe.network] = import_function(recipe.network)
         digests = {}

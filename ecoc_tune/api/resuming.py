@@ -18,7 +18,19 @@ from ecoc_tune.storage.run_folder import Manifest, RunFolder
 
 log = logging.getLogger(__name__)
 
-_SPLITTING_KEYS = ("label", "test", "validation", "image_size", "categorical", "drop", "group", "split_seed")
+_SPLITTING_KEYS = (
+    "label",
+    "test",
+    "validation",
+    "image_size",
+    "categorical",
+    "drop",
+    "group",
+    "split_seed",
+    "time",
+    "columns",
+    "encoder",
+)
 
 
 @dataclass(frozen=True)
@@ -84,6 +96,7 @@ def changed_settings(manifest: Manifest, now: SearchSpace) -> list[str]:
     def settings(space: SearchSpace) -> dict[str, object]:
         values = {f"data.{key}": getattr(space.data, key) for key in _SPLITTING_KEYS}
         files = {key: "a file" for key in ("data.test", "data.validation") if isinstance(values[key], str)}
+        files |= {"data.encoder": os.path.basename(space.data.encoder or "not set")}
         unset = {key: "not set" for key, value in values.items() if value is None}
         return values | files | unset | {"seed": space.seed}
 

@@ -80,6 +80,12 @@ class Run:
         return [Figures(row.figures()) for row in self._results.comparisons]
 
     @property
+    def columns(self) -> dict[str, str]:
+        """The kind of each of a table's columns."""
+        table = self._manifest.input_format
+        return {name: finding.kind for name, finding in table.kinds().items()} if table.kind == "table" else {}
+
+    @property
     def candidates(self) -> "pd.DataFrame":
         """A row for each point of the space that was scored, with its figures on validation rows."""
         import pandas as pd

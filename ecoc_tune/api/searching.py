@@ -35,7 +35,7 @@ from ecoc_tune.training.orders import Functions
 
 log = logging.getLogger(__name__)
 
-_LATER_DATA_KEYS = ("folds",)
+_LATER_DATA_KEYS = ("folds", "time", "columns", "encoder", "encoding")
 _QUICK_SECONDS = 3.0
 _SNAPSHOT_SECONDS = 1.0
 _SNAPSHOT_SHARE = 0.02  # of the driver's time, however many candidates there are

@@ -4,9 +4,10 @@ import itertools
 import math
 from typing import Any
 
+from ecoc_tune.api.recipes import learners_format
 from ecoc_tune.api.resuming import Earlier
+from ecoc_tune.data.columns.column import Slot
 from ecoc_tune.data.dataset import Dataset
-from ecoc_tune.data.formats import InputFormat, TableFormat, encoded_shape
 from ecoc_tune.planning.budget import refit_cost
 from ecoc_tune.planning.grid import Grid, check_grid, default_grid
 from ecoc_tune.planning.screening import RecipeSpace
@@ -19,6 +20,8 @@ _SECONDS_IN_A_PACK = 20
 _SECONDS_IN_A_SEARCH = 500  # what the default L of the default recipes aims at
 _TRUNK_FEATURES = 1000
 _USUAL_SLOTS = 2
+_SECONDS_FOR_A_TERM_WEIGHT, _SECONDS_FOR_A_LOOK_UP = 2.5e-9, 5.5e-8  # in each step
+_MOST_TERM_BYTES = 80e6  # in an ensemble of the default size
 
 
 def folds_that_fit(
@@ -84,8 +87,16 @@ def _points(space: SearchSpace, dataset: Dataset, recipes: list[Recipe]) -> Any:
     seconds = _dearest_seconds(dataset, recipes)
     most = 32 if seconds else 16
     if seconds and any(recipe.learner_network == "tabular" for recipe in recipes):
+        weight = 2 * max(_term_weights(dataset, recipe) for recipe in recipes)
         for_each_l = seconds * (3.5 * len(dataset.splits.folds) + 2)
-        most = next((size for size in (32, 16) if size * for_each_l <= _SECONDS_IN_A_SEARCH), 8)
+        most = next(
+            (
+                size
+                for size in (32, 16)
+                if size * for_each_l <= _SECONDS_IN_A_SEARCH and size * weight <= _MOST_TERM_BYTES
+            ),
+            8,
+        )
     return default_grid(space.grid, len(dataset.classes), most)
 
 
@@ -94,16 +105,26 @@ def _dearest_seconds(dataset: Dataset, recipes: list[Recipe]) -> float | None:
     if not all(recipe.stacks for recipe in recipes):
         return None
 
-    def flops(recipe: Recipe) -> int:
+    slots = _slots(dataset)
+
+    def seconds(recipe: Recipe) -> float:
         options: Any = recipe.options
-        inputs = _TRUNK_FEATURES if recipe.freeze else _width(dataset.input_format, options.get("frequencies", 0))
+        inputs = sum(slot.levels or 1 + options.get("frequencies", 0) for slot in slots if not slot.is_sparse)
+        inputs = _TRUNK_FEATURES if recipe.freeze else inputs if slots else dataset.x[0].size
         weights = sum(map(math.prod, itertools.pairwise([inputs, *options["hidden"], len(dataset.classes)])))
-        return 6 * weights * math.prod(recipe.batch_and_steps(dataset.splits.rows_in_training(0)))
+        batch, steps = recipe.batch_and_steps(dataset.splits.rows_in_training(0))
+        looked_up = batch * sum(slot.width for slot in slots if slot.is_sparse)
+        for_terms = _term_weights(dataset, recipe) * _SECONDS_FOR_A_TERM_WEIGHT + looked_up * _SECONDS_FOR_A_LOOK_UP
+        return steps * (6 * weights * batch / _FLOPS_IN_A_SECOND + for_terms)
 
-    return max(map(flops, recipes)) / _FLOPS_IN_A_SECOND
+    return max(map(seconds, recipes))
 
 
-def _width(input_format: InputFormat, frequencies: int) -> int:
-    if isinstance(input_format, TableFormat):
-        return sum(slot.levels or 1 + frequencies for slot in input_format.slots())
-    return math.prod(encoded_shape(input_format)) * (1 + frequencies)
+def _term_weights(dataset: Dataset, recipe: Recipe) -> int:
+    hidden: Any = recipe.options["hidden"]
+    return sum(slot.levels for slot in _slots(dataset) if slot.is_sparse) * [*hidden, len(dataset.classes)][0]
+
+
+def _slots(dataset: Dataset) -> list[Slot]:
+    input_format = learners_format(dataset)
+    return [] if input_format.kind == "image" else input_format.slots()

@@ -60,7 +60,13 @@ def submit_search(
 def _is_all_here(space: SearchSpace) -> bool:
     """Whatever needs a download, or only the cluster can see, is checked there."""
     members = space.training.members()
-    named = [space.data.source, space.data.validation, space.data.test, *(member.weights for member in members)]
+    named = [
+        space.data.source,
+        space.data.validation,
+        space.data.test,
+        space.data.encoder,
+        *(member.weights for member in members),
+    ]
     named += [member.network for member in members if is_timm(member.network)]
     return all(name == "digits" or Path(name).expanduser().exists() for name in named if isinstance(name, str))
 

@@ -48,6 +48,7 @@ def show(
     opened = [open_run(run) for run in runs]
     if len(opened) == 1:
         shown = {key: value for key, value in opened[0]._results.figures().items() if key != "ledger"}
+        shown["columns"] = opened[0].columns
         print(json.dumps(shown, indent=2) if as_json else opened[0])
         return
     from ecoc_tune.api.seeds import summary_of_seeds
@@ -83,8 +84,9 @@ def predict(
     inputs: Annotated[str, Argument(metavar="INPUT", help="A table, an .npz file, an image or a folder of images.")],
     top: Annotated[int, Option(metavar="K", min=1, help="The K likeliest classes of each row.")] = 1,
     decimal: Annotated[Literal[".", ","] | None, Option(help="The decimal mark, where it is ambiguous.")] = None,
+    encoding: Annotated[str | None, Option(help="A text file's encoding. Default: as in training.")] = None,
 ) -> None:
     """Write each row's label and probability as CSV."""
     from ecoc_tune.export.predictions import write_predictions
 
-    write_predictions(load_model(model), inputs, sys.stdout, top=top, decimal=decimal)
+    write_predictions(load_model(model), inputs, sys.stdout, top=top, decimal=decimal, encoding=encoding)

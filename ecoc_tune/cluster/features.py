@@ -1,5 +1,8 @@
-"""A frozen trunk's features, computed once, on workers: the driver's node may have no GPU."""
+"""A frozen trunk's or an encoder's features, computed once, on workers: the driver's node may have no GPU."""
 
+import logging
+import time
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -7,23 +10,43 @@ import ray
 
 from ecoc_tune.cluster.capacity import Demand
 from ecoc_tune.cluster.tuning import share
+from ecoc_tune.errors import EcocTuneError, first_line
 from ecoc_tune.training.featurizer import Featurizer
 from ecoc_tune.training.orders import Workload
 
+log = logging.getLogger(__name__)
+
 # Fixed blocks, so that the batches, and with them the rounding, do not depend on the number of workers.
-_ROWS_IN_A_BLOCK = 2048
+_ROWS_IN_A_BLOCK = 512
+_LINE_SECONDS = 5.0
 
 
 def compute_features(workload: Workload, featurizer: Featurizer, demand: Demand) -> np.ndarray:
     shared, rows = (share(workload), ray.put(featurizer)), len(workload.dataset.x)
-    starts = np.arange(0, rows, _ROWS_IN_A_BLOCK)
-    task: Any = ray.remote(_features_of).options(num_cpus=demand.cpus, num_gpus=demand.gpus, name="trunk features")
-    shares = np.array_split(starts, min(demand.slots()[1], len(starts)))
-    return np.concatenate(ray.get([task.remote(*shared, demand, own) for own in shares]))
+    blocks = np.split(np.arange(rows), range(_ROWS_IN_A_BLOCK, rows, _ROWS_IN_A_BLOCK))
+    # A process that ends with its task gives its GPU memory back.
+    task: Any = ray.remote(num_cpus=demand.cpus, num_gpus=demand.gpus, max_calls=1)(_features_of)
+    count = min(demand.slots()[1], len(blocks))
+    streams = [task.options(name="features").remote(*shared, demand, blocks[at::count]) for at in range(count)]
+    features, said_at = np.empty(0), time.monotonic()
+    for at, block in enumerate(blocks):
+        try:
+            computed = ray.get(next(streams[at % count]))
+        except ray.exceptions.RayError as error:
+            raise EcocTuneError(
+                f"The features could not be computed ({first_line(getattr(error, 'cause', error))})."
+            ) from error
+        features = features if at else np.empty((rows, computed.shape[1]), np.float32)
+        features[block] = computed
+        if time.monotonic() - said_at > _LINE_SECONDS or block is blocks[-1]:
+            log.info(f"Features: {block[-1] + 1:,} of {rows:,} rows ({(block[-1] + 1) / rows:.0%}).")
+            said_at = time.monotonic()
+    return features
 
 
-def _features_of(workload: Workload, featurizer: Featurizer, demand: Demand, starts: np.ndarray) -> np.ndarray:
+def _features_of(
+    workload: Workload, featurizer: Featurizer, demand: Demand, blocks: list[np.ndarray]
+) -> Iterator[np.ndarray]:
     from ecoc_tune.training.worker import Worker
 
-    blocks = [np.arange(start, min(start + _ROWS_IN_A_BLOCK, len(workload.dataset.x))) for start in starts]
-    return Worker(workload, demand.cpus, demand.gpus).features(featurizer, blocks)
+    yield from Worker(workload, demand.cpus, demand.gpus).features(featurizer, blocks)

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from ecoc_tune.cluster.job_driver import ORIGINS_FILE
+from ecoc_tune.data.tokens import ENCODER_FILES
 from ecoc_tune.errors import InputError
 from ecoc_tune.spec.loading import is_user_function
 from ecoc_tune.spec.schema import SearchSpace
@@ -25,7 +26,7 @@ _ZIP_OVERHEAD = 250  # for each file
 def stage(space: SearchSpace, folder: Path, *, send_files: bool) -> None:
     keys, total = space.model_dump(mode="json", exclude_defaults=True), 0
     origins: dict[str, str] = {}
-    places: list[tuple[Any, Any]] = [(keys.get("data", {}), key) for key in ("source", "validation", "test")]
+    places: list[tuple[Any, Any]] = [(keys.get("data", {}), key) for key in ("source", "validation", "test", "encoder")]
     places += _file_places(keys.get("training", {}))
     for section, key in places if send_files else []:
         if (
@@ -67,7 +68,7 @@ def _files_to_send(path: Path, *, is_model: bool) -> list[Path]:
     if not path.is_dir():
         return [path]
     if is_model:
-        return [file for name in ("config.json", "model.safetensors") if (file := path / name).is_file()]
+        return [file for name in ENCODER_FILES if (file := path / name).is_file()]
     return [Path(root, name) for root, _, names in os.walk(path, followlinks=True) for name in names]
 
 

@@ -8,15 +8,14 @@ import logging
 import numpy as np
 import pandas as pd
 
-from ecoc_tune.data.cells import warn_of_respellings
+from ecoc_tune.data.cells import Table, text_of, warn_of_respellings
 from ecoc_tune.data.encoding import encode
 from ecoc_tune.data.fitting import fit_array, fit_table
-from ecoc_tune.data.formats import InputFormat, Label, TableFormat
+from ecoc_tune.data.formats import Fitting, InputFormat, Label, TableFormat
 from ecoc_tune.data.images import choose_shape, decode_images
 from ecoc_tune.data.labels import number_classes, number_groups
 from ecoc_tune.data.sources import Examples
 from ecoc_tune.data.splits import Splits, split
-from ecoc_tune.data.tables import Table
 from ecoc_tune.errors import InputError, some_of
 from ecoc_tune.spec.schema import Data
 
@@ -42,53 +41,70 @@ class Dataset:
 def make_dataset(
     parts: dict[str, Examples],
     spec: Data,
-    image_side: int | None = None,
+    sizing: tuple[int | None, Fitting] | None = None,
     splits: Splits | None = None,
     fitted: InputFormat | None = None,
+    classes: list[Label] | None = None,
 ) -> Dataset:
-    """A resumed run passes its `splits` and what it `fitted`, and those are not made again."""
-    classes, labels = number_classes(parts)
+    """`sizing` is a pretrained network's. A resumed run passes what it stored, and that is not made again."""
+    classes, labels = number_classes(parts, classes)
     groups = number_groups(parts, spec)
     if splits and len(splits.labels) == len(labels):
         splits = dataclasses.replace(splits, labels=labels, groups=groups)
     else:
         sizes = {part: len(examples.labels) for part, examples in parts.items()}
-        splits = split(sizes, labels, groups, spec, parts["train"].origin)
-    x, input_format = _fit_and_encode(parts, splits, spec, spec.image_size or image_side, fitted)
+        splits = split(sizes, labels, groups, _times(parts, spec), spec, parts["train"].origin)
+    x, input_format = _fit_and_encode(parts, splits, spec, sizing or (spec.image_size, Fitting()), fitted)
     return Dataset(x, splits, classes, input_format)
 
 
-def warn_of_doubts(dataset: Dataset) -> None:
+def warn_of_doubts(dataset: Dataset, parts: dict[str, Examples]) -> None:
     warn_of_respellings([str(name) for name in dataset.classes], "There are classes")
     _warn_of_thin_classes(dataset)
-    _warn_of_leaks(dataset)
+    _warn_of_leaks(dataset, parts)
+
+
+def _times(parts: dict[str, Examples], spec: Data) -> np.ndarray | None:
+    """Of the training part, which comes first and is the only one to be split."""
+    if spec.time and parts["train"].times is None:
+        raise InputError(f"data.time names a table's column; {parts['train'].origin} is none.")
+    if (times := parts["train"].times) is not None and (count := np.isnan(times).sum()):
+        log.warning(f"{count:,} rows have no {spec.time!r}, so they are only trained on.")
+    return times
 
 
 def _fit_and_encode(
-    parts: dict[str, Examples], splits: Splits, spec: Data, side: int | None, fitted: InputFormat | None
+    parts: dict[str, Examples],
+    splits: Splits,
+    spec: Data,
+    sizing: tuple[int | None, Fitting],
+    fitted: InputFormat | None,
 ) -> tuple[np.ndarray, InputFormat]:
     first = parts["train"].inputs
     pictures = [examples.inputs for examples in parts.values() if isinstance(examples.inputs, list)]
     if isinstance(first, list):
         if len(pictures) < len(parts):
             raise InputError("The training part is an image folder, so the other parts should be too.")
-        shape = getattr(fitted, "shape", None) or choose_shape(first, side)
-        x = decode_images([picture for part in pictures for picture in part], shape)
-        return x, fitted or fit_array(x, splits.fitting)
+        shape, fitting = (
+            getattr(fitted, "shape", None) or choose_shape(first, *sizing),
+            getattr(fitted, "fitting", sizing[1]),
+        )
+        x = decode_images([picture for part in pictures for picture in part], shape, fitting)
+        return x, fitted or fit_array(x, splits.fitting).model_copy(update={"fitting": fitting})
     if fitted is None and isinstance(first, Table):
         fitted = fit_table(first, splits.fitting, spec)
     elif fitted is None:
         fitted = fit_array(np.asarray(first), splits.fitting)
     elif isinstance(first, Table) and isinstance(fitted, TableFormat):
-        known = [*(column.name for column in fitted.columns), *fitted.unused]
-        if new := [name for name in first.respelled(known).cells if name not in known]:
-            raise InputError(
-                f"{first.origin} has gained columns since this run began: {some_of(new)}. Choose another --out."
-            )
-    if not isinstance(fitted, TableFormat) and (spec.drop or spec.categorical):
-        raise InputError(f"data.drop and data.categorical name a table's columns; {parts['train'].origin} is none.")
-    encoded = [encode(examples.inputs, fitted, examples.origin, spec.decimal) for examples in parts.values()]
-    return np.concatenate(encoded), fitted
+        known = {*(column.name for column in fitted.columns), *fitted.unused, *spec.drop}
+        if new := [name for name in first.respelled(known).columns if name not in known]:
+            origin = first.source.origin
+            raise InputError(f"{origin} has gained columns since this run began: {some_of(new)}. Choose another --out.")
+    keys = [f"data.{key}" for key in ("drop", "categorical", "columns", "encoder") if getattr(spec, key)]
+    if keys and not isinstance(fitted, TableFormat):
+        raise InputError(f"{keys[0]} is for a table's columns; {parts['train'].origin} is none.")
+    encoded = [encode(examples.inputs, fitted, examples.origin) for examples in parts.values()]
+    return np.concatenate(encoded) if len(encoded) > 1 else encoded[0], fitted
 
 
 def _warn_of_thin_classes(dataset: Dataset) -> None:
@@ -97,16 +113,31 @@ def _warn_of_thin_classes(dataset: Dataset) -> None:
         if not len(rows):
             continue
         counts = np.bincount(splits.labels[rows], minlength=len(dataset.classes))
-        if absent := [name for name, count in zip(dataset.classes, counts, strict=True) if count == 0]:
+        if absent := [name for name, count in zip(dataset.classes, counts, strict=False) if count == 0]:
             log.warning(f"These classes are trained on, but have no {part} rows: {some_of(absent, 10)}.")
+    counts = np.bincount(splits.labels[splits.fitting], minlength=len(dataset.classes))
+    if late := [name for name, count in zip(dataset.classes, counts, strict=True) if count == 0]:
+        log.warning(f"These classes occur only in held-out rows, where they count as mistakes: {some_of(late, 10)}.")
 
 
-def _warn_of_leaks(dataset: Dataset) -> None:
-    def digests(rows: np.ndarray) -> list[bytes]:
-        return [hashlib.sha1(dataset.x[row].data, usedforsecurity=False).digest() for row in rows]
+def _row_identities(dataset: Dataset, parts: dict[str, Examples]) -> np.ndarray:
+    """[m] the same for equal rows. Encoding leaves out ids and rare values, so a table's own cells are compared too."""
+    identities = np.fromiter((hash(row.tobytes()) for row in dataset.x), np.int64, len(dataset.x))
+    tables = [examples.inputs for examples in parts.values() if isinstance(examples.inputs, Table)]
+    if isinstance(fitted := dataset.input_format, TableFormat):
+        is_repeated, start = pd.Series(identities).duplicated(keep=False).to_numpy(), 0
+        numbers = {column.name for column in fitted.columns if column.shown_as in ("number", "boolean", "date")}
+        for table in tables:
+            rows = np.flatnonzero(is_repeated[start : start + len(table)])
+            others = table.without(numbers)[rows].columns
+            cells = ([*map(text_of, others[name].to_pylist())] for name in sorted(others))
+            identities[start + rows] = [*map(hash, zip(identities[start + rows].tolist(), *cells, strict=True))]
+            start += len(table)
+    return pd.factorize(identities)[0]
 
-    splits = dataset.splits
-    every = pd.factorize(np.array(digests(np.arange(len(dataset.x))), object))[0]
+
+def _warn_of_leaks(dataset: Dataset, parts: dict[str, Examples]) -> None:
+    splits, every = dataset.splits, _row_identities(dataset, parts)
     validation = sum(np.isin(every[splits.held_out(f)], every[splits.training(f)]).sum() for f in splits.folds)
     test = np.isin(every[splits.test], every[splits.fitting]).sum()
     if validation or test:

@@ -4,23 +4,22 @@ import numpy as np
 from PIL import Image
 
 from ecoc_tune.data.arrays import numeric_array
-from ecoc_tune.data.cells import Cells
+from ecoc_tune.data.cells import Table
 from ecoc_tune.data.formats import ImageFormat, InputFormat, TableFormat, VectorFormat, encoded_shape
 from ecoc_tune.data.images import Picture, decode_images
-from ecoc_tune.data.table_text import Decimal, find_decimal
-from ecoc_tune.data.tables import Table
+from ecoc_tune.data.limits import require_room
 from ecoc_tune.errors import InputError, some_of
 
 Inputs = np.ndarray | Table | list[Picture]
 
 
-def encode(inputs: Inputs, input_format: InputFormat, origin: str, decimal: Decimal | None = None) -> np.ndarray:
+def encode(inputs: Inputs, input_format: InputFormat, origin: str) -> np.ndarray:
     if isinstance(input_format, TableFormat):
         if not isinstance(inputs, Table):
             raise InputError(f"{origin} is not a table with named columns, as the training rows are.")
-        return _encode_table(inputs, input_format, decimal)
+        return _encode_table(inputs, input_format)
     if isinstance(inputs, Table):
-        inputs = numeric_array(inputs.cells, origin)
+        inputs = numeric_array(np.array([*map(np.asarray, inputs.columns.values())]).T, origin)
     if isinstance(inputs, np.ndarray):
         return _encode_array(inputs, input_format, origin)
     if (
@@ -29,18 +28,23 @@ def encode(inputs: Inputs, input_format: InputFormat, origin: str, decimal: Deci
         or input_format.shape[2] not in (1, 3)
     ):
         raise InputError(f"{origin} holds image files, but the training rows are arrays of another kind.")
-    return decode_images(inputs, input_format.shape)
+    return decode_images(inputs, input_format.shape, input_format.fitting)
 
 
-def _encode_table(table: Table, table_format: TableFormat, decimal: Decimal | None) -> np.ndarray:
+def _encode_table(table: Table, table_format: TableFormat) -> np.ndarray:
     columns = table_format.columns
     table = table.respelled([column.name for column in columns])
-    if missing := [column.name for column in columns if column.name not in table.cells]:
-        raise InputError(f"{table.origin} lacks columns that the model was trained on: {some_of(missing)}.")
-    numeric = [column.name for column in columns if column.kind == "number"]
-    decimal = decimal or find_decimal(table.cells[numeric], table.origin, table_format.decimal) or "."
-    blocks = [column.encode(Cells(column.name, table.cells[column.name], table.origin, decimal)) for column in columns]
-    return np.concatenate(blocks, axis=1, dtype=np.float32)
+    if missing := [column.name for column in columns if column.name not in table.columns]:
+        raise InputError(f"{table.source.origin} lacks columns that the model was trained on: {some_of(missing)}.")
+    (width,) = encoded_shape(table_format)
+    require_room(4 * len(table) * width, f"The {len(table):,} encoded rows of {table.source.origin}")
+    x, at = np.empty((len(table), width), np.float32), 0
+    for column in columns:
+        block = column.encode(table.cells(column.name))
+        x[:, at : (at := at + block.shape[1])] = block
+    if table_format.encoder:
+        x[:, at:] = table_format.encoder.encode(table)
+    return x
 
 
 def _encode_array(x: np.ndarray, array_format: VectorFormat | ImageFormat, origin: str) -> np.ndarray:
@@ -52,7 +56,9 @@ def _encode_array(x: np.ndarray, array_format: VectorFormat | ImageFormat, origi
         return np.ascontiguousarray(x, dtype).reshape(len(x), *shape)
     if isinstance(array_format, ImageFormat) and dtype == "uint8" and x.ndim == 4 and x.shape[3] <= 4:
         pixels = x[..., 0] if x.shape[3] == 1 else x
-        return decode_images([Image.fromarray(image.astype(np.uint8)) for image in pixels], array_format.shape)
+        return decode_images(
+            [Image.fromarray(image.astype(np.uint8)) for image in pixels], array_format.shape, array_format.fitting
+        )
     raise InputError(f"{origin} has examples of shape {x.shape[1:]}; the training rows have {shape}.")
 
 
@@ -61,7 +67,8 @@ def _require_same_range(x: np.ndarray, image_format: ImageFormat, origin: str) -
     if image_format.dtype == "uint8":
         fits = x.dtype == np.uint8 or (x.min() >= 0 and x.max() <= 255 and not (x % 1).any())
     else:
-        fits = x.max() <= 20 * image_format.peak
+        is_fractions = image_format.peak > 20 and x.max() <= 1 and x.min() >= 0 and (x % 1).any()
+        fits = x.max() <= 20 * image_format.peak and not is_fractions
     if not fits:
         raise InputError(
             f"{origin} has pixels from {x.min():g} to {x.max():g}; the training rows are "

@@ -1,33 +1,49 @@
 """Fit: what the training rows say about the inputs."""
 
+from typing import Any
+
 import numpy as np
 
-from ecoc_tune.data.cells import Cells
-from ecoc_tune.data.columns import KINDS, Category
-from ecoc_tune.data.columns.column import robust_scaling
-from ecoc_tune.data.formats import ImageFormat, TableFormat, VectorFormat
-from ecoc_tune.data.table_text import find_decimal
-from ecoc_tune.data.tables import Table
-from ecoc_tune.errors import InputError
-from ecoc_tune.spec.schema import Data
+from ecoc_tune.data.cells import Cells, Table
+from ecoc_tune.data.columns import KINDS, Text
+from ecoc_tune.data.columns.column import Column, robust_scaling
+from ecoc_tune.data.columns.number import rough_numbers
+from ecoc_tune.data.formats import Finding, ImageFormat, TableFormat, VectorFormat
+from ecoc_tune.data.tokens import Encoder
+from ecoc_tune.errors import InputError, some_of
+from ecoc_tune.spec.schema import ColumnKind, Data
 
 _BLOCK_VALUES = 1 << 21
 _ROWS_FOR_QUANTILES = 10_000
 
 
 def fit_table(table: Table, train: np.ndarray, spec: Data) -> TableFormat:
-    for name in spec.categorical:
-        table.column(name)
-    decimal = spec.decimal or find_decimal(table.cells.drop(columns=spec.categorical), table.origin, None)
-    fitted = {}
-    for name, values in table.cells.items():
-        cells = Cells(name, values, table.origin, decimal or ".")
-        kind = Category if name in spec.categorical else next(kind for kind in KINDS if kind.recognises(cells))
-        fitted[name] = kind.fit(cells, train)
-    if not any(fitted.values()):
-        raise InputError(f"{table.origin} has no column to learn from, beside the label.")
-    unused = [name for name, column in fitted.items() if not column]
-    return TableFormat(columns=list(filter(None, fitted.values())), unused=unused, decimal=decimal)
+    columns: list[Any] = []
+    findings, origin, named = {}, table.source.origin, spec.named_kinds
+    for name in named:
+        table.cells(name)
+    for cells in map(table.cells, table.without(spec.drop).columns):
+        kind, reason = _kind_of(cells, named.get(cells.name))
+        if column := kind.fit(cells, train):
+            columns.append(column)
+        findings[cells.name] = Finding(
+            kind=kind.shown_as, reason=reason if column or kind.shown_as == "id" else "empty"
+        )
+    rough_numbers.cache_clear()
+    unused = sorted(findings.keys() - {column.name for column in columns}, key=list(findings).index)
+    if not columns:
+        advice = f" Ids and empty columns are left out: {some_of(unused)}. data.columns can give one another kind."
+        raise InputError(f"{origin} has no column to learn from, beside the label.{advice * bool(unused)}")
+    texts = [column.name for column in columns if isinstance(column, Text)]
+    encoder = Encoder.fit(spec.encoder, table, texts, train) if spec.encoder else None
+    return TableFormat(columns=columns, unused=unused, findings=findings, encoder=encoder, encoding=spec.encoding)
+
+
+def _kind_of(cells: Cells, named: ColumnKind | None) -> tuple[type[Column], str]:
+    possible = [kind for kind in KINDS if named in (None, kind.shown_as)]
+    if named:
+        return next((kind for kind in possible[:-1] if kind.recognises(cells)), possible[-1]), "as you set"
+    return next((kind, reason) for kind in possible if (reason := kind.recognises(cells)))
 
 
 def fit_array(x: np.ndarray, train: np.ndarray) -> VectorFormat | ImageFormat:

@@ -4,10 +4,20 @@ from typing import Annotated, Literal
 
 from pydantic import BaseModel, Field
 
-from ecoc_tune.data.columns import AnyColumn
+from ecoc_tune.data.cells import Decimal
+from ecoc_tune.data.columns import AnyColumn, Number
 from ecoc_tune.data.columns.column import Slot
+from ecoc_tune.data.tokens import Encoder
+from ecoc_tune.spec.schema import ColumnKind
 
 Label = bool | int | float | str
+
+
+class Finding(BaseModel):
+    """What became of a column."""
+
+    kind: ColumnKind
+    reason: str
 
 
 class TableFormat(BaseModel):
@@ -15,11 +25,23 @@ class TableFormat(BaseModel):
 
     kind: Literal["table"] = "table"
     columns: list[AnyColumn]
-    unused: list[str] = []  # columns with nothing to learn from
-    decimal: Literal[".", ","] | None = None
+    unused: list[str] = []  # ids, and columns with nothing to learn from
+    findings: dict[str, Finding] = {}
+    encoder: Encoder | None = None
+    decimal: Decimal | None = None  # format 1's, for all columns
+    encoding: str | None = None  # of the files that it was trained on
 
     def slots(self) -> list[Slot]:
         return [slot for column in self.columns for slot in column.slots()]
+
+    def kinds(self) -> dict[str, Finding]:
+        """Format 1 kept no reasons."""
+        return self.findings or {column.name: Finding(kind=column.shown_as, reason="") for column in self.columns}
+
+    def model_post_init(self, _: object) -> None:
+        for column in self.columns if self.decimal else []:
+            if isinstance(column, Number):
+                column.decimal = self.decimal
 
 
 class VectorFormat(BaseModel):
@@ -35,6 +57,13 @@ class VectorFormat(BaseModel):
         return [Slot(mean, scale, robust=own) for mean, scale, own in zip(self.mean, self.scale, robust, strict=True)]
 
 
+class Fitting(BaseModel):
+    """How an image file of another size is brought to the stored one."""
+
+    crops: bool = False  # to the middle, in place of stretching
+    interpolation: Literal["bilinear", "bicubic"] = "bilinear"
+
+
 class ImageFormat(BaseModel):
     """Encoded as [m, height, width, channels]."""
 
@@ -42,6 +71,7 @@ class ImageFormat(BaseModel):
     shape: tuple[int, int, int]
     dtype: Literal["uint8", "float32"]
     peak: float  # the value that stands for white
+    fitting: Fitting = Fitting()
     mean: list[float]
     scale: list[float]
 
@@ -52,4 +82,7 @@ InputFormat = Annotated[TableFormat | VectorFormat | ImageFormat, Field(discrimi
 def encoded_shape(input_format: InputFormat) -> tuple[int, ...]:
     if isinstance(input_format, ImageFormat):
         return input_format.shape
-    return (len(input_format.slots() if isinstance(input_format, TableFormat) else input_format.mean),)
+    if isinstance(input_format, VectorFormat):
+        return (len(input_format.mean),)
+    tokens = len(encoder.columns) * encoder.width if (encoder := input_format.encoder) else 0
+    return (sum(slot.width for slot in input_format.slots()) + tokens,)

@@ -7,10 +7,10 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, nullcontext, suppress
 from pathlib import Path
 
-import joblib
 import numpy as np
 from PIL import ExifTags, Image, ImageOps
 
+from ecoc_tune.data.formats import Fitting
 from ecoc_tune.data.limits import require_room
 from ecoc_tune.errors import InputError, some_of
 
@@ -26,6 +26,7 @@ _CLUTTER = ("__macosx", "__pycache__", "thumbs.db", "desktop.ini")
 _GREY_MODES = ("1", "L", "LA", "I", "I;16", "I;16B", "I;16L", "F")
 _UNREADABLE = (OSError, SyntaxError, ValueError, Image.DecompressionBombError)
 _SAMPLE = 1000
+_DIM_PEAK = 1 << 13
 _CHUNK = 256
 
 
@@ -52,7 +53,7 @@ def is_image(file: str) -> bool:
     return file.lower().endswith(IMAGE_SUFFIXES)
 
 
-def choose_shape(pictures: Sequence[Picture], side: int | None) -> tuple[int, int, int]:
+def choose_shape(pictures: Sequence[Picture], side: int | None, fitting: Fitting) -> tuple[int, int, int]:
     """The size to keep images at: their usual one, but no larger than the network will see."""
     sizes, channels = [], 1
     for picture in pictures[:: max(1, len(pictures) // _SAMPLE)]:
@@ -61,29 +62,41 @@ def choose_shape(pictures: Sequence[Picture], side: int | None) -> tuple[int, in
             sizes.append(image.size if is_sideways else image.size[::-1])
             channels = channels if image.mode in _GREY_MODES else 3
     usual = np.median(sizes or [(1, 1)], axis=0)
+    usual = np.full(2, usual.min()) if fitting.crops else usual
     kept = np.minimum(usual, side) if side else usual * min(1, DEFAULT_LONGEST_SIDE / usual.max())
     height, width = (max(1, round(length)) for length in kept)
     return height, width, channels
 
 
-def decode_images(pictures: Sequence[Picture], shape: tuple[int, int, int]) -> np.ndarray:
+def decode_images(pictures: Sequence[Picture], shape: tuple[int, int, int], fitting: Fitting) -> np.ndarray:
     """uint8 [m, height, width, channels]. One error lists all the files that cannot be read."""
     require_room(len(pictures) * int(np.prod(shape)), f"{len(pictures):,} images of {shape[0]}×{shape[1]}")
     pixels = np.empty((len(pictures), *shape), np.uint8)
+
+    deep_peaks: list[int] = []
 
     def decode_from(start: int) -> list[str]:
         unreadable = []
         for index in range(start, min(start + _CHUNK, len(pictures))):
             try:
-                pixels[index] = _decode(pictures[index], shape)
+                pixels[index] = _decode(pictures[index], shape, fitting, deep_peaks)
+            except InputError:
+                raise
             except _UNREADABLE:
                 unreadable.append(str(pictures[index]))
         return unreadable
+
+    import joblib  # slow to import, and a model of tables has no use for it
 
     with ThreadPoolExecutor(joblib.cpu_count()) as threads:
         broken = [file for found in threads.map(decode_from, range(0, len(pictures), _CHUNK)) for file in found]
     if broken:
         raise InputError(f"Mend or remove {len(broken)} unreadable images: {some_of(broken, len(broken))}.")
+    if deep_peaks and (peak := max(deep_peaks)) < _DIM_PEAK:
+        log.warning(
+            f"{len(deep_peaks):,} images have 16-bit pixels that reach only {peak:,} of 65,535, as with 12-bit data, "
+            "so they are read as nearly black. Scale them to the full range, in training and in prediction."
+        )
     return pixels
 
 
@@ -91,15 +104,32 @@ def _opened(picture: Picture) -> AbstractContextManager[Image.Image]:
     return Image.open(picture) if isinstance(picture, str) else nullcontext(picture.copy())
 
 
-def _decode(picture: Picture, shape: tuple[int, int, int]) -> np.ndarray:
+def _decode(picture: Picture, shape: tuple[int, int, int], fitting: Fitting, deep_peaks: list[int]) -> np.ndarray:
     height, width, channels = shape
     with _opened(picture) as image:
         image.draft(None, (2 * max(shape), 2 * max(shape)))  # a large JPEG decodes faster at a smaller scale
         image.load()
         ImageOps.exif_transpose(image, in_place=True)
+        if image.mode == "F" or image.mode.startswith("I"):
+            _require_usual_range(image, picture)
         if image.mode.startswith("I"):  # Pillow's own conversion clips 16 bits instead of scaling them
+            deep_peaks.append(int(np.asarray(image).max()))
             image = Image.fromarray(np.rint(np.clip(np.asarray(image) / 257, 0, 255)).astype(np.uint8))
         if image.has_transparency_data:
             image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
         image = image.convert("L" if channels == 1 else "RGB")
-        return np.asarray(image.resize((width, height), Image.Resampling.BILINEAR)).reshape(shape)
+        method = Image.Resampling[fitting.interpolation.upper()]
+        size = (width, height)
+        return np.asarray(ImageOps.fit(image, size, method) if fitting.crops else image.resize(size, method)).reshape(
+            shape
+        )
+
+
+def _require_usual_range(image: Image.Image, picture: Picture) -> None:
+    """Such pixels say nothing of which value is white."""
+    low, high, is_float = np.asarray(image).min(), np.asarray(image).max(), image.mode == "F"
+    if not (low >= 0 and high <= (255 if is_float else 65535)) or (is_float and 0 < high < 2):
+        raise InputError(
+            f"{picture} has {'floating-point' if is_float else '32-bit'} pixels from {low:g} to {high:g}. "
+            "Save the images with 8 or 16 bits over their full range, or give them as an .npz array."
+        )

@@ -1,39 +1,78 @@
 """Numbers for the classes and the groups of every row."""
 
+import logging
+from collections import Counter
+from collections.abc import Sequence
+
 import numpy as np
 import pandas as pd
 
-from ecoc_tune.data.cells import as_text
+from ecoc_tune.data.cells import as_arrow, distinct_texts, meaning, text_of
 from ecoc_tune.data.formats import Label
 from ecoc_tune.data.sources import Examples
 from ecoc_tune.errors import InputError, some_of
 from ecoc_tune.spec.schema import MAX_CLASSES, Data
 
+log = logging.getLogger(__name__)
 
-def number_classes(parts: dict[str, Examples]) -> tuple[list[Label], np.ndarray]:
-    """Classes in sorted order, and each row's class number. Parts are matched by the names' text."""
+_MOST_STRANGERS = 0.01
+
+
+def number_classes(parts: dict[str, Examples], stored: list[Label] | None) -> tuple[list[Label], np.ndarray]:
+    """Classes in sorted order, and each row's class number. Test rows of other classes get numbers beyond those."""
     for examples in parts.values():
         if len(examples.labels) == 0:
             raise InputError(f"{examples.origin} has no labelled rows.")
-    train = parts["train"]
+    classes = stored or _classes_of(parts["train"])
+    numbered = []
+    for part, examples in parts.items():
+        numbers, strangers = match_labels(examples.labels, classes)
+        numbered.append(numbers)
+        lacking = f"{examples.origin} has classes that the training part lacks: {some_of(strangers)}."
+        if strangers and stored and part == "train":
+            return number_classes(parts, None)  # other data, which the fingerprint will show
+        if strangers and (part != "test" or (numbers >= len(classes)).mean() >= _MOST_STRANGERS):
+            raise InputError(lacking)
+        if strangers:
+            log.warning(f"{lacking} Their {(numbers >= len(classes)).sum()} rows count as mistakes.")
+    return classes, np.concatenate(numbered)
+
+
+def match_labels(labels: np.ndarray, classes: Sequence[Label]) -> tuple[np.ndarray, list[str]]:
+    """[m] class numbers, by text or else by meaning; and the names of other classes, which are numbered on."""
+    by_text = {text_of(name): place for place, name in enumerate(classes)}
+    by_meaning = {meaning(text): place for text, place in by_text.items()}
+    for truth, digit in (("true", "1"), ("false", "0")):
+        if len(classes) == 2 and (place := by_meaning.get(truth, by_meaning.get(digit))) is not None:
+            by_meaning = {truth: place, digit: place} | by_meaning
+    codes, texts = distinct_texts(as_arrow(labels))
+    strangers = sorted({meaning(text) for text in texts} - by_meaning.keys())
+    by_meaning |= {name: place for place, name in enumerate(strangers, len(classes))}
+    return np.array([by_text.get(text, by_meaning[meaning(text)]) for text in texts], np.int64)[codes], strangers
+
+
+def _classes_of(train: Examples) -> list[Label]:
     distinct = pd.Series(pd.unique(train.labels)).infer_objects()
     if distinct.dtype.kind == "f" and (distinct % 1 == 0).all():
         distinct = distinct.astype(int)
-    classes = sorted(distinct.tolist() if distinct.dtype.kind in "biuf" else set(as_text(distinct)))
+    classes = sorted(
+        distinct.tolist() if distinct.dtype.kind in "biuf" else _without_respellings(distinct, train.origin)
+    )
     if not 2 <= len(classes) <= MAX_CLASSES:
         raise InputError(
             f"{train.origin} has {len(classes):,} distinct labels ({some_of(classes, 3)}); "
             f"a search needs 2, and the limit is {MAX_CLASSES:,} classes."
         )
-    names = pd.Index(as_text(pd.Series(classes)))
-    numbered = []
-    for examples in parts.values():
-        texts = as_text(pd.Series(examples.labels))
-        numbered.append(names.get_indexer(texts))
-        if (unknown := numbered[-1] < 0).any():
-            strangers = some_of(sorted(set(texts[unknown])))
-            raise InputError(f"{examples.origin} has classes that the training part lacks: {strangers}.")
-    return classes, np.concatenate(numbered).astype(np.int64)
+    return classes
+
+
+def _without_respellings(labels: pd.Series, origin: str) -> list[str]:
+    """The shortest spelling stands for all of one whole number or boolean."""
+    texts = sorted(set(map(text_of, labels)), key=lambda text: (len(text), text.isupper(), text))
+    counts = Counter(map(meaning, texts))
+    if merged := sorted(text for text in texts if counts[meaning(text)] > 1):
+        log.warning(f"{origin}: labels that spell the same value are one class: {some_of(merged, 6)}.")
+    return list({meaning(text): text for text in reversed(texts)}.values())
 
 
 def number_groups(parts: dict[str, Examples], spec: Data) -> np.ndarray | None:

@@ -1,9 +1,9 @@
-"""Locate: local paths for data that may lie in object storage or in a zip file."""
+"""Locate: local paths for what may lie in object storage, in a zip file or on the Hugging Face hub."""
 
 import tempfile
 import zipfile
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -33,6 +33,29 @@ def local_path(location: str) -> Iterator[Path]:
         if path.suffix.lower() == ".zip" and path.is_file():
             path = _unzip(path, Path(stack.enter_context(tempfile.TemporaryDirectory()), path.stem))
         yield path
+
+
+def model_folder(name: str, key: str, needed: Sequence[str], optional: Sequence[str] = ()) -> Path:
+    """A folder with a pretrained model's files. Only those named are fetched, so never a pickle or code."""
+    folder = Path(name).expanduser()
+    if not folder.is_dir():
+        try:
+            from huggingface_hub import errors, hf_hub_download
+
+            folder = [Path(hf_hub_download(name, file)).parent for file in needed][-1]
+            for file in optional:
+                with suppress(errors.EntryNotFoundError):
+                    hf_hub_download(name, file)
+        except ImportError:
+            raise InputError(f"{key}: to fetch {name}, install ecoc-tune with its `pretrained` extra.") from None
+        except Exception as error:  # the hub's client passes on those of whichever HTTP library it uses
+            raise InputError(
+                f"{key}: could not fetch {name} from the Hugging Face hub ({first_line(error)}).\n"
+                f"Check the name, or put its {', '.join(needed)} in a folder and name that."
+            ) from None
+    if absent := [file for file in needed if not (folder / file).is_file()]:
+        raise InputError(f"{key}: {name} has no {absent[0]}.")
+    return folder
 
 
 def _download(address: str, folder: Path) -> Path:

@@ -1,5 +1,6 @@
 """Read: labelled examples from any source, in the parts that the source itself has."""
 
+import dataclasses
 import logging
 import os
 import unicodedata
@@ -14,14 +15,16 @@ import pandas as pd
 from PIL import Image
 
 from ecoc_tune.data.arrays import read_npz
-from ecoc_tune.data.cells import as_text
+from ecoc_tune.data.cells import Cells, Table, as_arrow, as_text, folded, text_of
+from ecoc_tune.data.columns.date import Date, read_moments
+from ecoc_tune.data.columns.number import Number
 from ecoc_tune.data.encoding import Inputs
 from ecoc_tune.data.images import image_files, is_image, visible_entries
 from ecoc_tune.data.inputs import as_inputs
 from ecoc_tune.data.locations import local_path
 from ecoc_tune.data.named import read_named
-from ecoc_tune.data.table_text import folded
-from ecoc_tune.data.tables import TABLE_SUFFIXES, Table, read_table
+from ecoc_tune.data.numerals import decimal_mark, numbers_in
+from ecoc_tune.data.tables import TABLE_FILES, read_table, table_path
 from ecoc_tune.errors import InputError, some_of
 from ecoc_tune.spec.loading import DATA_SET_NAMES
 from ecoc_tune.spec.schema import Data
@@ -44,6 +47,7 @@ class Examples:
     labels: np.ndarray  # as the user gave them
     origin: str
     groups: np.ndarray | None = None
+    times: np.ndarray | None = None  # in any unit, NaN if empty
 
 
 @contextmanager
@@ -69,7 +73,7 @@ def _read(source: Any, spec: Data, origin: str, cleanup: ExitStack) -> dict[str,
         named = read_named(source, spec.download_folder)
         return {part: _from_pair(x, y, spec, f"{source} ({part})") for part, (x, y) in named.items()}
     if isinstance(source, str | os.PathLike):
-        return _from_path(cleanup.enter_context(local_path(os.fspath(source))), spec)
+        return _from_path(cleanup.enter_context(local_path(os.fspath(source))), os.fspath(source), spec)
     if isinstance(source, Mapping):
         if set(source) <= set(_PART_OF_NAME):
             return {
@@ -78,7 +82,7 @@ def _read(source: Any, spec: Data, origin: str, cleanup: ExitStack) -> dict[str,
             }
         return _from_arrays({key.lower(): value for key, value in source.items()}, spec, origin)
     if isinstance(source, pd.DataFrame):
-        return {"train": _from_table(Table.of(source, origin), None, spec)}
+        return {"train": _from_table(Table.of_frame(source, origin), None, spec)}
     if isinstance(source, tuple | list) and len(source) == 2:
         return {"train": _from_pair(source[0], source[1], spec, origin)}
     if any(kind.__name__ == "Dataset" for kind in type(source).__mro__):  # torch's, without importing it
@@ -89,48 +93,62 @@ def _read(source: Any, spec: Data, origin: str, cleanup: ExitStack) -> dict[str,
     )
 
 
-def _from_path(path: Path, spec: Data) -> dict[str, Examples]:
+def _from_path(path: Path, origin: str, spec: Data) -> dict[str, Examples]:
+    if file := table_path(path):
+        as_typed = [*spec.named_kinds, spec.group or ""]
+        table = read_table(file, origin, _label_column(spec, origin), as_typed, spec.decimal, spec.encoding)
+        return {"train": _from_table(table, None, spec)}
     if path.is_dir():
         return _from_folder(path)
     if path.suffix.lower() == ".npz":
         wanted = {f"{key}{suffix}" for key in ("x", "y", spec.group or "x") for suffix in _ARRAY_SUFFIXES}
         return _from_arrays(read_npz(path, {key.lower() for key in wanted} | {"classes"}), spec, str(path))
-    if path.suffix.lower() not in TABLE_SUFFIXES:
-        raise InputError(f"{path} should be an image folder or a .zip, .npz, .csv, .tsv or .parquet file.")
-    for table in read_table(path, [_label_column(spec, str(path))]):
-        return {"train": _from_table(table, None, spec)}
-    raise InputError(f"{path} has a header but no rows.")
+    raise InputError(f"{origin} should be an image folder, a .zip or .npz file, or {TABLE_FILES}.")
 
 
 def _label_column(spec: Data, origin: str) -> str:
     if spec.label is None:
-        raise InputError(f"data.label is required: the column of {origin} that holds the classes.")
+        raise InputError(f"data.label (--label) is required: the column of {origin} that holds the classes.")
     return spec.label.strip()
 
 
-def _from_table(table: Table, labels: pd.Series | None, spec: Data) -> Examples:
-    aside = [*spec.drop, *([spec.group] if spec.group else [])]
-    if labels is None:
-        aside.append(_label_column(spec, table.origin))
-    table = table.respelled([*aside, *spec.categorical])
-    labels = table.column(aside[-1]) if labels is None else labels
+def _from_table(table: Table, labels: np.ndarray | None, spec: Data) -> Examples:
+    origin, label = table.source.origin, None if labels is not None else _label_column(spec, table.source.origin)
+    aside = [name for name in (label, spec.group) if name]
+    table = table.respelled([*aside, *spec.drop, *spec.named_kinds, *filter(None, [spec.time])])
+    table = dataclasses.replace(table, source=dataclasses.replace(table.source, decimal=spec.decimal))
     for name in spec.drop:
-        table.column(name)
-    text = as_text(labels)
+        table.cells(name)
+    cells = table.cells(label) if label else Cells("", as_arrow(labels), table)
+    text = cells.texts
     labelled = text != ""
     if not labelled.all():
-        first = table.cells.index[labelled.argmin()]
-        log.warning(f"{table.origin}: left out {(~labelled).sum():,} rows with no label, from row {first}.")
-    if len(text) and folded(text[-1]) in _SUMMARY_LABELS and (text == text[-1]).sum() == 1:
-        log.warning(f"{table.origin}: left out the last row, {text[-1]!r}, as a summary of the others.")
-        labelled[-1] = False
-    is_numeric = pd.api.types.is_numeric_dtype(labels.to_numpy()[labelled].dtype)
+        unlabelled = table[np.flatnonzero(~labelled)]
+        filled = [[bool(text_of(value)) for value in own.to_pylist()] for own in unlabelled.columns.values()]
+        if len(lost := np.flatnonzero(~labelled)[np.any(filled, axis=0)]):
+            log.warning(f"{origin}: left out {len(lost):,} rows with no label, from {cells.row_names(lost[:1])}.")
+    last = np.flatnonzero(labelled)[-1:]
+    if len(last) and folded(text[last[0]]) in _SUMMARY_LABELS and (text == text[last[0]]).sum() == 1:
+        log.warning(f"{origin}: left out the last row, {text[last[0]]!r}, as a summary of the others.")
+        labelled[last] = False
+    table = table if labelled.all() else table[np.flatnonzero(labelled)]
+    typed = None if cells.is_text else np.asarray(cells.values.filter(labelled))
     return Examples(
-        Table(table.cells.drop(columns=aside)[labelled], table.origin),
-        (labels.to_numpy() if is_numeric else text)[labelled],
-        table.origin,
-        as_text(table.column(spec.group))[labelled] if spec.group else None,
+        table.without([name for name in aside if name != spec.time]),
+        typed if typed is not None and typed.dtype.kind in "biuf" else text[labelled],
+        origin,
+        table.cells(spec.group).texts if spec.group else None,
+        _times(table.cells(spec.time)) if spec.time else None,
     )
+
+
+def _times(cells: Cells) -> np.ndarray:
+    """Numbers, such as years or serial numbers, also give an order."""
+    if Date.recognises(cells):
+        return read_moments(cells)[0]
+    if not Number.recognises(cells):
+        raise InputError(f"data.time should name a column of dates or numbers; {cells.quoted(0)} is neither.")
+    return numbers_in(cells.values, decimal_mark(cells, None))[0]
 
 
 def _from_pair(x: Any, y: Any, spec: Data, origin: str, groups: Any = None) -> Examples:
@@ -139,12 +157,12 @@ def _from_pair(x: Any, y: Any, spec: Data, origin: str, groups: Any = None) -> E
         raise InputError(f"{origin} has {len(inputs):,} rows and needs one label each; got shape {labels.shape}.")
     labels = labels.reshape(-1).astype(str) if labels.dtype.kind == "S" else labels.reshape(-1)
     if isinstance(inputs, Table):
-        return _from_table(inputs, pd.Series(labels), spec)
+        return _from_table(inputs, labels, spec)
     if (absent := pd.isna(labels)).any():
         raise InputError(f"{origin} has no label at index {absent.argmax()}.")
     if groups is not None and np.shape(groups) != labels.shape:
         raise InputError(f"{origin} has {len(inputs):,} rows, but its groups have shape {np.shape(groups)}.")
-    return Examples(inputs, labels, origin, None if groups is None else as_text(pd.Series(groups)))
+    return Examples(inputs, labels, origin, None if groups is None else as_text(groups))
 
 
 def _from_arrays(arrays: Mapping[str, Any], spec: Data, origin: str) -> dict[str, Examples]:

@@ -53,7 +53,14 @@ class Splits:
         return None if self.groups is None else self.groups[rows]
 
 
-def split(sizes: dict[str, int], labels: np.ndarray, groups: np.ndarray | None, spec: Data, origin: str) -> Splits:
+def split(
+    sizes: dict[str, int],
+    labels: np.ndarray,
+    groups: np.ndarray | None,
+    times: np.ndarray | None,
+    spec: Data,
+    origin: str,
+) -> Splits:
     """`sizes` are those of the source's own parts, in order. The others are taken from its training part."""
     rows = dict(zip(sizes, np.split(np.arange(len(labels)), np.cumsum([*sizes.values()])[:-1]), strict=True))
     rng, unit = np.random.default_rng(spec.split_seed), "rows" if groups is None else "groups"
@@ -66,7 +73,11 @@ def split(sizes: dict[str, int], labels: np.ndarray, groups: np.ndarray | None, 
                 return in_folds
             if spec.folds:
                 raise InputError(f"{origin} has too few {unit} of each class for {folds} folds. Lower data.folds.")
-        if part not in rows:
+        if part not in rows and times is not None:
+            rows["train"], rows[part] = _latest(rows["train"], times, groups, getattr(spec, part) or default)
+            if len(rows[part]) == 0:
+                raise InputError(f"{origin} has too few different times in {spec.time!r} to set any aside for {part}.")
+        elif part not in rows:
             rows["train"], rows[part] = hold_out(rows["train"], labels, groups, getattr(spec, part) or default, rng)
         if len(rows[part]) == 0:
             raise InputError(f"{origin} has too few {unit} of each class to set any aside for {part}.")
@@ -74,7 +85,7 @@ def split(sizes: dict[str, int], labels: np.ndarray, groups: np.ndarray | None, 
 
 
 def _fold_count(rows: dict[str, np.ndarray], groups: np.ndarray | None, spec: Data) -> int:
-    if spec.folds or spec.validation or "validation" in rows:
+    if spec.folds or spec.time or spec.validation or "validation" in rows:
         return spec.folds or 1
     units = len(rows["train"] if groups is None else np.unique(groups[rows["train"]]))
     return min(units, next((folds for limit, folds in _FOLDS_BELOW_ROWS.items() if len(rows["train"]) < limit), 1))
@@ -116,6 +127,18 @@ def _deal_groups(classes: np.ndarray, groups: np.ndarray, folds: int) -> np.ndar
 def _members_of(groups: np.ndarray) -> list[np.ndarray]:
     by_group = np.argsort(groups, kind="stable")
     return np.split(by_group, np.flatnonzero(np.diff(groups[by_group])) + 1)
+
+
+def _latest(
+    rows: np.ndarray, times: np.ndarray, groups: np.ndarray | None, fraction: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """(kept, held out). Rows of one time stay together, a group has the time of its first row, and no time is kept."""
+    own = pd.Series(times[rows])
+    own = (own if groups is None else own.groupby(groups[rows]).transform("min")).fillna(-np.inf).to_numpy()
+    values, counts = np.unique(own, return_counts=True)
+    later = len(rows) - np.cumsum(counts)[:-1]
+    held = own > values[np.abs(later - fraction * len(rows)).argmin() if len(later) else 0]
+    return rows[~held], rows[held]
 
 
 def hold_out(

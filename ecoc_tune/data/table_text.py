@@ -1,133 +1,160 @@
-"""Delimited text as people save it: finding the separator, the header and the decimal mark."""
+"""Delimited text as people save it: finding the separator and the header, and losing no row to a stray quote."""
 
 import csv
+import io
 import itertools
-import re
-import unicodedata
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Literal
+from typing import TextIO
 
-import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
 
+from ecoc_tune.data.cells import folded
 from ecoc_tune.errors import InputError, nearest_hint
 
-Decimal = Literal[".", ","]
-MISSING = frozenset(["", "na", "n/a", "#n/a", "<na>", "nan", "null", "none", "nil", "\\n", "?", "-", "–", "—", "."])
-_SEPARATORS = ",;\t|"
+_NO_SEPARATOR = "\x1f"
+_SEPARATORS = ",;\t|" + _NO_SEPARATOR
 _HEADER_LINES = 60
+_BLOCK_BYTES, _BLOCK_BYTES_FOR_A_COLUMN = 1 << 22, 1 << 13
+_CELLS_AT_ONCE = 1 << 19
+_LONGEST_CELL = 1 << 24
 
 
-def folded(name: str) -> str:
-    """The same for spellings that differ only in case, spacing, Unicode form or a full stop at the end."""
-    return " ".join(unicodedata.normalize("NFKC", name).casefold().split()).rstrip(".")
+class DelimitedFile:
+    def __init__(self, path: Path, origin: str, encoding: str | None, wanted: Collection[str]) -> None:
+        """The header is the row that names the `wanted` columns."""
+        self._path, self._origin, self._encoding = path, origin, encoding
+        with self._opened() as file:
+            lines = list(itertools.islice(file, _HEADER_LINES))
+        self.separator, self.header, self._header_line = _find_header(lines, wanted, origin)
+        self._has_spaced_quotes = any(f'{self.separator} "' in line for line in lines)
+        body = [cells for line, cells in _rows(lines, self.separator) if line > self._header_line]
+        if body and not any(body[0][len(self.header) :]) and not any(self.header[len(body[0]) :]):
+            self.header = (self.header + [""] * len(body[0]))[: len(body[0])]  # a separator ends each line
+
+    def batches(self) -> Iterator[list[pa.Array]]:
+        """Columns of text. From where pyarrow refuses the file or might misread it, each line is looked at."""
+        done = 0
+        with suppress(pa.ArrowInvalid, UnicodeError, OSError):
+            for columns in self._read():
+                if self._has_spaced_quotes or any(map(_spans_lines, columns)) or self._repeats_header(columns):
+                    break
+                done += len(columns[0])
+                yield columns
+            else:
+                return
+        rest = (cells for _, cells in itertools.islice(self._checked_rows(), done, None))
+        while rows := list(itertools.islice(rest, 1 + _CELLS_AT_ONCE // len(self.header))):
+            yield [pa.array(column, pa.string()) for column in zip(*rows, strict=True)]
+
+    def line_of(self, row: int) -> int:
+        return next(itertools.islice(self._checked_rows(), row, None))[0]
+
+    def _read(self) -> Iterator[list[pa.Array]]:
+        names = [str(place) for place in range(len(self.header))]
+        reading = pyarrow.csv.ReadOptions(
+            column_names=names,
+            skip_rows=self._header_line,
+            encoding=self._encoding or "utf8",
+            block_size=max(_BLOCK_BYTES, _BLOCK_BYTES_FOR_A_COLUMN * len(names)),
+        )
+        parsing = pyarrow.csv.ParseOptions(
+            delimiter=self.separator, newlines_in_values=True, ignore_empty_lines=len(names) > 1
+        )
+        as_text = pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string()))
+        with pyarrow.csv.open_csv(self._path, reading, parsing, as_text) as reader:
+            yield from (batch.columns for batch in reader)
+
+    def _repeats_header(self, columns: list[pa.Array]) -> bool:
+        """As files do that were joined."""
+        return all(pc.any(pc.equal(own, name)).as_py() for own, name in zip(columns, self.header, strict=True))
+
+    def _checked_rows(self) -> Iterator[tuple[int, list[str]]]:
+        """Each row with its first line. Any mismatch but a separator at a line's end could shift values silently."""
+        width, limit = len(self.header), csv.field_size_limit(_LONGEST_CELL)
+        try:
+            with self._opened() as file:
+                for line, cells in self._records(itertools.islice(file, self._header_line, None)):
+                    if len(cells) != width and not any(cells) and width > 1:
+                        continue
+                    if any(cells[width:]) or (width > 1 and any(self.header[len(cells) :])):
+                        raise InputError(
+                            f"{self._origin}, line {line}: {len(cells)} cells where the header has {width}. "
+                            "Mend or remove the line, and quote cells that hold the separator."
+                        )
+                    if (cells := (cells + [""] * width)[:width]) != self.header or width == 1:
+                        yield line, cells
+        finally:
+            csv.field_size_limit(limit)
+
+    def _records(self, lines: Iterable[str]) -> Iterator[tuple[int, list[str]]]:
+        taken: list[str] = []
+        noted = (taken.append(line) or line for line in lines)  # type: ignore[func-returns-value]
+        line = self._header_line + 1
+        try:
+            for cells in csv.reader(noted, delimiter=self.separator, skipinitialspace=True):
+                if len(taken) > 1:
+                    self._require_closed_quotes(taken, line)
+                yield line, [cell.strip() for cell in cells]
+                line += len(taken)
+                taken.clear()
+        except csv.Error:
+            raise InputError(f"{self._origin}, line {line}: a quote is never closed. Remove or double it.") from None
+
+    def _require_closed_quotes(self, lines: list[str], first: int) -> None:
+        next(csv.reader(lines, delimiter=self.separator, skipinitialspace=True, strict=True))
+        separators = len(self.header) - 1
+        if separators > 1 and all(line.count(self.separator) == separators for line in lines):
+            raise InputError(
+                f"{self._origin}, line {first}: a quote joins {len(lines)} lines that each look like a row. "
+                "Remove or double it."
+            )
+
+    @contextmanager
+    def _opened(self) -> Iterator[TextIO]:
+        try:
+            with io.TextIOWrapper(pa.input_stream(self._path), self._encoding or "utf-8-sig", newline="") as file:
+                yield file
+        except UnicodeError:
+            raise InputError(
+                f"{self._origin} is not {self._encoding or 'UTF-8'} text. Save it as CSV UTF-8, or set "
+                "data.encoding (for a model, --encoding), as in cp1252."
+            ) from None
+        except OSError as error:
+            raise InputError(f"{self._origin} cannot be read ({error}).") from None
 
 
-def read_cells(path: Path, wanted: Collection[str], rows_at_once: int | None) -> Iterator[pd.DataFrame]:
-    """Stripped text, indexed by line number. The header is the row that names the `wanted` columns."""
-    try:
-        with path.open(encoding="utf-8-sig", newline="") as file:
-            separator, header = _find_header(list(itertools.islice(file, _HEADER_LINES)), wanted, path)
-            file.seek(0)
-            rows = _rows(file, separator)
-            next(line for line, cells in rows if cells == header)
-            body = ((line, _fitted(cells, header, line, path)) for line, cells in rows if cells != header)
-            while chunk := dict(itertools.islice(body, rows_at_once)):
-                frame = pd.DataFrame(list(chunk.values()), index=list(chunk), columns=header, dtype=object)
-                frame.attrs["separator"] = separator
-                yield frame
-    except UnicodeDecodeError:
-        raise InputError(f"{path} is not UTF-8 text. Save it as CSV UTF-8.") from None
-    except csv.Error as error:
-        raise InputError(f"{path} is not readable as a table ({error}). Look for an unclosed quote.") from None
+def _spans_lines(column: pa.Array) -> bool:
+    content = column.buffers()[2].to_pybytes()
+    return b"\n" in content or b"\r" in content
 
 
-def _rows(lines: Iterable[str], separator: str) -> Iterator[tuple[int, list[str]]]:
+def _rows(lines: list[str], separator: str) -> Iterator[tuple[int, list[str]]]:
+    """Filled rows, each with its last line."""
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
-    for row in reader:
-        cells = [cell.strip() for cell in row]
-        if any(cells):
-            yield reader.line_num, cells
+    with suppress(csv.Error):  # under the wrong separator, a whole line can be too long for a cell
+        for row in reader:
+            if any(cells := [cell.strip().lstrip("\ufeff") for cell in row]):
+                yield reader.line_num, cells
 
 
-def _find_header(lines: list[str], wanted: Collection[str], path: Path) -> tuple[str, list[str]]:
+def _find_header(lines: list[str], wanted: Collection[str], origin: str) -> tuple[str, list[str], int]:
     found, names = [], set(map(folded, wanted))
     for separator in _SEPARATORS:
-        rows = [cells for _, cells in _rows(lines, separator)]
-        widths = Counter(map(len, rows))
-        for position, cells in enumerate(rows):
+        rows = list(_rows(lines, separator))
+        widths = Counter(len(cells) for _, cells in rows)
+        for line, cells in rows:
             named, filled = len(names.intersection(map(folded, cells))), sum(map(bool, cells))
-            is_title = filled < 2 and len(wanted) == 1 and any(len(row) > 1 for row in rows)
             is_full = len(cells) > 1 and filled >= len(cells) - 1
-            found.append(((not is_title, named, is_full, widths[len(cells)], -position), separator, cells))
+            found.append(((named, is_full, widths[len(cells)], -line), separator, cells, line))
     if not found:
-        raise InputError(f"{path} is empty.")
-    _, separator, header = max(found, key=lambda candidate: candidate[0])
-    if names.isdisjoint(map(folded, header)):
+        raise InputError(f"{origin} is empty.")
+    (named, *_), separator, header, line = max(found, key=lambda candidate: candidate[0])
+    if wanted and not named:
         name = next(iter(wanted))
-        raise InputError(f"{path} has no column {name!r}. {nearest_hint(name, header)}")
-    return separator, header
-
-
-def _fitted(cells: list[str], header: list[str], line: int, path: Path) -> list[str]:
-    """A separator at the end of a line adds no cell. Any other mismatch could shift values silently."""
-    if len(cells) == len(header):
-        return cells
-    if not any(cells[len(header) :]) and not any(header[len(cells) :]):
-        return (cells + [""] * len(header))[: len(header)]
-    raise InputError(
-        f"{path}, line {line}: {len(cells)} cells where the header has {len(header)}. "
-        "Mend or remove the line, and quote cells that hold the separator."
-    )
-
-
-def _number_pattern(mark: str, grouping: str) -> re.Pattern[str]:
-    whole = rf"(?:\d+|[1-9]\d{{0,2}}(?:[{grouping}' \u00a0\u202f\u2019]\d{{3}})+)"
-    return re.compile(rf"[+\-−]?(?:{whole}(?:[{mark}]\d*)?|[{mark}]\d+)(?:[eE][+-]?\d+)?", re.ASCII)
-
-
-_NUMBER = {".": _number_pattern(".", ","), ",": _number_pattern(",", ".")}
-_NOT_PART_OF_NUMBER = re.compile(r"[^\d.eE+-]")
-_UNIT = re.compile(r"^[$€£¥]\s*|\s*[$€£¥%]$")
-
-
-def parse_number(text: str, decimal: Decimal) -> float | None:
-    """NaN for an empty cell, None for a word."""
-    if text.lower() in MISSING:
-        return float("nan")
-    if text.lower().lstrip("+-") in ("inf", "infinity"):
-        return float(text)
-    bare = _UNIT.sub("", text)
-    if not _NUMBER[decimal].fullmatch(bare):
-        return None
-    plain = bare.replace(".", "").replace(",", ".") if decimal == "," else bare
-    number = float(_NOT_PART_OF_NUMBER.sub("", plain.replace("−", "-")))
-    return number / 100 if text.endswith("%") else number
-
-
-def find_decimal(cells: pd.DataFrame, origin: str, usual: Decimal | None) -> Decimal | None:
-    """The mark that the numbers bear out; `usual` where they allow both; None if they have no marks."""
-    evidence: Counter[Decimal] = Counter()
-    doubtful = []
-    for name in cells:
-        for text in cells[name].unique():
-            if not isinstance(text, str) or ("," not in text and "." not in text) or text == ".":
-                continue
-            marks: list[Decimal] = [".", ","]
-            readings = [mark for mark in marks if parse_number(text, mark) is not None]
-            if len(readings) == 1:
-                evidence[readings[0]] += 1
-            elif readings:
-                doubtful.append((name, text))
-    if evidence:
-        return evidence.most_common(1)[0][0]
-    if not doubtful or usual:
-        return usual
-    if cells.attrs.get("separator") != ";" and not any("," in text for _, text in doubtful):
-        return "."
-    name, text = doubtful[0]
-    raise InputError(
-        f"{origin}, row {(cells[name] == text).idxmax()}: {text!r} in column {name!r} could hold a decimal "
-        'mark or a thousands mark. Set data.decimal (for predict, --decimal) to "." or ",".'
-    )
+        raise InputError(f"{origin} has no column {name!r}. {nearest_hint(name, header)}")
+    return separator if len(header) > 1 else _NO_SEPARATOR, header, line

@@ -1,73 +1,106 @@
-"""Reading tables, from files or DataFrames."""
+"""Reading tables from files, with pyarrow."""
 
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass
 from pathlib import Path
 
-import pandas as pd
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
+from ecoc_tune.data.cells import Decimal, Source, Table, folded
 from ecoc_tune.data.limits import require_room
-from ecoc_tune.data.table_text import folded, read_cells
-from ecoc_tune.errors import InputError, first_line, nearest_hint, some_of
+from ecoc_tune.data.numerals import plain_numbers, shown_mark
+from ecoc_tune.data.table_text import DelimitedFile
+from ecoc_tune.errors import InputError, first_line
 
-TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".parquet")
-_MEMORY_PER_TEXT_BYTE = 10
+TABLE_FILES = "a .csv, .tsv, .jsonl or .parquet table"
 
-
-@dataclass(frozen=True)
-class Table:
-    cells: pd.DataFrame  # the index is what messages call a row: the line, in a text file
-    origin: str
-
-    def __len__(self) -> int:
-        return len(self.cells)
-
-    @staticmethod
-    def of(frame: pd.DataFrame, origin: str) -> "Table":
-        names = pd.Index([str(name).strip() for name in frame.columns])
-        # A column with no name is a saved row index, or comes from a separator at the end of each line.
-        named = (names != "") & ~names.str.fullmatch(r"Unnamed: \d+")
-        if names[named].has_duplicates:
-            twice = names[named][names[named].duplicated()]
-            raise InputError(f"{origin} has more than one column named {some_of(twice)}. Rename them.")
-        return Table(frame.set_axis(names, axis=1).loc[:, named], origin)
-
-    def respelled(self, names: Collection[str]) -> "Table":
-        """Where a name is absent and just one column differs from it only in spelling, that column takes it."""
-        others = [column for column in self.cells if column not in names]
-        keys = [folded(column) for column in others]
-        absent = [name for name in names if name not in self.cells and keys.count(folded(name)) == 1]
-        return Table(
-            self.cells.rename(columns={others[keys.index(folded(name))]: name for name in absent}), self.origin
-        )
-
-    def column(self, name: str) -> pd.Series:
-        if name not in self.cells:
-            raise InputError(f"{self.origin} has no column {name!r}. {nearest_hint(name, self.cells.columns)}")
-        return self.cells[name]
+_COMPRESSED = (".gz", ".bz2", ".zst", ".lz4")
+_JSON = (".jsonl", ".ndjson")
+_COPIES = 2  # of a table in memory, while it is encoded
 
 
-def read_table(path: Path, wanted: Collection[str], rows_at_once: int | None = None) -> Iterator[Table]:
-    """The table in pieces of `rows_at_once` rows, or else whole."""
-    if path.suffix.lower() == ".parquet":
-        frames = _read_parquet(path, rows_at_once)
+def table_path(path: Path) -> Path | None:
+    """The table that `path` is, or that is all it holds, as when it was a zip file."""
+    if not path.is_dir():
+        return path if _suffix(path) in (".csv", ".tsv", ".txt", ".parquet", *_JSON) else None
+    files = (
+        file
+        for file in path.rglob("*")
+        if file.is_file() and not any(part.startswith((".", "_")) for part in file.relative_to(path).parts)
+    )
+    if (first := next(files, None)) is None:
+        return None
+    if first.suffix.lower() == ".parquet":
+        return path
+    return None if next(files, None) else table_path(first)
+
+
+def read_pieces(
+    path: Path, origin: str, wanted: Collection[str], decimal: Decimal | None, encoding: str | None
+) -> Iterator[Table]:
+    """A piece at a time. The header of a text file is the row that names the `wanted` columns."""
+    if path.is_dir() or _suffix(path) in (".parquet", *_JSON):
+        source = Source(origin, lambda row: row + 1, decimal=decimal)
+        batches = ((batch.column_names, batch.columns) for batch in _typed_batches(path, origin))
     else:
-        if rows_at_once is None:
-            require_room(path.stat().st_size * _MEMORY_PER_TEXT_BYTE, f"Reading {path.name}")
-        frames = read_cells(path, wanted, rows_at_once)
-    return (Table.of(frame, str(path)) for frame in frames)
+        file = DelimitedFile(path, origin, encoding, wanted)
+        source = Source(origin, file.line_of, file.separator, decimal)
+        batches = ((file.header, columns) for columns in file.batches())
+    start = 0
+    for names, columns in batches:
+        rows = np.arange(start, start := start + (len(columns[0]) if columns else 0))
+        if len(rows):
+            yield Table.of(names, columns, rows, source)
 
 
-def _read_parquet(path: Path, rows_at_once: int | None) -> Iterator[pd.DataFrame]:
-    from pyarrow import ArrowException, parquet
+def read_table(
+    path: Path, origin: str, label: str, as_typed: Collection[str], decimal: Decimal | None, encoding: str | None
+) -> Table:
+    """Long columns of plain decimals are held as numbers, which takes less memory, unless wanted `as_typed`."""
+    chunks: dict[str, list[pa.Array]] = {}
+    kept, rows, size = {*map(folded, [label, *as_typed])}, 0, 0
+    for piece in read_pieces(path, origin, [label], decimal, encoding):
+        for name, values in piece.columns.items():
+            own = chunks.setdefault(name, [])
+            own.append(values)
+            if piece.source.separator and len(own) > 1 and decimal != "," and folded(name) not in kept:
+                _as_decimals(own)
+            size += own[-1].nbytes
+        rows += len(piece)
+        require_room(size * _COPIES, f"The first {rows:,} rows of {origin}")
+    if not rows:
+        raise InputError(f"{origin} has a header but no rows.")
+    return Table({name: pa.chunked_array(own) for name, own in chunks.items()}, np.arange(rows), piece.source)
 
+
+def _as_decimals(chunks: list[pa.Array]) -> None:
+    """Gives all of a column's chunks one type, now that the last has come."""
+    if len(chunks) == 2 and shown_mark(chunks[0])[0] == "." and (first := plain_numbers(chunks[0])) is not None:
+        chunks[0] = first
+    if chunks[0].type == pa.string():
+        return
+    if (last := plain_numbers(chunks[-1])) is not None:
+        chunks[-1] = last
+    else:
+        chunks[:-1] = [pc.fill_null(chunk.cast(pa.string()), "") for chunk in chunks[:-1]]
+
+
+def _suffix(path: Path) -> str:
+    return (Path(path.stem) if path.suffix.lower() in _COMPRESSED else path).suffix.lower()
+
+
+def _typed_batches(path: Path, origin: str) -> Iterator[pa.RecordBatch]:
+    from pyarrow import dataset, json
+
+    is_json = path.is_file() and _suffix(path) in _JSON
     try:
-        with parquet.ParquetFile(path) as file:
-            if rows_at_once is None:
-                require_room(file.metadata.num_rows * file.metadata.num_columns * 16, f"Reading {path.name}")
-            first_row = 1
-            for piece in file.iter_batches(rows_at_once) if rows_at_once else [file.read()]:
-                yield piece.to_pandas().set_axis(range(first_row, first_row + len(piece)))
-                first_row += len(piece)
-    except (ArrowException, OSError) as error:
-        raise InputError(f"{path} is not readable as Parquet ({first_line(error)}).") from None
+        if is_json:  # whole, since a column's type may show only late
+            yield from json.read_json(path, json.ReadOptions(block_size=1 << 24)).to_batches()
+            return
+        parts = dataset.dataset(path, format="parquet", partitioning="hive")
+        index = (parts.schema.pandas_metadata or {}).get("index_columns", [])
+        yield from parts.to_batches([name for name in parts.schema.names if name not in index], batch_readahead=1)
+    except (pa.ArrowException, OSError) as error:
+        kind = "JSON Lines" if is_json else "Parquet"
+        raise InputError(f"{origin} is not readable as {kind} ({first_line(error)}).") from None

@@ -41,13 +41,18 @@ def out_of_fold_temperatures(scores: np.ndarray, labels: np.ndarray, folds: np.n
 def probability_quality(
     scores: np.ndarray, labels: np.ndarray, temperature: np.ndarray | float
 ) -> tuple[np.ndarray, float]:
-    """Each row's log-loss [m], and the expected calibration error over equal bins of confidence."""
+    """Each row's log-loss [m], and the expected calibration error over equal bins of confidence.
+
+    A class beyond those scored loses as much as the worst row of the others.
+    """
+    is_known = labels < scores.shape[1]
     temperatures = np.broadcast_to(temperature, len(labels))
     losses, confidence = np.empty(len(labels)), np.empty(len(labels))
     for rows in row_blocks(*scores.shape):
         log_probabilities = log_softmax(scores[rows] / temperatures[rows, None], axis=1)
-        losses[rows] = -np.take_along_axis(log_probabilities, labels[rows, None], axis=1)[:, 0]
+        losses[rows] = -np.take_along_axis(log_probabilities, (labels * is_known)[rows, None], axis=1)[:, 0]
         confidence[rows] = np.exp(log_probabilities.max(axis=1))
+    losses[~is_known] = losses[is_known].max(initial=0)
     bins = np.minimum((confidence * _BINS).astype(int), _BINS - 1)
     gaps = np.bincount(bins, confidence - (scores.argmax(axis=1) == labels))
     return losses, float(np.abs(gaps).sum() / len(labels))

@@ -22,7 +22,8 @@ class Difference(BaseModel):
 
 
 def prediction_scores(predicted: np.ndarray, labels: np.ndarray, n_classes: int) -> dict[str, float]:
-    """An abstention is wrong. Averages over classes cover those that have rows."""
+    """An abstention is wrong. Averages over classes cover those that have rows, even unknown ones."""
+    n_classes = max(n_classes, labels.max() + 1)
     answered = predicted != ABSTAIN
     hits = np.bincount(labels[predicted == labels], minlength=n_classes)
     actual = np.bincount(labels, minlength=n_classes)
@@ -50,7 +51,7 @@ def row_gains(ours: np.ndarray, theirs: np.ndarray, labels: np.ndarray, n_classe
     if score != "macro_f1":
         return gains * row_weights(labels, score)
     # F1 is 2 · hits / (rows + claims), so a row acts through a hit in its class and a claim in another.
-    rows = np.bincount(labels, minlength=n_classes + 1)  # the last place takes abstentions
+    rows = np.bincount(labels, minlength=max(n_classes, labels.max() + 1) + 1)  # the last place takes abstentions
     hits = [np.bincount(labels[one == labels], minlength=len(rows)) for one in (ours, theirs)]
     sums = [np.maximum(rows + np.bincount(one % len(rows), minlength=len(rows)), 1) for one in (ours, theirs)]
     for_a_hit, for_a_claim = 1 / sums[0] + 1 / sums[1], (hits[0] + hits[1]) / (sums[0] * sums[1])

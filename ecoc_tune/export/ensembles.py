@@ -20,7 +20,7 @@ class Shelf:
         self._manifest, self._functions, self._bank = manifest, functions, folder.bank(manifest)
         self._judge = Judge(self._bank, folder.splits(), manifest)
         self._featurizer = Featurizer(manifest.input_format, trunk_of(manifest.recipes), {})
-        if self._featurizer.trunk:
+        if self._featurizer.has_network:
             self._featurizer = self._featurizer.with_tensors(read_tensors(folder.shared_file("trunk", manifest)))
 
     def model(self, candidate: Candidate) -> Model:

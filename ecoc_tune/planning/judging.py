@@ -62,14 +62,14 @@ class Judge:
 
     def test_curve(self, pool: Pool, fold: Fold, learners: int) -> list[dict[str, float]]:
         """Test figures of the pool's ensembles of 1 to `learners` learners."""
-        combination, diversity = (
-            self._held_out.combination(Ensemble(pool, 0)),
-            Diversity(self._test_labels, self._n_classes),
-        )
+        is_known = self._test_labels < self._n_classes
+        combination = self._held_out.combination(Ensemble(pool, 0))
+        diversity = Diversity(self._test_labels[is_known], self._n_classes)
         curve = []
         for index in range(learners):
             combination.add(self._held_out.output(pool, index))
-            diversity.add(self._bank.output(pool.learner(index, fold), "test"))
+            output = self._bank.output(pool.learner(index, fold), "test")
+            diversity.add(Output(output.column, output.log_probabilities[is_known]))
             decoder, _ = self._biased(combination.decoder(), combination.scores)
             predicted = decoder.decide(decoder.scores(self._on_test(Ensemble(pool, index + 1), fold)))
             figures = prediction_scores(predicted, self._test_labels, self._n_classes) | diversity.measures()
@@ -94,10 +94,11 @@ class Judge:
             Comparison(name=name, **rival.scored.figures(), **dict(self._lead(ours, rival)))
             for name, rival in judged.items()
         ]
+        is_known = self._test_labels < self._n_classes
         conclusion = {
             "verdict": verdict_of(best, comparisons, results.score),
             "comparisons": comparisons,
-            "confusions": most_confused(ours.predicted, self._test_labels, _CONFUSIONS_KEPT),
+            "confusions": most_confused(ours.predicted[is_known], self._test_labels[is_known], _CONFUSIONS_KEPT),
         }
         return results.model_copy(update=conclusion)
 

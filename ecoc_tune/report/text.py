@@ -1,13 +1,14 @@
 """Results as plain text, for terminals and logs."""
 
 import io
+from collections import Counter
 from typing import Any
 
 from rich.console import Console
 from rich.table import Table as Grid
 from rich.text import Text
 
-from ecoc_tune.data.formats import encoded_shape
+from ecoc_tune.data.formats import TableFormat, encoded_shape
 from ecoc_tune.data.splits import Splits
 from ecoc_tune.errors import some_of
 from ecoc_tune.spec.ranges import TrainingRanges
@@ -18,7 +19,7 @@ from ecoc_tune.storage.run_folder import Manifest
 
 Table = tuple[list[str], list[list[str]]]
 
-_MOST_LEADERS = 12
+_MOST_LEADERS, _MOST_COLUMNS = 12, 60
 NO_VERDICT = "There is no verdict, because no test rows were kept back."
 
 
@@ -40,10 +41,10 @@ def size(count: float) -> str:
     )
 
 
-def aligned(table: Table) -> str:
+def aligned(table: Table, *, words: bool = False) -> str:
     grid, console = Grid.grid(padding=(0, 2)), Console(file=io.StringIO(), width=10_000, force_jupyter=False)
     for place in range(len(table[0])):
-        grid.add_column(justify="right" if place else "left")
+        grid.add_column(justify="right" if place and not words else "left")
     for row in [table[0], *table[1]]:
         grid.add_row(*map(Text, row))
     return "\n".join("".join(part.text for part in line).rstrip() for line in console.render_lines(grid, pad=False))
@@ -98,10 +99,25 @@ def remarks(results: Results) -> list[str]:
     return lines + results.notes
 
 
+def columns(table: TableFormat) -> Table:
+    """Of a wide table, the first few of each kind."""
+    rows, seen, unused = [], Counter[str](), set(table.unused)
+    for name, finding in (findings := table.kinds()).items():
+        seen[finding.kind] += 1
+        if len(findings) <= _MOST_COLUMNS or seen[finding.kind] <= _MOST_LEADERS:
+            rows.append([repr(name)[1:-1], finding.kind, finding.reason + "; left out" * (name in unused)])
+    more = {kind: count - _MOST_LEADERS for kind, count in seen.items() if len(findings) > _MOST_COLUMNS}
+    return ["column", "kind", "why"], rows + [
+        [f"and {count:,} more", kind, ""] for kind, count in more.items() if count > 0
+    ]
+
+
 def overview(manifest: Manifest, splits: Splits) -> str:
     """What a search is about to do."""
     space, shape = manifest.resolved, encoded_shape(manifest.input_format)
     kind = {"table": "columns", "vector": "features", "image": "pixels"}[manifest.input_format.kind]
+    table = manifest.input_format if isinstance(manifest.input_format, TableFormat) else None
+    shape = (len(table.columns),) if table else shape
     rows = f"{len(splits.train):,} training, {len(splits.validation):,} validation"
     if manifest.folds > 1:
         rows = f"{len(splits.fitting):,} training rows in {manifest.folds} folds,"
@@ -109,6 +125,8 @@ def overview(manifest: Manifest, splits: Splits) -> str:
         f"Data: {len(manifest.classes):,} classes, {'×'.join(map(str, shape))} {kind}; "
         f"{rows} and {len(splits.test):,} test rows"
     ]
+    if table and table.unused:
+        lines.append(f"Left out, as ids or empty: {some_of(table.unused, 12)}")
     if isinstance(space.training, TrainingRanges):
         lines.append(f"Recipes: searched within {space.training.model_dump_json()}")
     else:

@@ -123,7 +123,7 @@ def _anchor_paths(given: Mapping[str, Any], folder: Path) -> dict[str, Any]:
         if is_remote(text) or text.startswith("~"):
             return text
         path = os.path.abspath(folder / text)
-        if key == "network":
+        if key in ("network", "encoder"):
             return path if os.path.isfile(os.path.join(path, "config.json")) else text
         if key == "source" and not os.path.exists(path) and (name := data_set_name(text)):
             return name

@@ -10,7 +10,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, JsonValue, m
 
 from ecoc_tune.spec.fields import Count, First, Location, Real, Second, Section, Whole, as_list, either
 
-Optimizer = Literal["adamw", "sgd"]
+Optimizer = Literal["adamw", "adam", "sgd"]
 Schedule = Literal["one_cycle", "linear", "cosine", "constant", "inverse", "one_drop", "two_drops"]
 Augmentation = Literal["shift", "flip", "rotate", "scale"]
 
@@ -69,6 +69,17 @@ class Training(RecipeKeys):
         return members
 
 
+class PretrainedInputs(BaseModel):
+    """A network's own images: the shorter side is resized to `side / crop`, and the middle is kept."""
+
+    side: int
+    crop: float
+    stretches: bool = False  # to a square, in place of cutting the longer side
+    interpolation: Literal["bilinear", "bicubic"]
+    mean: list[float]
+    std: list[float]
+
+
 class Recipe(BaseModel):
     """Every choice made, with all that it takes to build a learner again. One of `epochs` and `steps` is set.
 
@@ -95,6 +106,7 @@ class Recipe(BaseModel):
     compile: bool = False
 
     image_side: int | None = None  # images are resized to this square on the device
+    inputs: PretrainedInputs | None = None  # without it, images are stretched and nothing is cut
     timm_config: dict[str, Any] | None = None
     weights_digest: str | None = None  # of the pretrained weights
     layers_digest: str | None = None  # of a user's network, whose code may change between invocations

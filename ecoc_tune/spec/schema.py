@@ -30,6 +30,7 @@ Combiner = Literal["log_likelihood", "vote", "majority", "weighted_vote", "avera
 Baseline = Literal["binary_ecoc", "bagging", "boosting", "random_forest", "gradient_boosting", "linear"]
 Score = Literal["accuracy", "balanced_accuracy", "macro_f1", "log_loss"]
 DiversityMeasure = Literal["disagreement", "excess_disagreement", "q_statistic", "double_fault"]
+ColumnKind = Literal["number", "boolean", "category", "date", "text", "list", "id"]
 CodeKind = Literal["optimised", "random"]
 
 
@@ -52,6 +53,14 @@ def _as_seconds(value: object) -> object:
     if not re.fullmatch(f"(?:{term})+", value):
         raise ValueError("should be a duration such as 90s, 30m or 1h30m")
     return sum(float(amount) * units[unit] for amount, unit in re.findall(term, value))
+
+
+def _known_encoding(name: str) -> str:
+    try:
+        "".encode(name)
+    except LookupError:
+        raise ValueError("should be the name of a text encoding, such as cp1252 or utf-16") from None
+    return name
 
 
 def _whole_above_one(gpus: float) -> float:
@@ -80,6 +89,15 @@ class Data(Section):
     decimal: Literal[".", ","] | None = None
     download_folder: Location | None = None
     folds: Annotated[Count, Field(le=20)] | None = None
+    time: str | None = None
+    columns: dict[str, ColumnKind] = {}
+    encoder: Location | None = None
+    encoding: Annotated[str, AfterValidator(_known_encoding)] | None = None
+
+    @property
+    def named_kinds(self) -> dict[str, ColumnKind]:
+        categories: dict[str, ColumnKind] = dict.fromkeys(self.categorical, "category")
+        return categories | self.columns
 
     @model_validator(mode="after")
     def _rows_to_choose_on(self) -> Self:
@@ -87,6 +105,10 @@ class Data(Section):
             raise ValueError("should have validation above 0, since those rows choose the pick")
         if self.validation is not None and (self.folds or 1) > 1:
             raise ValueError("should set validation or several folds, not both")
+        if self.time and (self.folds or 1) > 1:
+            raise ValueError("should set time or several folds, not both, since folds would train on the future")
+        if self.label in self.columns or (self.time and self.time == self.label):
+            raise ValueError("should not name the label in columns or time")
         return self
 
 

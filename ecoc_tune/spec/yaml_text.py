@@ -1,6 +1,7 @@
 """YAML 1.2 in and out."""
 
 import io
+import re
 from typing import Any
 
 from ruamel.yaml import YAML
@@ -12,6 +13,8 @@ from ecoc_tune.errors import InputError, first_line
 MAX_VALUES = 10_000
 MAX_CHARACTERS = 100_000
 _COLUMN_KEYS = ("label", "group", "drop", "categorical")
+# No-break spaces from a web page, where YAML needs plain ones. Within a name they stay.
+_PASTED_SPACES = re.compile("(?:^|[-:,{[])[ \u00a0]+|[ \u00a0]+(?=$|[#}\\]])", re.MULTILINE)
 
 
 def parse_yaml(text: str, origin: str, key: str = "") -> Any:
@@ -20,7 +23,7 @@ def parse_yaml(text: str, origin: str, key: str = "") -> Any:
         raise InputError(f"{origin} is longer than the limit of {MAX_CHARACTERS:,} characters.")
     reader = YAML(typ="safe", pure=True)
     try:
-        root = reader.compose(text)
+        root = reader.compose(_PASTED_SPACES.sub(lambda found: found[0].replace("\u00a0", " "), text))
         if root is None:
             return None
         _prepare_nodes(root, key, origin)
@@ -45,6 +48,8 @@ def _prepare_nodes(root: Node, key: str, origin: str) -> None:
             return
         node, key = waiting.pop()
         if isinstance(node, MappingNode):
+            for name, _ in node.value if key == "columns" else []:
+                name.tag = "tag:yaml.org,2002:str"
             waiting += [(value, name.value if isinstance(name, ScalarNode) else "") for name, value in node.value]
         elif isinstance(node, SequenceNode):
             waiting += [(item, key) for item in node.value]

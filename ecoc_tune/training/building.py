@@ -1,5 +1,6 @@
 """From a recipe to a torch module, whoever defined the network."""
 
+from collections import OrderedDict
 from collections.abc import Mapping
 from typing import Any
 
@@ -11,7 +12,7 @@ from ecoc_tune.errors import InputError, nearest_hint
 from ecoc_tune.spec.loading import is_user_function
 from ecoc_tune.spec.recipe import Recipe
 from ecoc_tune.training.defaults import BUILT_IN
-from ecoc_tune.training.networks import NETWORKS
+from ecoc_tune.training.networks import NETWORKS, WithBags
 from ecoc_tune.training.orders import Functions, Weights
 from ecoc_tune.training.pretrained import import_timm
 from ecoc_tune.training.scaling import Scaler, make_scaler
@@ -22,7 +23,8 @@ def build_network(recipe: Recipe, scaler: Scaler, n_outputs: int, functions: Fun
     shape = scaler.output_shape
     if recipe.learner_network in NETWORKS:
         numbers = {"numbers": scaler.numbers} if recipe.learner_network == "tabular" else {}
-        return NETWORKS[recipe.learner_network](shape, n_outputs, **recipe.options, **numbers)
+        network: Any = NETWORKS[recipe.learner_network](shape, n_outputs, **recipe.options, **numbers)
+        return WithBags(network, scaler.terms, scaler.bag_width) if scaler.terms else network
     if is_user_function(recipe.network):
         function = functions.get(recipe.network) or import_function(recipe.network)
         return function(shape, n_outputs, **recipe.options)
@@ -43,15 +45,16 @@ def build_trunk(recipe: Recipe, input_format: InputFormat, weights: Weights) -> 
     return channels_last(nn.Sequential(make_scaler(input_format, recipe), trunk), recipe)
 
 
-def _library_model(recipe: Recipe, n_outputs: int, options: Mapping[str, Any]) -> nn.Module:
+def _library_model(recipe: Recipe, n_outputs: int, options: Mapping[str, Any], **timm_keys: Any) -> nn.Module:
     if config := recipe.timm_config:
         timm = import_timm()
         if not timm.is_model(config["architecture"]):  # anything else could be a hub address
             raise InputError(f"timm {timm.__version__} has no architecture {config['architecture']!r}.")
-        arguments = config.get("model_args", {}) | dict(options)
+        arguments = config.get("model_args", {}) | dict(options) | timm_keys
         if config["pretrained_cfg"].get("fixed_input_size"):
             arguments["img_size"] = recipe.image_side
-        return timm.create_model(config["architecture"], pretrained=False, num_classes=n_outputs, **arguments)
+        return timm.create_model(config["architecture"], num_classes=n_outputs, **arguments)
+
     from torchvision import models
 
     name, known = recipe.network, models.list_models(models)
@@ -59,20 +62,40 @@ def _library_model(recipe: Recipe, n_outputs: int, options: Mapping[str, Any]) -
         raise InputError(f"training.network: unknown network {name!r}. {nearest_hint(name, [*BUILT_IN, *known])}")
     if "weights" in options:
         raise InputError("training.options.weights would load a pickle. Give training.weights a .safetensors file.")
-    single_output = {"aux_logits": False, "init_weights": True} if name in ("googlenet", "inception_v3") else {}
-    return models.get_model(name, num_classes=n_outputs, **single_output, **options)
+    usual: dict[str, Any] = {"image_size": recipe.image_side} if name.startswith("vit_") and recipe.inputs else {}
+    if name in ("googlenet", "inception_v3"):
+        usual = {"aux_logits": False, "init_weights": True, "transform_input": recipe.inputs is not None}
+    return models.get_model(name, num_classes=n_outputs, **usual | dict(options))
+
+
+def resampled(recipe: Recipe, weights: Weights) -> Weights:
+    """With position embeddings for the recipe's image size."""
+    if not recipe.inputs or recipe.image_side == recipe.inputs.side:
+        return weights
+    tensors = OrderedDict((name, torch.tensor(value)) for name, value in weights.items())
+    if recipe.timm_config and recipe.timm_config["pretrained_cfg"]["fixed_input_size"]:
+        # timm resamples them as it loads, in each architecture's own way.
+        overlay = {"state_dict": tensors, "num_classes": -1}
+        changed = _library_model(
+            recipe, 0, {}, pretrained=True, pretrained_cfg_overlay=overlay, pretrained_strict=False
+        ).state_dict()
+    elif recipe.network.startswith("vit_") and recipe.image_side:
+        from torchvision.models.vision_transformer import interpolate_embeddings
+
+        changed = interpolate_embeddings(recipe.image_side, tensors["conv_proj.weight"].shape[-1], tensors)
+    else:
+        return weights
+    return weights | {
+        name: value.numpy() for name, value in changed.items() if name in weights and value.shape != weights[name].shape
+    }
 
 
 def load_matching(network: nn.Module, weights: Weights) -> set[str]:
-    """Loads the pretrained tensors that fit, and returns their names. A classifier's never do."""
+    """Loads the pretrained tensors that fit, and returns their names."""
     own = network.state_dict()
-    last_layer = list(own)[-1].rpartition(".")[0]
-    is_classifier = isinstance(network.get_submodule(last_layer), nn.Linear | nn.Conv2d)
     fitting = {
         name: torch.tensor(weights[name]) for name in own if name in weights and weights[name].shape == own[name].shape
     }
-    if is_classifier and any(name.startswith(f"{last_layer}.") and name not in fitting for name in own):
-        fitting = {name: value for name, value in fitting.items() if not name.startswith(f"{last_layer}.")}
     network.load_state_dict(fitting, strict=False)
     return set(fitting)
 

@@ -1,33 +1,45 @@
 """Trying a network that is not ours before any training, so that a mistake shows at once."""
 
 import hashlib
+import logging
 
 import torch
 from torch import nn
 
 from ecoc_tune.data.formats import encoded_shape
-from ecoc_tune.errors import InputError, first_line
+from ecoc_tune.errors import InputError, first_line, some_of
 from ecoc_tune.spec.recipe import Recipe
-from ecoc_tune.training.building import build_network, channels_last, load_matching
+from ecoc_tune.training.building import build_network, channels_last, load_matching, resampled
 from ecoc_tune.training.featurizer import Featurizer
 from ecoc_tune.training.orders import Functions, Weights
 from ecoc_tune.training.scaling import make_scaler
+
+log = logging.getLogger(__name__)
 
 _ODD_OUTPUT_COUNT = 7
 _MOST_HEAD_TENSORS = 4
 
 
 def check_network(recipe: Recipe, featurizer: Featurizer, weights: Weights | None, functions: Functions) -> str:
-    """Runs two rows through the network, and returns a digest of its layers and their sizes."""
-    input_format, is_trunk = featurizer.input_format, featurizer.trunk is not None
+    """Runs two rows through the network, and returns a digest of its layers and their sizes.
+
+    It leaves `weights` ready to be loaded: resampled for the image size, and without the classifier.
+    """
+    is_trunk, head = featurizer.trunk is not None, set()
+    input_format = featurizer.input_format if is_trunk else featurizer.output_format
     name, rows = recipe.network, torch.zeros(2, *encoded_shape(input_format))
     try:
         with torch.random.fork_rng(devices=[]), torch.no_grad():
+            if weights:
+                weights.update(resampled(recipe, weights))
             if is_trunk:
                 scaler, network = featurizer.module().children()
             else:
                 scaler = make_scaler(input_format, recipe)
                 network = build_network(recipe, scaler, _ODD_OUTPUT_COUNT, functions)
+                if weights:
+                    wider = build_network(recipe, scaler, _ODD_OUTPUT_COUNT + 1, functions).state_dict()
+                    head = {key for key, value in network.state_dict().items() if value.shape != wider[key].shape}
             outputs = channels_last(nn.Sequential(scaler, network), recipe).eval()(rows)
     except InputError:
         raise
@@ -43,11 +55,16 @@ def check_network(recipe: Recipe, featurizer: Featurizer, weights: Weights | Non
             f"for 2 rows and {_ODD_OUTPUT_COUNT} outputs it returned shape {shape}."
         )
     parameters = dict(network.named_parameters())
-    misfits = [] if weights is None else sorted(parameters.keys() - load_matching(network, weights))
-    if len(misfits) > (0 if is_trunk else _MOST_HEAD_TENSORS):
-        raise InputError(
-            f"The pretrained weights do not fit {name!r} at this image size: {len(misfits)} of "
-            f"{len(parameters)} tensors are missing or differ in shape, such as {misfits[0]!r}."
-        )
+    if weights is not None:
+        for key in head:  # it was trained for other classes, even if there were as many
+            weights.pop(key, None)
+        misfits = sorted(parameters.keys() - load_matching(network, weights) - head)
+        if len(misfits) > (0 if is_trunk else _MOST_HEAD_TENSORS):
+            raise InputError(
+                f"The pretrained weights do not fit {name!r} at this image size: {len(misfits)} of "
+                f"{len(parameters)} tensors are missing or differ in shape, such as {misfits[0]!r}."
+            )
+        if misfits:
+            log.warning(f"The pretrained weights have nothing that fits {some_of(misfits)}, which start afresh.")
     layers = [type(layer).__name__ for layer in network.modules()], [[*p.shape] for p in parameters.values()]
     return hashlib.sha256(repr(layers).encode()).hexdigest()[:16]

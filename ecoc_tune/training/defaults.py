@@ -6,7 +6,7 @@ from typing import Any
 from ecoc_tune.data.formats import ImageFormat, InputFormat
 from ecoc_tune.errors import InputError, nearest_hint
 from ecoc_tune.spec.loading import is_user_function
-from ecoc_tune.spec.recipe import Recipe, RecipeKeys
+from ecoc_tune.spec.recipe import PretrainedInputs, Recipe, RecipeKeys
 
 _AIDS = {"label_smoothing": 0.1}
 _CAFFE = {"optimizer": "sgd", "batch_size": 100, "lr": 1e-3, "weight_decay": 0.004}
@@ -28,7 +28,7 @@ BUILT_IN: dict[str, dict[str, Any]] = {
 _FROM_SCRATCH = {"lr": 3e-3, **_AIDS}
 _FINE_TUNED = {"lr": 3e-4, "epochs": 10, "batch_size": 32, "augment": ["shift"], **_AIDS}
 _HEAD_ON_FROZEN_TRUNK: dict[str, Any] = {"options": {"hidden": [256]}, "lr": 3e-3, "weight_decay": 0.05, **_AIDS}
-_USUAL_LR = {"adamw": 1e-3, "sgd": 0.05}
+_USUAL_LR_AND_DECAY = {"adamw": (1e-3, 0.01), "adam": (1e-3, 1e-4), "sgd": (0.05, 5e-4)}
 _SMALLEST_SIDE = {
     "mlp": 1,
     "tabular": 1,
@@ -38,7 +38,7 @@ _SMALLEST_SIDE = {
     "cifar10_full": 16,
     "nin": 16,
 }
-_IMAGENET_SIDE = 224
+IMAGENET_SIDE = 224
 _DEFAULT_EPOCHS = 20
 _FEWEST_DEFAULT_STEPS = 400
 
@@ -63,20 +63,13 @@ def default_epochs(steps_in_an_epoch: int, epochs: int, steps: int) -> int:
     return max(min(epochs, most_epochs), min(math.ceil(steps / steps_in_an_epoch), steps // 6))
 
 
-def native_side(member: RecipeKeys, timm_config: dict[str, Any] | None) -> int | None:
-    """The image size that a network was made for, if it has one."""
-    if timm_config:
-        return int(timm_config["pretrained_cfg"]["input_size"][-1])
-    is_torchvision = member.network not in (None, *BUILT_IN) and not is_user_function(member.network)
-    return _IMAGENET_SIDE if member.network == "alexnet" or (is_torchvision and member.weights) else None
-
-
 def resolve_recipe(
     member: RecipeKeys,
     input_format: InputFormat,
     train_rows: int,
     image_size: int | None,
     timm_config: dict[str, Any] | None = None,
+    inputs: PretrainedInputs | None = None,
 ) -> Recipe:
     name = member.network or ("small_cnn" if isinstance(input_format, ImageFormat) else "mlp")
     pretrained = timm_config is not None or member.weights is not None
@@ -93,8 +86,7 @@ def resolve_recipe(
     if name in BUILT_IN or member.freeze:
         given["options"] = _checked_options(name, defaults.get("options", {}), member.options or {})
     if member.optimizer not in (None, defaults.get("optimizer", "adamw")):
-        defaults["lr"] = _USUAL_LR[member.optimizer or "adamw"]
-        defaults["weight_decay"] = 5e-4 if member.optimizer == "sgd" else 0.01
+        defaults["lr"], defaults["weight_decay"] = _USUAL_LR_AND_DECAY[member.optimizer or "adamw"]
     if name == "tabular":
         defaults["batch_size"] = tabular_batch_size(train_rows)
         defaults["epochs"] = default_epochs(train_rows // (member.batch_size or defaults["batch_size"]), 60, 1500)
@@ -112,13 +104,13 @@ def resolve_recipe(
         if recipe.augment or (name in BUILT_IN and name not in ("mlp", "tabular")) or timm_config:
             raise InputError(f"training.network: {name!r} takes images, and the data are not images. Try mlp.")
         return recipe
-    side = image_size or native_side(member, timm_config)
+    side = image_size or (inputs.side if inputs else IMAGENET_SIDE if name == "alexnet" else None)
     smallest = 1 if is_user_function(name) else 63 if name == "alexnet" else _SMALLEST_SIDE.get(name, 32)
     if image_size and image_size < smallest:
         raise InputError(f"data.image_size should be at least {smallest} for {name}; got {image_size}.")
     if side is None and min(input_format.shape[:2]) < smallest:
         side = smallest
-    return recipe.model_copy(update={"image_side": side, "timm_config": timm_config})
+    return recipe.model_copy(update={"image_side": side, "timm_config": timm_config, "inputs": inputs})
 
 
 def _checked_options(name: str, defaults: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:

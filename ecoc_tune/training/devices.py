@@ -53,7 +53,7 @@ class Rows:
 
 def rows_in_a_batch(module: nn.Sequential) -> int:
     """For a module that starts with its scaler."""
-    values_in_a_row = int(np.prod(module[0].output_shape)) if module else 1  # type: ignore[arg-type]
+    values_in_a_row = int(np.prod(module[0].output_shape)) + getattr(module[0], "bag_width", 0) if module else 1  # type: ignore[arg-type]
     return min(_MOST_ROWS_IN_A_BATCH, max(16, _VALUES_IN_A_BATCH // values_in_a_row))
 
 

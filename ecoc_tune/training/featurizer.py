@@ -6,13 +6,19 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from ecoc_tune.data.columns import Vector
+from ecoc_tune.data.columns.column import Slot
 from ecoc_tune.data.fitting import fit_array
-from ecoc_tune.data.formats import InputFormat, VectorFormat
+from ecoc_tune.data.formats import InputFormat, TableFormat, VectorFormat
+from ecoc_tune.data.tokens import Encoder
 from ecoc_tune.spec.recipe import Recipe
 from ecoc_tune.training.orders import Weights
 
 if TYPE_CHECKING:
     from torch import nn
+
+# Beside bags of length one. Standardised, an embedding would be so long that it drowned them.
+_EMBEDDING_LENGTH = 2.0
 
 
 def trunk_of(recipes: Sequence[Recipe]) -> Recipe | None:
@@ -22,27 +28,49 @@ def trunk_of(recipes: Sequence[Recipe]) -> Recipe | None:
 
 @dataclasses.dataclass(frozen=True)
 class Featurizer:
-    """Inputs are encoded in `input_format`, and then pass through the frozen trunk if there is one."""
+    """Inputs are encoded in `input_format`, and then pass through any frozen trunk or sentence encoder."""
 
     input_format: InputFormat
     trunk: Recipe | None
-    weights: Weights  # the trunk's
-    feature_format: VectorFormat | None = None  # known once the trunk's features are computed
+    weights: Weights  # of either
+    feature_format: VectorFormat | None = None  # known once their features are computed
+
+    @property
+    def encoder(self) -> Encoder | None:
+        return self.input_format.encoder if isinstance(self.input_format, TableFormat) else None
+
+    @property
+    def has_network(self) -> bool:
+        return bool(self.trunk or self.encoder)
 
     @property
     def output_format(self) -> InputFormat:
-        return self.feature_format or self.input_format
+        if not (isinstance(table := self.input_format, TableFormat) and table.encoder):
+            return self.feature_format or table
+        means = self.feature_format.mean if self.feature_format else [0.0] * table.encoder.outputs
+        places = [Slot(mean, 1 / _EMBEDDING_LENGTH) for mean in means]
+        return TableFormat(columns=[*table.columns, Vector(name="", places=places)])
 
     def fitted_to(self, features: np.ndarray, train: np.ndarray) -> "Featurizer":
-        fitted = fit_array(features, train)
+        fitted = fit_array(features[:, -self.encoder.outputs :] if self.encoder else features, train)
         assert isinstance(fitted, VectorFormat)
         return dataclasses.replace(self, feature_format=fitted.model_copy(update={"robust": None}))
+
+    def with_encoder_weights(self, name: str | None) -> "Featurizer":
+        if name is None:
+            return self
+        from ecoc_tune.training.sentences import read_encoder_weights
+
+        return dataclasses.replace(self, weights=read_encoder_weights(name))
 
     def module(self) -> "nn.Sequential":
         from torch import nn
 
         from ecoc_tune.training.building import build_trunk
+        from ecoc_tune.training.sentences import SentenceTrunk
 
+        if isinstance(self.input_format, TableFormat) and self.encoder:
+            return nn.Sequential(SentenceTrunk(self.input_format, self.weights))
         return build_trunk(self.trunk, self.input_format, self.weights) if self.trunk else nn.Sequential()
 
     def tensors(self) -> Weights:

@@ -47,6 +47,39 @@ class Cosines(nn.Module):
         return torch.cat([x, waves.flatten(1)], dim=1)
 
 
+class WithBags(nn.Sequential):
+    """An MLP whose first linear layer also takes terms, which it looks up. They end each row as indices and weights."""
+
+    def __init__(self, layers: nn.Sequential, terms: int, bag_width: int) -> None:
+        super().__init__(*layers)
+        self.bag_width = bag_width
+        self.first = next(place for place, layer in enumerate(layers) if isinstance(layer, nn.Linear))
+        # From zero, so that a term which no training row had adds nothing.
+        self.terms = nn.Parameter(torch.zeros(terms, len(layers[self.first].get_parameter("bias"))))
+
+    def forward(self, x: Tensor) -> Tensor:
+        x, indices, weights = self.apart(x)
+        for place, layer in enumerate(self):
+            x = layer(x)
+            if place == self.first and torch.compiler.is_exporting():  # ONNX would make a bag into a slow loop
+                x = x + (weights[:, None] @ nn.functional.embedding(indices, self.terms))[:, 0]
+            elif place == self.first:
+                x = x + summed_terms(self.terms, indices, weights)
+        return x
+
+    def apart(self, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        width = self.bag_width
+        return x[:, : -2 * width], x[:, -2 * width : -width].long(), x[:, -width:]
+
+
+def summed_terms(terms: Tensor, indices: Tensor, weights: Tensor) -> Tensor:
+    """[B, units] from [terms, units], with no work for terms that weigh nothing."""
+    present = weights.flatten().nonzero()[:, 0]
+    starts = torch.searchsorted(present, torch.arange(len(weights), device=weights.device) * weights.shape[1])
+    indices, weights = (own.flatten().index_select(0, present) for own in (indices, weights))
+    return nn.functional.embedding_bag(indices, terms, starts, mode="sum", per_sample_weights=weights)
+
+
 def small_cnn(input_shape: Shape, n_outputs: int, width: int) -> nn.Sequential:
     """Three stages and a fourth convolution. Pooling comes first, so BatchNorm has a quarter of the work."""
     channels, side = input_shape[0], max(input_shape[1:])

@@ -5,7 +5,7 @@ from collections.abc import Collection
 import torch
 from torch import Tensor, nn
 
-from ecoc_tune.training.networks import Cosines
+from ecoc_tune.training.networks import Cosines, WithBags, summed_terms
 
 
 class Single(nn.Module):
@@ -59,6 +59,9 @@ class StackedMlps(nn.Module):
         dropout = max((layer.p for _, layer in self._layers if isinstance(layer, nn.Dropout)), default=0)
         widths = [layer.out_features for _, layer in self._layers if isinstance(layer, nn.Linear)]
         self._dropped_widths = widths[:-1] if dropout else []
+        self._bags = networks[0].apart if isinstance(networks[0], WithBags) else None
+        if isinstance(networks[0], WithBags) and dropout:
+            self._dropped_widths.insert(0, networks[0].bag_width)
         self._generators = [torch.Generator().manual_seed(seed) for seed in seeds]
         draws = torch.rand(self._MASKS * bool(dropout), batch_size, generator=torch.Generator().manual_seed(0))
         self.ready_masks = nn.Buffer(((draws >= dropout) / (1 - dropout)).to(dtype))
@@ -75,10 +78,20 @@ class StackedMlps(nn.Module):
         ]
 
     def forward(self, x: Tensor, masks: list[Tensor]) -> Tensor:
-        hidden, masks = x.reshape(self._size, len(x) // self._size, -1).mT, list(masks)
+        masks, terms = list(masks), None
+        if self._bags:
+            x, indices, weights = self._bags(x)
+            weights = weights * masks.pop(0).mT.flatten(0, 1) if masks else weights
+            table = self._tensor("terms")
+            starts = torch.arange(self._size, device=x.device).repeat_interleave(len(x) // self._size) * table.shape[1]
+            terms = (
+                summed_terms(table.flatten(0, 1), indices + starts[:, None], weights).unflatten(0, (self._size, -1)).mT
+            )
+        hidden = x.reshape(self._size, len(x) // self._size, -1).mT
         for name, layer in self._layers:
             if isinstance(layer, nn.Linear):
                 hidden = torch.baddbmm(self._tensor(f"{name}.bias")[..., None], self._tensor(f"{name}.weight"), hidden)
+                hidden, terms = hidden if terms is None else hidden + terms, None
             elif isinstance(layer, Cosines):
                 weight, bias = (self._tensor(f"{name}.{kind}")[..., None] for kind in ("weight", "bias"))
                 waves = torch.addcmul(bias, weight, hidden[:, None, : weight.shape[2]].contiguous()).cos()

@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from ecoc_tune.data.locations import local_path
+from ecoc_tune.data.locations import local_path, model_folder
 from ecoc_tune.errors import InputError, first_line
+from ecoc_tune.spec.recipe import PretrainedInputs
 
 
 def import_timm() -> ModuleType:
@@ -19,19 +20,45 @@ def import_timm() -> ModuleType:
     return timm
 
 
-def read_timm_config(network: str) -> dict[str, Any]:
-    path = _timm_file(network, "config.json")
+def read_timm_config(network: str) -> tuple[dict[str, Any], PretrainedInputs]:
     try:
-        config = json.loads(path.read_text(encoding="utf-8-sig"))
+        config = json.loads(_timm_file(network, "config.json").read_text(encoding="utf-8-sig"))
         described = config.get("pretrained_cfg", config)  # older models keep everything at the top
+        inputs = PretrainedInputs(
+            side=described["input_size"][-1],
+            crop=described.get("crop_pct") or 0.875,  # timm's own default
+            stretches=described.get("crop_mode") == "squash",
+            interpolation="bilinear" if described.get("interpolation") == "bilinear" else "bicubic",
+            mean=described["mean"],
+            std=described["std"],
+        )
         return {
             "architecture": config["architecture"],
             "model_args": config.get("model_args", {}),
             "pretrained_cfg": {key: described[key] for key in ("input_size", "mean", "std")}
             | {"fixed_input_size": described.get("fixed_input_size", False)},
-        }
+        }, inputs
+    except InputError:
+        raise
     except (ValueError, KeyError, AttributeError) as error:
         raise InputError(f"training.network: {network} is not a timm model ({first_line(error)}).") from None
+
+
+def torchvision_inputs(network: str) -> PretrainedInputs | None:
+    """Those of its default weights, since a file of weights does not say which it holds."""
+    from torchvision import models
+
+    if network not in models.list_models(models):
+        return None
+    known = models.get_model_weights(network)["DEFAULT"].transforms()
+    side = known.crop_size[0]
+    return PretrainedInputs(
+        side=side,
+        crop=side / known.resize_size[0],
+        interpolation=known.interpolation.value,
+        mean=known.mean,
+        std=known.std,
+    )
 
 
 def read_weights(network: str, file: str | None) -> dict[str, np.ndarray]:
@@ -50,17 +77,4 @@ def read_weights(network: str, file: str | None) -> dict[str, np.ndarray]:
 
 def _timm_file(network: str, name: str) -> Path:
     import_timm()
-    folder = Path(network).expanduser()
-    if folder.is_dir():
-        if not (folder / name).is_file():
-            raise InputError(f"training.network: {folder} has no {name}.")
-        return folder / name
-    from huggingface_hub import hf_hub_download
-
-    try:
-        return Path(hf_hub_download(network, name))
-    except Exception as error:  # the hub's client passes on those of whichever HTTP library it uses
-        raise InputError(
-            f"Could not fetch {network} from the Hugging Face hub ({first_line(error)}).\n"
-            "Check the name, or put its config.json and model.safetensors in a folder and name that."
-        ) from None
+    return model_folder(network, "training.network", [name]) / name

@@ -91,6 +91,8 @@ class Trainer:
         all_weights = [
             {name: _cut_to(value, shapes[name]) for name, value in state.items()} for state in pack.state_dicts()
         ]
+        for weights in all_weights if scaler.terms else []:  # nearly all of a model's bytes
+            weights["terms"] = weights["terms"].astype(np.float16)
         seconds = (time.perf_counter() - began) / len(orders)
         return [self._score(order, weights, seconds) for order, weights in zip(orders, all_weights, strict=True)]
 
@@ -132,7 +134,8 @@ def _optimizer(recipe: Recipe, pack: StackedMlps | Single) -> torch.optim.Optimi
     if recipe.optimizer == "sgd":
         return torch.optim.SGD(groups, momentum=recipe.momentum, weight_decay=decay, fused=True)
     memory = 0.99 if recipe.learner_network == "tabular" else 0.999  # a short one steadies its high rates
-    return torch.optim.AdamW(groups, betas=(recipe.momentum, memory), weight_decay=decay, fused=True)
+    kind = torch.optim.AdamW if recipe.optimizer == "adamw" else torch.optim.Adam
+    return kind(groups, betas=(recipe.momentum, memory), weight_decay=decay, fused=True)
 
 
 def _epochs(order: Order, train: np.ndarray) -> Iterator[np.ndarray]:

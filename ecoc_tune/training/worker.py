@@ -1,5 +1,7 @@
 """A process that trains: it hands each pack to its method."""
 
+from collections.abc import Iterator
+
 import numpy as np
 import torch
 
@@ -27,8 +29,6 @@ class Worker:
         method: Method = self._classic if pack[0].pool.method in CLASSIC_MODELS else self._networks
         return method.train(pack)
 
-    def features(self, featurizer: Featurizer, blocks: list[np.ndarray]) -> np.ndarray:
+    def features(self, featurizer: Featurizer, blocks: list[np.ndarray]) -> Iterator[np.ndarray]:
         module = featurizer.module()
-        return np.concatenate(
-            [evaluate(module, self._data.batches(rows, module), self._data.device) for rows in blocks]
-        )
+        return (evaluate(module, self._data.batches(rows, module), self._data.device).numpy() for rows in blocks)

@@ -5,10 +5,11 @@ import pytest
 from PIL import Image
 
 from ecoc_tune import InputError
+from ecoc_tune.data.formats import Fitting
 from ecoc_tune.data.images import decode_images
 from ecoc_tune.data.inputs import encoded_pieces
 from ecoc_tune.spec.schema import Data
-from tests.support import load_dataset, write_pictures
+from tests.support import load_dataset, pictures, write_pictures
 
 
 def load(folder, **keys):
@@ -71,7 +72,7 @@ def test_every_mode_reads_as_it_looks():
     Image.fromarray(np.rot90(grey)).save("turned.jpg", exif=sideways, quality=100)
     Image.fromarray(grey).convert("CMYK").save("print.tif")
     files = ["grey.png", "palette.png", "alpha.png", "deep.png", "turned.jpg", "print.tif"]
-    for name, pixels in zip(files, decode_images(files, (8, 16, 3)), strict=True):
+    for name, pixels in zip(files, decode_images(files, (8, 16, 3), Fitting()), strict=True):
         assert np.abs(pixels.astype(int) - grey[..., None]).max() <= 2, name
 
 
@@ -86,3 +87,21 @@ def test_mixed_sizes_read_alike_in_training_and_prediction(tmp_path):
 def test_a_folder_without_classes_is_explained(tmp_path):
     with pytest.raises(InputError, match="one folder of images for each class"):
         load(write_pictures(tmp_path / "images") / "a")
+
+
+@pytest.mark.parametrize(("dtype", "peak"), [("float32", 1), ("float32", 4000), ("int32", 10**6), ("uint16", 4095)])
+def test_pixels_of_an_unknown_range_are_named(dtype, peak, caplog):
+    Image.fromarray(np.linspace(0, peak, 16).reshape(4, 4).astype(dtype)).save("deep.tif")
+    try:
+        decode_images(["deep.tif"], (4, 4, 1), Fitting())
+    except InputError as error:
+        assert f"pixels from 0 to {peak:g}" in str(error)
+    else:
+        assert "reach only 4,095" in caplog.text
+
+
+def test_fractions_are_refused_where_training_had_0_to_255():
+    x, y = pictures()
+    dataset = load_dataset(Data(), (x.astype(np.float32), y))
+    with pytest.raises(InputError, match="Scale them alike"):
+        next(encoded_pieces(x / 255, dataset.input_format))

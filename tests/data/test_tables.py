@@ -46,13 +46,22 @@ def each_line(text, change):
 )
 def test_files_as_people_save_them_give_the_clean_result(text):
     clean, saved = load(CLEAN), load(text)
-    assert saved.fingerprint == clean.fingerprint and saved.input_format.columns == clean.input_format.columns
+    assert saved.fingerprint == clean.fingerprint and saved.input_format.findings == clean.input_format.findings
 
 
 def test_every_kind_of_table_gives_the_same_data():
     clean, frame = load(CLEAN), pd.read_csv("t.csv")
     frame.to_parquet("t.parquet")
+    frame.to_json("t.jsonl", orient="records", lines=True)
+    Path("parts").mkdir()
+    for name in ("t.csv.gz", "t.csv.bz2", "t.csv.zip"):
+        frame.to_csv(name, index=False)
+    frame[:10].to_parquet("parts/0.parquet"), frame[10:].to_parquet("parts/1.parquet"), Path("parts/_SUCCESS").touch()
     others = [
+        *(
+            load_dataset(Data(source=name, label="kind"))
+            for name in ("t.jsonl", "parts", "t.csv.gz", "t.csv.bz2", "t.csv.zip")
+        ),
         load(CLEAN.replace(",", "\t"), "t.tsv"),
         load_dataset(Data(source="t.parquet", label="kind")),
         load_dataset(Data(label="kind"), frame),
@@ -91,31 +100,51 @@ def test_gaps_constants_and_new_categories_come_from_training_rows_alone():
     assert scaled.tolist() == [[20, 0, 0, 0, 0, 0], [0, 4, 1, 0, 0, 0]]
 
 
-def test_a_stray_word_is_named_with_its_row():
+@pytest.mark.parametrize("word", ["oops", "inf"])
+def test_a_stray_word_counts_as_empty_and_is_named_with_its_line(word, caplog):
     lines = CLEAN.splitlines()
-    lines[4] = "oops" + lines[4][lines[4].index(",") :]
-    with pytest.raises(InputError, match=r"row 5: 'oops' in column 'a'.*data\.categorical"):
-        load("\n".join(lines))
-    assert "a" not in [column.name for column in load("\n".join(lines), drop=["a"]).input_format.columns]
+    lines[4] = "\n" + word + lines[4][lines[4].index(",") :]
+    dataset = load("\n".join(lines))
+    assert f"row 6: '{word}' in column 'a' is not a number" in caplog.text and len(caplog.records) == 1
+    assert np.isnan(dataset.x[:, 0]).tolist() == [row == 3 for row in range(24)]
 
 
-@pytest.mark.parametrize("ids", [range(100, 124), [f"row-{i}" for i in range(24)]])
-def test_row_ids_get_a_warning_and_a_key_drops_them(ids, caplog):
-    text = table(3, 8).assign(id=ids).to_csv(index=False)
-    load(text)
-    assert "'id' looks like row ids" in caplog.text
-    caplog.clear()
-    assert load(text, drop=["id"]).x.shape[1] == 5 and "row ids" not in caplog.text
+@pytest.mark.parametrize("separator", ",\t")
+@pytest.mark.parametrize("lines", [[9], [9, 14], [24]])
+def test_a_stray_quote_never_loses_rows(separator, lines):
+    text = CLEAN.replace(",", separator).splitlines()
+    for line in lines:
+        text[line] = f'{separator}"'.join(text[line].rsplit(separator, 1))
+    with pytest.raises(InputError, match=f"line {lines[0] + 1}: a quote"):
+        load("\n".join(text) + "\n\n")
+
+
+def test_cells_may_span_lines_and_files_may_be_joined(monkeypatch):
+    monkeypatch.setattr("ecoc_tune.data.table_text._BLOCK_BYTES", 200)
+    monkeypatch.setattr("ecoc_tune.data.table_text._BLOCK_BYTES_FOR_A_COLUMN", 1)
+    clean, lines = load(CLEAN), CLEAN.splitlines(keepends=True)
+    assert load("".join([*lines[:15], lines[0], *lines[15:]])).fingerprint == clean.fingerprint
+    assert (
+        load("".join(lines[:15]) + "".join(lines[15:]).replace("dark blue", '"dark\nblue"')).fingerprint
+        == clean.fingerprint
+    )
+    lines[20] = "oops" + lines[20][lines[20].index(",") :]
+    assert np.argwhere(load("".join(lines)).x != clean.x).tolist() == [[19, 0]]
+
+
+def test_an_empty_row_gets_a_prediction_and_a_blank_line_does_not():
+    dataset = load(CLEAN)
+    Path("new.csv").write_text("a,b,c,d,e,colour\n1,1,1,1,1,red\n,,,,,\n\n2,2,2,2,2,red\n")
+    assert np.isnan(next(encoded_pieces("new.csv", dataset.input_format))[0][:, 0]).tolist() == [False, True, False]
 
 
 @pytest.mark.parametrize(
     ("text", "keys", "message"),
     [
         (CLEAN, {"label": "kinds"}, "no column 'kinds'. Did you mean 'kind'"),
-        (CLEAN, {"label": None}, r"data\.label is required"),
+        (CLEAN, {"label": None}, r"data\.label .* is required"),
         (CLEAN, {"drop": ["color"]}, "Did you mean 'colour'"),
         (CLEAN + "1,2\n", {}, "line 26: 2 cells where the header has 7"),
-        (CLEAN + "inf,1,1,1,1,class 0,red\n", {}, "row 26: 'inf'"),
         (CLEAN.replace("a,b,", "a,a,"), {}, "more than one column named 'a'"),
         ("a,kind\n", {}, "no rows"),
         ("", {}, "is empty"),
@@ -128,10 +157,15 @@ def test_mistakes_are_named(text, keys, message):
         load(text, **keys)
 
 
-def test_text_that_is_not_utf8_is_refused():
-    Path("t.csv").write_bytes(CLEAN.replace("red", "röd").encode("latin-1"))
-    with pytest.raises(InputError, match="not UTF-8"):
-        load_dataset(Data(source="t.csv", label="kind"))
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
+def test_another_encoding_is_named_by_its_key(encoding):
+    text = CLEAN.replace("red", "röd")
+    Path("other.csv").write_bytes(text.encode(encoding))
+    with pytest.raises(InputError, match=r"not UTF-8.*data\.encoding"):
+        load_dataset(Data(source="other.csv", label="kind"))
+    dataset = load_dataset(Data(source="other.csv", label="kind", encoding=encoding))
+    assert dataset.input_format.columns == load(text).input_format.columns
+    assert (next(encoded_pieces("other.csv", dataset.input_format))[0] == dataset.x).all()
 
 
 def test_prediction_input_is_matched_by_name(monkeypatch):
@@ -159,6 +193,47 @@ def test_respelled_classes_and_categories_get_a_warning(caplog):
     assert (
         "classes that differ only in spelling" in caplog.text and "'colour' has categories that differ" in caplog.text
     )
+
+
+@pytest.mark.parametrize(
+    ("spellings", "classes"),
+    [(["1", "1.0", "2", "2.00"], ["1", "2"]), (["True", "TRUE", "false"], ["True", "false"])]
+    + [(names, names) for names in (["007", "7"], ["250.1", "250.10"], ["hId", "hid"])],
+)
+def test_only_spellings_of_one_value_are_one_class(spellings, classes, caplog):
+    assert load(table(len(spellings), 8, names=spellings).to_csv(index=False)).classes == classes
+    assert ("are one class" in caplog.text) == (len(classes) < len(spellings))
+
+
+def test_a_stored_run_keeps_classes_that_would_now_be_one():
+    frame = table(2, 8, names=["1", "1.0"])
+    assert load_dataset(Data(label="kind"), frame, classes=["1", "1.0"]).splits.labels.tolist() == [0, 1] * 8
+
+
+def test_bytes_are_labels_too():
+    assert load_dataset(Data(label="kind"), table(2, 8, names=[b"ash", b"elm"])).classes == ["ash", "elm"]
+
+
+def test_rows_are_duplicates_only_if_every_cell_is(caplog):
+    frame = pd.DataFrame({"size": [1, 2] * 30, "kind": ["a", "b"] * 30})
+    load_dataset(Data(label="kind"), frame.assign(id=range(60)))
+    load_dataset(Data(label="kind", drop="weight"), frame.assign(weight=np.linspace(0, 1, 60)))
+    assert "identical" not in caplog.text
+    load_dataset(Data(label="kind"), frame)
+    assert "identical" in caplog.text
+
+
+def test_the_latest_rows_are_held_out():
+    days = np.random.default_rng(0).permutation(240) // 2
+    frame = table().assign(opened=(pd.Timestamp("2024-01-01") + pd.to_timedelta(days, "D")).strftime("%d/%m/%Y"))
+    splits = load_dataset(Data(label="kind", time="opened"), frame).splits
+    assert (
+        days[splits.train].max() < days[splits.validation].min()
+        and days[splits.validation].max() < days[splits.test].min()
+    )
+    assert len(splits.test) == 48 and len(splits.folds) == 1
+    with pytest.raises(InputError, match=r"data\.time should name a column of dates"):
+        load_dataset(Data(label="kind", time="opened"), frame.assign(opened="soon"))
 
 
 def test_a_resumed_run_notices_a_new_column():

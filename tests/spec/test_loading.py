@@ -102,3 +102,9 @@ def test_every_shipped_space_is_valid_for_its_data():
         assert n_classes in Grid.of(space.model_copy(update={"grid": points}), n_classes).sizes
         for member in space.training.members():
             assert resolve_recipe(member, images, 1000, None, timm if member.freeze else None).lr > 0
+
+
+def test_pasted_no_break_spaces_are_spaces():
+    Path("s.yaml").write_text("data:\n\u00a0 label:\u00a0a\u00a0b\n  columns: {007:\u00a0date}\n", encoding="utf-8")
+    data = load_space("s.yaml").data
+    assert (data.label, data.columns) == ("a\u00a0b", {"007": "date"})

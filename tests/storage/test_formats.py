@@ -49,7 +49,7 @@ def test_running_a_run_of_format_1_again_trains_nothing(search_here, kind, name)
 
     for _ in range(2):
         run = search_here(space, data=data, train=train)
-        assert scores(run) == scores(old) and banked("run") == before
+        assert np.allclose(scores(run), scores(old), rtol=1e-9) and banked("run") == before
         assert run.best.test_log_loss == pytest.approx(old.best.test_log_loss, abs=1e-3)
     inputs = data if kind == "table" else data[0]
     np.testing.assert_allclose(load_model(run.export("out")).predict_proba(inputs), old.model().predict_proba(inputs))

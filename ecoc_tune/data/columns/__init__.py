@@ -4,10 +4,19 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field
 
+from ecoc_tune.data.columns.boolean import Boolean
 from ecoc_tune.data.columns.category import Category
+from ecoc_tune.data.columns.column import Column
+from ecoc_tune.data.columns.date import Date
+from ecoc_tune.data.columns.identifier import Id
+from ecoc_tune.data.columns.items import Items
 from ecoc_tune.data.columns.number import Number
+from ecoc_tune.data.columns.quantity import Quantity
+from ecoc_tune.data.columns.text import Text
+from ecoc_tune.data.columns.vector import Vector
 
-KINDS = (Number, Category)  # the first that recognises a column takes it
+# The first that recognises a column takes it. For a kind that the user names, the last of that name is the general one.
+KINDS: tuple[type[Column], ...] = (Vector, Boolean, Date, Quantity, Id, Number, Items, Text, Category)
 
 
 def _with_kind(stored: Any) -> Any:
@@ -17,4 +26,8 @@ def _with_kind(stored: Any) -> Any:
     return stored | {"kind": "number" if stored["levels"] is None else "category"}
 
 
-AnyColumn = Annotated[Number | Category, Field(discriminator="kind"), BeforeValidator(_with_kind)]
+AnyColumn = Annotated[
+    Vector | Boolean | Date | Quantity | Number | Items | Text | Category,
+    Field(discriminator="kind"),
+    BeforeValidator(_with_kind),
+]

@@ -1,0 +1,84 @@
+"""A column that names its rows. It is left out: it can tell the training rows apart, and says nothing of others."""
+
+import re
+from typing import Literal, Self
+
+import numpy as np
+
+from ecoc_tune.data.cells import Cells
+from ecoc_tune.data.columns.column import Column, Slot, share
+from ecoc_tune.data.columns.number import rough_numbers
+
+_ID_WORDS = {"id", "uid", "uuid", "guid", "key", "idx", "rowid"}
+_LAST_ID_WORDS = {"no", "nr", "num", "number", "#", "index", "row", "ref", "ticket", "serial"}
+_AMOUNT_WORDS = {"amount", "price", "cost", "income", "salary", "total", "balance", "revenue", "population", "count"}
+_OTHER_WORDS = {"zip", "zipcode", "postcode", "postal", "plz", "time", "year", "age", "rank"}
+_FEWEST_ROWS = 10
+_DISTINCT_SHARE = 0.9  # rows may be repeated
+
+
+class Id(Column):
+    shown_as = "id"
+
+    kind: Literal["id"] = "id"
+
+    @classmethod
+    def recognises(cls, cells: Cells) -> str | None:
+        if found := rough_numbers(cells):
+            numbers = found[0][~np.isnan(found[0])]
+            is_grouped = cells.is_text and any("," in text for text in cells.sample)
+            if is_grouped or (numbers[:100] % 1).any() or (numbers % 1).any():
+                return None
+            if found[1].mean() < 0.1:
+                return _why_numbers_are_ids(cells, numbers)
+        if not cells.is_text or (filled := cells.variety[1]) < _FEWEST_ROWS:
+            return None
+        if cells.variety[0] <= _DISTINCT_SHARE * filled or not _OTHER_WORDS.isdisjoint(cells.name_words):
+            return None
+        sample = cells.sample
+        is_numbered = len({re.sub(r"\d+", "", text) for text in sample}) <= max(1, len(sample) // 100)
+        is_code = share(re.fullmatch(r"(?=.*\d)[\w#:.{}+=-]+", text, re.ASCII) for text in sample) > 0.8
+        is_named = names_an_id(cells) and share(" " in text for text in sample) < 0.2
+        return "a different code in each row" if is_numbered or is_code or is_named else None
+
+    @classmethod
+    def fit(cls, cells: Cells, train: np.ndarray) -> Self | None:
+        return None
+
+    def encode(self, cells: Cells) -> np.ndarray:
+        return np.zeros((len(cells.values), 0))
+
+    def slots(self) -> list[Slot]:
+        return []
+
+
+def names_an_id(cells: Cells) -> bool:
+    words = cells.name_words
+    return not _ID_WORDS.isdisjoint(words) or words[-1] in _LAST_ID_WORDS
+
+
+def names_an_amount(cells: Cells) -> bool:
+    return not _AMOUNT_WORDS.isdisjoint(cells.name_words)
+
+
+def is_counter(numbers: np.ndarray) -> bool:
+    """Nearly all differ, and most follow on from another."""
+    distinct = np.unique(numbers)
+    return len(distinct) > max(_DISTINCT_SHARE * len(numbers), 1) and np.median(np.diff(distinct)) <= 2
+
+
+def _why_numbers_are_ids(cells: Cells, numbers: np.ndarray) -> str | None:
+    if len(numbers) < _FEWEST_ROWS or numbers.min() < 0:
+        return None
+    if numbers.max() < 2**53 and len(np.unique(numbers)) <= _DISTINCT_SHARE * len(numbers):
+        return None
+    if not _ID_WORDS.isdisjoint(cells.name_words):
+        return "a different number in each row, under an id's name"
+    if names_an_amount(cells) or not _OTHER_WORDS.isdisjoint(cells.name_words):
+        return None
+    if names_an_id(cells):
+        return "a different number in each row, under an id's name"
+    if is_counter(numbers) and (len(numbers) >= 50 or (np.diff(numbers) > 0).all()):
+        return "numbers that count the rows"
+    # Amounts of this size spread far wider.
+    return "long serial numbers" if numbers.min() >= 1e6 and numbers.max() < 1.2 * numbers.min() else None

@@ -1,0 +1,65 @@
+"""A column whose cells are lists of as many numbers, such as embeddings."""
+
+import re
+from typing import Literal, Self
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from ecoc_tune.data.cells import Cells
+from ecoc_tune.data.columns.column import Column, Slot
+from ecoc_tune.data.numerals import is_numeric, numbers_in
+from ecoc_tune.errors import InputError
+
+_WRITTEN = re.compile(r"\[[\s\d.,eE+na-]*\d[\s\d.,eE+na-]*\]")  # as pandas writes a list or an array to CSV
+
+
+class Vector(Column):
+    shown_as = "number"
+
+    kind: Literal["vector"] = "vector"
+    places: list[Slot]
+
+    @classmethod
+    def recognises(cls, cells: Cells) -> str | None:
+        if cells.is_text and not (cells.sample and all(map(_WRITTEN.fullmatch, cells.sample))):
+            return None
+        if not cells.is_text and not (is_list(cells.values.type) and is_numeric(cells.values.type.value_type)):
+            return None
+        lengths = pc.unique(pc.list_value_length(_lists(cells))).drop_null().to_pylist()
+        return f"lists of {lengths[0]} numbers" if len(lengths) == 1 and lengths[0] else None
+
+    @classmethod
+    def fit(cls, cells: Cells, train: np.ndarray) -> Self | None:
+        numbers = _matrix(cells, pc.max(pc.list_value_length(_lists(cells))).as_py())[train]
+        return cls(name=cells.name, places=[Slot.of_numbers(own) for own in numbers.T])
+
+    def encode(self, cells: Cells) -> np.ndarray:
+        return _matrix(cells, len(self.places))
+
+    def slots(self) -> list[Slot]:
+        return self.places
+
+
+def is_list(kind: pa.DataType) -> bool:
+    return pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind)
+
+
+def _lists(cells: Cells) -> pa.Array:
+    if is_list(cells.values.type):
+        return cells.values
+    return pa.array([re.findall(r"[^\s,\[\]]+", text) or None for text in cells.texts], pa.list_(pa.string()))
+
+
+def _matrix(cells: Cells, length: int) -> np.ndarray:
+    lists = _lists(cells)
+    lengths = np.asarray(pc.fill_null(pc.list_value_length(lists), 0))
+    numbers, is_word = numbers_in(pc.list_flatten(lists), ".")
+    is_bad = (lengths != length) & (lengths > 0)
+    is_bad[np.repeat(np.arange(len(lengths)), lengths)[is_word | np.isinf(numbers)]] = True
+    if is_bad.any():
+        raise InputError(f"{cells.quoted(is_bad.argmax())} is not a list of {length} numbers. Mend or empty it.")
+    matrix = np.full((len(lengths), length), np.nan, np.float32)
+    matrix[lengths > 0] = numbers.reshape(-1, length)
+    return matrix
