@@ -13,12 +13,12 @@ from torch.utils.data import DataLoader, Dataset, TensorDataset
 from torch.utils.flop_counter import FlopCounterMode
 from torchvision import transforms
 
-from ecoc_tune.training.devices import default_device, has_bfloat16
+from ecoc_tune.training.devices import has_bfloat16, named_device
 from ecoc_tune.training.networks import cifar10_quick, mlp
 from ecoc_tune.training.orders import Workload
 from ecoc_tune.training.worker import Worker
 
-DEVICE = default_device()
+DEVICE = named_device(None)
 REPEATS = 3
 QUICK = {"network": "cifar10_quick", "steps": 1000 if DEVICE.type == "cuda" else 40, "augment": ["shift", "flip"]}
 

@@ -12,6 +12,10 @@ class InputError(EcocTuneError, ValueError):
     """A file, key or argument has to change. The command line exits with 2."""
 
 
+class OtherRunError(InputError):
+    """The run folder is taken by a search that this one cannot continue."""
+
+
 def nearest_hint(word: str, valid: Iterable[str]) -> str:
     """A sentence that offers the closest valid word, or else lists them."""
     choices = list(valid)
@@ -26,6 +30,12 @@ def some_of(items: Iterable[object], most: int = 5) -> str:
     names = [repr(item) for item in items]
     rest = f" and {len(names) - most} more" if len(names) > most else ""
     return ", ".join(names[:most]) + rest
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """Each of torch's libraries has words of its own for it."""
+    signs = ("out of memory", "allocate memory", "_alloc_failed", "_allocation_failed")
+    return isinstance(error, MemoryError) or any(sign in str(error).lower() for sign in signs)
 
 
 def first_line(error: BaseException) -> str:

@@ -1,84 +1,66 @@
-"""A trained ensemble: predicting with it, and its files. Needs neither Ray nor Optuna."""
+"""A trained ensemble: predicting with it, and its files. Needs no Ray or Optuna, and with an ONNX graph no torch."""
 
+import importlib.util
 import os
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import torch
-from pydantic import AliasChoices, BaseModel, Field, ValidationError
-from scipy.special import softmax
+from pydantic import ValidationError
 
 from ecoc_tune.data.cells import Decimal
-from ecoc_tune.data.formats import InputFormat, Label, VectorFormat
 from ecoc_tune.data.inputs import encoded_pieces
-from ecoc_tune.ensemble.combiners import ABSTAIN, Decoder, Output
+from ecoc_tune.ensemble.combiners import ABSTAIN
 from ecoc_tune.errors import InputError, first_line
 from ecoc_tune.spec.loading import is_user_function
-from ecoc_tune.spec.recipe import Recipe
-from ecoc_tune.spec.schema import Combiner
-from ecoc_tune.storage.files import read_json, read_tensors, tensor_bytes, write_json, write_whole
-from ecoc_tune.training.building import assemble
-from ecoc_tune.training.devices import default_device, evaluate, rows_in_a_batch
-from ecoc_tune.training.featurizer import Featurizer, trunk_of
+from ecoc_tune.spec.yaml_text import parse_yaml
+from ecoc_tune.storage.files import read_json, read_tensors, tensor_bytes, write_whole
+from ecoc_tune.training.description import FORMAT_VERSION, Description
 from ecoc_tune.training.orders import Functions, Weights
 
+if TYPE_CHECKING:
+    from ecoc_tune.training.ensembles import EnsembleNetwork
+
 Networks = Callable[..., Any] | Sequence[Callable[..., Any]]
-FORMAT_VERSION = 2
-_DESCRIPTION, _WEIGHTS = "model.json", "weights.safetensors"
 
-
-class Description(BaseModel):
-    format_version: int = FORMAT_VERSION
-    n: int
-    classes: list[Label]
-    code: list[list[int]]  # [L][K]: each learner's meta-class of each class
-    combiner: Combiner
-    learner_weights: list[float]
-    class_bias: list[float]
-    temperature: float
-    input_format: InputFormat
-    feature_format: VectorFormat | None  # of a frozen trunk's features
-    recipes: list[Recipe] = Field(
-        validation_alias=AliasChoices("recipes", "blueprints")
-    )  # learner j has recipe j, in rotation
+DESCRIPTION, WEIGHTS, GRAPH = "model.json", "weights.safetensors", "model.onnx"
+_VALUES_IN_A_GRAPH_RUN, _MOST_ROWS_IN_A_GRAPH_RUN = 1 << 16, 1024
 
 
 class Model:
     """An ensemble that takes the kind of input that it was trained on, or a path to some."""
 
-    def __init__(self, description: Description, weights: Weights, functions: Functions) -> None:
-        """`weights` are named `trunk/...`, and `0/...` and so on for the learners."""
-        self._description, self._weights = description, weights
+    def __init__(
+        self,
+        description: Description,
+        weights: Weights,
+        functions: Functions,
+        graph: bytes | None = None,
+        device: str | None = None,
+    ) -> None:
+        """It runs an ONNX `graph` if it is given one, and else the `weights` under torch."""
+        self._description, self._weights, self._functions, self._graph, self._device = (
+            description,
+            weights,
+            functions,
+            graph,
+            device,
+        )
         self.classes_ = np.array(description.classes)
-        self._decoder = Decoder(
-            description.combiner, np.array(description.learner_weights), np.array(description.class_bias)
-        )
-        parts: dict[str, Weights] = {}
-        for name, value in weights.items():
-            owner, _, key = name.partition("/")
-            parts.setdefault(owner, {})[key] = value
-        recipes = description.recipes
-        featurizer = Featurizer(
-            description.input_format, trunk_of(recipes), parts.get("trunk", {}), description.feature_format
-        )
-        self._trunk = featurizer.module()
-        self._learners = [
-            assemble(
-                recipes[index % len(recipes)], featurizer.output_format, description.n, parts[str(index)], functions
-            )
-            for index in range(len(description.code))
-        ]
+        self._answer = _graph_runner(graph) if graph else self._network(device).answer
 
     def __repr__(self) -> str:
-        return f"Model(n={self._description.n}, learners={len(self._learners)}, classes={len(self.classes_)})"
+        return f"Model(n={self._description.n}, learners={len(self._description.code)}, classes={len(self.classes_)})"
 
-    def predict(self, inputs: Any) -> np.ndarray:
-        """[m] labels from `classes_`. With the combiner `majority`, None where it abstains."""
-        chosen = np.concatenate([np.zeros(0, int), *(chosen for chosen, _, _ in self._stream(inputs))])
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Model, (self._description, self._weights, self._functions, self._graph, self._device)
+
+    def predict(self, inputs: Any, *, min_probability: float = 0.0) -> np.ndarray:
+        """[m] labels from `classes_`. None where the likeliest is below `min_probability`, or `majority` abstains."""
+        chosen = np.concatenate([np.zeros(0, int), *(chosen for chosen, _, _ in self._stream(inputs, min_probability))])
         labels = self.classes_[chosen]
-        if self._decoder.combiner == "majority":
+        if min_probability or self._description.combiner == "majority":
             labels = labels.astype(object)
             labels[chosen == ABSTAIN] = None
         return labels
@@ -89,37 +71,65 @@ class Model:
         return np.concatenate([np.zeros((0, len(self.classes_))), *pieces])
 
     def _stream(
-        self, inputs: Any, decimal: Decimal | None = None, encoding: str | None = None
+        self, inputs: Any, min_probability: float = 0.0, decimal: Decimal | None = None, encoding: str | None = None
     ) -> Iterator[tuple[np.ndarray, np.ndarray, list[str] | None]]:
         """Class numbers, probabilities and file names, a piece of the input at a time."""
-        device = default_device()
-
-        def through(module: torch.nn.Sequential, x: torch.Tensor) -> torch.Tensor:
-            return evaluate(module, x.split(rows_in_a_batch(module)), device)
-
+        if not 0 <= min_probability <= 1:
+            raise InputError(f"The least probability should be from 0 to 1; got {min_probability}.")
         for x, files in encoded_pieces(inputs, self._description.input_format, decimal, encoding):
-            features = through(self._trunk, torch.tensor(x))
-            scores = self._decoder.scores(
-                Output(np.array(column), through(learner, features).log_softmax(dim=1).numpy())
-                for column, learner in zip(self._description.code, self._learners, strict=True)
-            )
-            probabilities = softmax(scores.astype(np.float64) / self._description.temperature, axis=1)
-            yield self._decoder.decide(scores), probabilities, files
+            chosen, probabilities = self._answer(x)
+            if min_probability:
+                chosen = np.where(probabilities.max(axis=1) < min_probability, ABSTAIN, chosen)
+            yield chosen, probabilities, files
+
+    def _network(self, device: str | None) -> "EnsembleNetwork":
+        from ecoc_tune.training.devices import named_device
+        from ecoc_tune.training.ensembles import EnsembleNetwork
+
+        return EnsembleNetwork(self._description, self._weights, self._functions).to(named_device(device))
 
 
-def save_model(model: Model, folder: Path) -> None:
-    write_whole(folder / _WEIGHTS, tensor_bytes(model._weights))
-    write_json(folder / _DESCRIPTION, model._description.model_dump(mode="json"))
+def _graph_runner(graph: bytes) -> Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]:
+    import onnxruntime
 
-
-def read_model(path: str | os.PathLike[str], network: Networks | None) -> Model:
-    given = Path(path).expanduser()
-    folder = given / "model" if (given / "model" / _DESCRIPTION).is_file() else given
-    if not (folder / _DESCRIPTION).is_file():
-        raise InputError(f"{given} is not an exported model: it has no {_DESCRIPTION}. `ecoc-tune export` makes one.")
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level = 3
     try:
-        description = Description.model_validate(read_json(folder / _DESCRIPTION, FORMAT_VERSION))
-        return Model(description, read_tensors(folder / _WEIGHTS), _functions(description, network))
+        session = onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
+    except Exception as error:  # its exceptions have no other base
+        raise RuntimeError(f"onnxruntime cannot load {GRAPH}: {error}") from error
+
+    def answer(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        step = min(max(_VALUES_IN_A_GRAPH_RUN // x[0].size, 8), _MOST_ROWS_IN_A_GRAPH_RUN)
+        pieces = [session.run(None, {"inputs": x[start : start + step]}) for start in range(0, len(x), step)]
+        chosen, probabilities = map(np.concatenate, zip(*pieces, strict=True)) if len(pieces) > 1 else pieces[0]
+        return chosen, probabilities
+
+    return answer
+
+
+def model_files(description: Description, weights: Weights) -> dict[str, bytes]:
+    return {WEIGHTS: tensor_bytes(weights), DESCRIPTION: description.model_dump_json().encode()}
+
+
+def save_model(model: Model, folder: Path, graph: bytes | None) -> None:
+    (folder / GRAPH).unlink(missing_ok=True)  # first, since an earlier model's graph would be run in place of this one
+    for name, content in (model_files(model._description, model._weights) | ({GRAPH: graph} if graph else {})).items():
+        write_whole(folder / name, content)
+
+
+def read_model(path: str | os.PathLike[str], network: Networks | None, device: str | None) -> Model:
+    given = Path(path).expanduser()
+    folder = given / "model" if (given / "model" / DESCRIPTION).is_file() else given
+    if not (folder / DESCRIPTION).is_file():
+        raise InputError(f"{given} is not an exported model: it has no {DESCRIPTION}. `ecoc-tune export` makes one.")
+    try:
+        description = Description.model_validate(read_json(folder / DESCRIPTION, FORMAT_VERSION))
+        if description.format_version == 1 and (space := folder.absolute().parent / "best.yaml").is_file():
+            description.label = parse_yaml(space.read_text(encoding="utf-8"), str(space))["data"].get("label")
+        if device in (None, "cpu") and (folder / GRAPH).is_file() and importlib.util.find_spec("onnxruntime"):
+            return Model(description, {}, {}, (folder / GRAPH).read_bytes())
+        return Model(description, read_tensors(folder / WEIGHTS), _functions(description, network), device=device)
     except (ValidationError, KeyError, RuntimeError) as error:
         raise InputError(f"{folder} is damaged, or its network has changed ({first_line(error)}).") from None
 

@@ -31,7 +31,10 @@ def search(space: SpaceLike, *, data: Any = None, out: PathLike | None = None, a
         return search_with(executor, space, data, out)
 
 
-def search_with(executor: "Executor", space: SpaceLike, data: Any, out: PathLike | None) -> Run:
+def search_with(
+    executor: "Executor", space: SpaceLike, data: Any, out: PathLike | None, runs: PathLike = "runs"
+) -> Run:
+    """With no `out`, the run gets a folder in `runs`."""
     from ecoc_tune.api.searching import run_search
 
     functions: dict[str, Callable[..., Any]] = {}
@@ -44,7 +47,7 @@ def search_with(executor: "Executor", space: SpaceLike, data: Any, out: PathLike
         return f"ecoc_tune.search(space, {'' if data is None else 'data=data, '}out={out!r})"
 
     folder = None if out is None else os.fspath(out)
-    return Run(run_search(load_space(space), data, functions, folder, executor, call), functions)
+    return Run(run_search(load_space(space), data, functions, folder, executor, call, os.fspath(runs)), functions)
 
 
 def open_run(path: PathLike) -> Run:
@@ -52,15 +55,26 @@ def open_run(path: PathLike) -> Run:
     return Run(path)
 
 
-def load_model(path: PathLike, *, network: Callable[..., Any] | Sequence[Callable[..., Any]] | None = None) -> "Model":
-    """An exported model. `network` is for a function of your own, or a list, that cannot be imported by name."""
+def load_model(
+    path: PathLike,
+    *,
+    network: Callable[..., Any] | Sequence[Callable[..., Any]] | None = None,
+    device: str | None = None,
+) -> "Model":
+    """An exported model.
+
+    Args:
+        path: An export, or a model folder in it.
+        network: A function of your own, or a list of them, that cannot be imported by name.
+        device: torch's, such as `cuda:1`. By default, the folder's ONNX graph runs, or else torch on any GPU.
+    """
     from ecoc_tune.predictor import read_model
 
-    return read_model(path, network)
+    return read_model(path, network, device)
 
 
 def default_folder(space: PathLike) -> Path:
-    return Path("runs", Path(space).stem)
+    return Path("runs", Path(os.path.abspath(space)).stem)
 
 
 def _with_names(value: Any, functions: dict[str, Callable[..., Any]]) -> Any:

@@ -1,17 +1,21 @@
 """From a search space to all that a search needs, with every check that can come before training."""
 
+import functools
 import logging
 import uuid
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 from ecoc_tune.api.recipes import RecipeResolver
 from ecoc_tune.api.resuming import Earlier, changed_settings, refuse_changes
 from ecoc_tune.api.sizing import folds_that_fit, with_defaults
+from ecoc_tune.data.cells import Table
 from ecoc_tune.data.dataset import make_dataset, warn_of_doubts
 from ecoc_tune.data.sources import Examples, read_parts
 from ecoc_tune.planning.grid import Grid
 from ecoc_tune.planning.screening import RecipeSpace
+from ecoc_tune.planning.serving import Serving
 from ecoc_tune.settings import log_level
 from ecoc_tune.spec.schema import SearchSpace
 from ecoc_tune.storage.run_folder import Manifest
@@ -26,6 +30,7 @@ class Prepared:
     recipe_space: RecipeSpace | None
     featurizer: Featurizer
     workload: Workload  # of encoded inputs
+    serving: Serving
 
 
 def prepare_afresh(space: SearchSpace) -> Prepared:
@@ -70,6 +75,20 @@ def prepare(
         chooses_as_format_1=bool(before and before.chooses_as_format_1 and before.given.score == space.score),
     )
     featurizer = resolver.featurizer(recipes, dataset)
-    return Prepared(
-        manifest, grid, recipe_space, featurizer, Workload(dataset, resolver.pretrained, resolver.functions)
+    whole = functools.cache(
+        lambda: featurizer.with_encoder_weights(space.data.encoder).with_stand_in_features(dataset.x)
     )
+    manifest.shared_bytes = (before and before.shared_bytes) or whole().stored_bytes
+    serving = Serving(
+        manifest, whole, resolver.functions, _first_row(read()["train"]), earlier.latencies if earlier else {}
+    )
+    serving.require_a_point(grid, [[recipe] for recipe in recipes] if recipe_space else [recipes])
+    return Prepared(
+        manifest, grid, recipe_space, featurizer, Workload(dataset, resolver.pretrained, resolver.functions), serving
+    )
+
+
+def _first_row(examples: Examples) -> Any:
+    """As a caller would give it to a model."""
+    row = examples.inputs[:1]
+    return {name: values[0].as_py() for name, values in row.columns.items()} if isinstance(row, Table) else row

@@ -8,7 +8,7 @@ from typing import Any
 
 from ecoc_tune.data.splits import Splits
 from ecoc_tune.ensemble.pools import Failed, Learner
-from ecoc_tune.errors import InputError, some_of
+from ecoc_tune.errors import InputError, OtherRunError, some_of
 from ecoc_tune.spec.recipe import Recipe, RecipeKeys
 from ecoc_tune.spec.schema import SearchSpace
 from ecoc_tune.storage.bank import Bank
@@ -40,6 +40,7 @@ class Earlier:
     manifest: Manifest
     splits: Splits | None
     bank: Bank
+    latencies: dict[str, list[float]]
 
 
 def earlier_run(folder: RunFolder) -> Earlier | None:
@@ -54,7 +55,10 @@ def earlier_run(folder: RunFolder) -> Earlier | None:
         if manifest.format_version > 1:
             raise
         log.warning("The run's splits were damaged, and are drawn again from their seed.")  # it has no spare
-    return Earlier(manifest, splits, folder.bank(manifest))
+    latencies = {}
+    with suppress(InputError):
+        latencies = folder.results().ledger.latencies
+    return Earlier(manifest, splits, folder.bank(manifest), latencies)
 
 
 def carried_over(
@@ -73,11 +77,14 @@ def carried_over(
             failures[learner] = Failed(old.reason, old.diverged)
     lasting = {learner: failed for learner, failed in failures.items() if failed.diverged}
     before, now = earlier.manifest.given, manifest.given
-    if (before.grid, before.strategy, before.budget) != (now.grid, now.strategy, now.budget) or lasting != failures:
+    if (
+        any(getattr(before, key) != getattr(now, key) for key in ("grid", "strategy", "budget", "limit"))
+        or lasting != failures
+    ):
         ledger.ended_because = None
-    if before.grid != now.grid:
+    if (before.grid, before.limit) != (now.grid, now.limit):
         ledger.lengths = {}
-    if manifest.searches_recipes and before.budget != now.budget:  # there may now be room for more recipes
+    if manifest.searches_recipes and (before.budget, before.limit) != (now.budget, now.limit):  # others may now do
         ledger.rotation, ledger.lengths = (), {}
     if not set(ledger.rotation) <= bank.recipes(manifest.recipes).keys():  # a proposal's file was damaged
         ledger.rotation, ledger.ended_because = (), None
@@ -141,7 +148,7 @@ def as_before(fresh: Recipe, member: RecipeKeys, stored: Recipe, member_before: 
 
 def refuse_changes(changes: list[str]) -> None:
     if changes:
-        raise InputError(
+        raise OtherRunError(
             f"This run was started with other settings; what changed: {', '.join(changes)}.\n"
             "Its learners would not be comparable with new ones. Change it back, or choose another --out."
         )

@@ -105,8 +105,15 @@ class Run:
         pareto: bool = False,
         onnx: bool = False,
         test_scores: bool = False,
+        distil: bool = False,
+        data: Any = None,
+        address: str | None = None,
     ) -> Path:
-        """Writes best.yaml, candidates.csv and model/ for the pick or another candidate, and returns `folder`."""
+        """Writes best.yaml, candidates.csv and model/ for the pick or another candidate, and returns `folder`.
+
+        With `distil`, it also trains one network on the ensemble's probabilities, as student/ and student.json.
+        That reads the source again, or takes the `data` that the search was given, and runs on Ray at `address`.
+        """
         chosen, candidates = self._candidate(n, learners), self._results.candidates
         if test_scores and self.state != "finished":
             raise InputError(f"Test scores wait until the pick is final, and this run is {self.state}.")
@@ -116,25 +123,35 @@ class Run:
             raise InputError(f"An export goes to a local folder; got {os.fspath(folder)}.")
         from ecoc_tune.export.folders import write_export
 
-        out = Path(folder).expanduser()
+        if (out := Path(folder).expanduser()).is_file():
+            raise InputError(f"{out} is a file; the export needs a folder.")
+        shelf, student = self._shelf(), None
+        if distil:
+            from ecoc_tune.api import distilling
+            from ecoc_tune.cluster.executor import TuneExecutor
+
+            with TuneExecutor(address) as executor:
+                student = distilling.distil(self._folder, self._manifest, shelf, chosen, data, executor)
         write_export(
-            self._shelf(),
+            shelf,
             out,
             chosen=chosen,
             candidates=candidates,
             front=[row for row in candidates if pareto and row.pareto],
             onnx=onnx,
             test_scores=test_scores,
+            student=student,
         )
         if (verdict := self._results.verdict) and verdict.ship != "pick":
             log.warning(verdict.sentence)
         return out
 
-    def report(self) -> Path:
-        """Writes report.html in the run's folder, and returns its path."""
+    def report(self, out: str | os.PathLike[str] | None = None) -> Path:
+        """Writes one HTML file, by default report.html in the run's folder, and returns its path."""
         from ecoc_tune.report.page import write_report
 
-        return write_report(self._manifest, self._results, self._folder.path / "report.html")
+        path = Path(out or self._folder.path).expanduser()
+        return write_report(self._manifest, self._results, path / "report.html" if path.is_dir() else path)
 
     def _candidate(self, n: int | None, learners: int | None) -> Candidate:
         best = self._results.best

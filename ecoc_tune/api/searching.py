@@ -48,6 +48,7 @@ def run_search(
     out: str | None,
     executor: Executor,
     command: Callable[[str], str],
+    runs: str = "runs",
 ) -> str:
     """Returns `out`, which by default is named after the settings and the data. `command` of it repeats the search."""
     began = time.monotonic()
@@ -61,7 +62,7 @@ def run_search(
         prepared = None
         if out is None:
             prepared = prepared_after(None)
-            out = _default_folder(prepared.manifest, with_data=data is not None)
+            out = os.path.join(runs, _default_name(prepared.manifest, with_data=data is not None))
         mirror = Mirror(out, "runs") if is_remote(out) else None
         folder = mirror.folder if mirror else RunFolder(Path(out).expanduser())
         try:
@@ -78,7 +79,10 @@ def run_search(
                 bank.forget_proposals()
             ledger, failures = carried_over(folder, earlier, manifest)
             ledger.seconds += time.monotonic() - began
-            plan = Plan(manifest, prepared.grid, prepared.recipe_space, splits, bank, ledger, failures)
+            ledger.latencies = prepared.serving.latencies
+            plan = Plan(
+                manifest, prepared.grid, prepared.recipe_space, splits, bank, ledger, failures, prepared.serving
+            )
             log.info(f"{overview(manifest, splits)}\nRun: {out}")
             _Invocation(folder, dataclasses.replace(prepared, manifest=manifest), plan, executor, progress).run()
         except OSError as error:
@@ -89,13 +93,13 @@ def run_search(
     return out
 
 
-def _default_folder(manifest: Manifest, *, with_data: bool) -> str:
+def _default_name(manifest: Manifest, *, with_data: bool) -> str:
     """Differs whenever two searches could not share learners."""
     # Keys that format 1 lacked count only when they are set, so that its runs are still found.
     unset = {key for key in _LATER_DATA_KEYS if not getattr(manifest.given.data, key)}
     settings = manifest.given.model_dump_json(include={"seed", "data", "training"}, exclude={"data": unset})
     settings += manifest.data_fingerprint * with_data + "".join(r.arguments_digest or "" for r in manifest.recipes)
-    return str(Path("runs", f"search-{hashlib.sha256(settings.encode()).hexdigest()[:8]}"))
+    return f"search-{hashlib.sha256(settings.encode()).hexdigest()[:8]}"
 
 
 def _overlapped(work: Callable[[], Prepared], if_slow: Callable[[], None] | None) -> Prepared:

@@ -12,7 +12,7 @@ from ecoc_tune.planning.budget import refit_cost
 from ecoc_tune.planning.grid import Grid, check_grid, default_grid
 from ecoc_tune.planning.screening import RecipeSpace
 from ecoc_tune.spec.recipe import Recipe
-from ecoc_tune.spec.schema import SearchSpace
+from ecoc_tune.spec.schema import Limit, SearchSpace
 
 _MOST_PACKED = 8
 _FLOPS_IN_A_SECOND = 5e10  # on one core with bfloat16
@@ -57,7 +57,7 @@ def with_defaults(
         pack = pack or resolved.resources.pack
         if space.refit is None and given.refit is None:
             refit = bool(resolved.refit)
-        if (given.grid, given.strategy) == (space.grid, space.strategy):
+        if (given.grid, given.strategy, given.limit) == (space.grid, space.strategy, space.limit):
             points = resolved.grid
             if trainings is None and given.budget.trainings is None:
                 trainings = resolved.budget.trainings
@@ -97,7 +97,7 @@ def _points(space: SearchSpace, dataset: Dataset, recipes: list[Recipe]) -> Any:
             ),
             8,
         )
-    return default_grid(space.grid, len(dataset.classes), most)
+    return default_grid(space.grid, len(dataset.classes), most, is_limited=space.limit != Limit())
 
 
 def _dearest_seconds(dataset: Dataset, recipes: list[Recipe]) -> float | None:

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Exit, Option
 
-from ecoc_tune.api.functions import open_run
-from ecoc_tune.cli.options import Overrides, SpacePath, search_command
+from ecoc_tune.api.functions import default_folder, open_run
+from ecoc_tune.cli.options import Label, Overrides, SpacePath, search_command
 from ecoc_tune.report.text import aligned, status_line
 from ecoc_tune.spec.loading import load_space
 
@@ -21,6 +21,7 @@ JobName = Annotated[str, Argument(metavar="JOB", help="A job's id, or a run's na
 def submit(
     space: SpacePath,
     url: Url,
+    label: Label = None,
     name: Annotated[str | None, Option(help="The run's name; the same name resumes. Default: SPACE's.")] = None,
     out: Annotated[
         str | None, Option(metavar="RUN", help="As the cluster sees it. Default: ~/ecoc-tune-runs/NAME.")
@@ -32,17 +33,17 @@ def submit(
     ] = False,
 ) -> None:
     """Start or resume a search on a cluster, and print the job's id."""
-    checked = load_space(space, overrides or [])
+    checked = load_space(space, overrides or [], label)
     from ecoc_tune.api.submitting import submit_search
 
     cluster, job = submit_search(
         checked,
         url,
         name=name,
-        stem=Path(space).stem,
+        stem=default_folder(space).name,
         out=out,
         send_files=not data_on_cluster,
-        command=search_command(space, overrides),
+        command=search_command(space, label, overrides),
     )
     print(f"Submitted. Watch it at {cluster.page_of(job)}", file=sys.stderr)
     try:

@@ -7,7 +7,7 @@ import sys
 
 import typer
 
-from ecoc_tune.cli import jobs, runs
+from ecoc_tune.cli import jobs, models, runs
 from ecoc_tune.errors import EcocTuneError, InputError
 
 app = typer.Typer(
@@ -16,8 +16,10 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for command in (runs.search, runs.plan, runs.show, runs.report, runs.export, runs.predict):
+for command in (runs.search, runs.plan, runs.show, runs.report, runs.export):
     app.command(rich_help_panel="Runs")(command)
+for model_command in (models.predict, models.evaluate):
+    app.command(rich_help_panel="Exported models")(model_command)
 for job_command in (jobs.submit, jobs.jobs, jobs.logs, jobs.stop, jobs.fetch):
     app.command(rich_help_panel="Jobs on a cluster")(job_command)
 

@@ -1,17 +1,28 @@
 """Arguments that several commands take."""
 
 import shlex
-from typing import Annotated
+from typing import Annotated, Literal
 
 from typer import Argument, Option
 
-SpacePath = Annotated[str, Argument(metavar="SPACE", help="A YAML file, or the name of a shipped search space.")]
+SpacePath = Annotated[
+    str, Argument(metavar="DATA|SPACE", help="A table or an image folder; or a search space, by its YAML file or name.")
+]
+Label = Annotated[str | None, Option(metavar="COLUMN", help="The table's column of classes.")]
+ModelPath = Annotated[str, Argument(metavar="MODEL", help="An export, or its model folder.")]
+Mark = Annotated[Literal[".", ","] | None, Option(help="The decimal mark, where it is ambiguous.")]
+Encoding = Annotated[str | None, Option(help="A text file's encoding. Default: as in training.")]
+Device = Annotated[
+    str | None, Option(help="torch's, such as cpu or cuda:1. Default: the ONNX graph, else a GPU if any.")
+]
+Address = Annotated[str | None, Option(help="A Ray cluster to join: HOST:PORT or auto.")]
 RunPath = Annotated[str, Argument(metavar="RUN", help="A run's folder or s3:// address.")]
 Overrides = Annotated[
     list[str] | None, Option("--set", metavar="KEY=VALUE", help="Overrides a key, as in training.epochs=5.")
 ]
 
 
-def search_command(space: str, overrides: list[str] | None) -> str:
+def search_command(space: str, label: str | None, overrides: list[str] | None) -> str:
     """The command that repeats a search, for its report."""
-    return shlex.join(["ecoc-tune", "search", space, *(word for pair in overrides or [] for word in ("--set", pair))])
+    options = [*[("--label", label or "")] * (label is not None), *(("--set", pair) for pair in overrides or [])]
+    return shlex.join(["ecoc-tune", "search", space, *(word for option in options for word in option)])

@@ -37,7 +37,7 @@ _QUIET = {
 
 
 @contextmanager
-def ray_session(address: str | None) -> Iterator[None]:
+def ray_session(address: str | None, *, keep: bool) -> Iterator[None]:
     """A Ray that the caller has already started is used, and left running."""
     embedded = {} if address else {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}  # listen on loopback only
     with ExitStack() as stack:
@@ -48,7 +48,8 @@ def ray_session(address: str | None) -> Iterator[None]:
 
         stack.enter_context(log_level("ray", logging.CRITICAL))
         if not ray.is_initialized():
-            stack.callback(ray.shutdown)
+            if not keep:
+                stack.callback(ray.shutdown)
             context = _start(address)
             if context.dashboard_url:
                 log.info(f"Ray dashboard: http://{context.dashboard_url} (if it asks for a token: ray get-auth-token)")

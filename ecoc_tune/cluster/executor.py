@@ -7,23 +7,23 @@ import numpy as np
 
 from ecoc_tune.cluster.connection import ray_session
 from ecoc_tune.cluster.job_driver import current_job, offer_for_fetching
-from ecoc_tune.planning.executor import Snapshot
-from ecoc_tune.planning.plan import Plan
+from ecoc_tune.planning.executor import Snapshot, Work
 from ecoc_tune.spec.schema import Resources
 from ecoc_tune.training.featurizer import Featurizer
 from ecoc_tune.training.orders import Workload
 
 
 class TuneExecutor(ExitStack):
-    """A Ray that it starts stops at the end of its `with` block."""
+    """A Ray that it starts stops at the end of its `with` block, or if it `keeps_ray`, with this process."""
 
-    def __init__(self, address: str | None) -> None:
+    def __init__(self, address: str | None, *, keeps_ray: bool = False) -> None:
         super().__init__()
-        self._address, self._is_started = address, False
+        self._address, self._keeps_ray, self._is_started = address, keeps_ray, False
+        self._run_name = ""
 
     def start(self) -> None:
         if not self._is_started:
-            self.enter_context(ray_session(self._address))
+            self.enter_context(ray_session(self._address, keep=self._keeps_ray))
             self._is_started = True
 
     def reserve(self, resources: Resources, *, small_networks: bool) -> None:
@@ -43,7 +43,7 @@ class TuneExecutor(ExitStack):
 
         return compute_features(workload, featurizer, self._demand)
 
-    def run(self, plan: Plan, workload: Workload, snapshot: Snapshot) -> None:
+    def run(self, plan: Work, workload: Workload, snapshot: Snapshot) -> None:
         from ecoc_tune.cluster.metrics import Gauges
         from ecoc_tune.cluster.tuning import run_trials
 

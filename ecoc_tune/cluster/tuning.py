@@ -17,7 +17,7 @@ from ecoc_tune.cluster.capacity import Demand
 from ecoc_tune.cluster.desk import Desk
 from ecoc_tune.cluster.trial import Delivery, LearnerTrial, Mishap
 from ecoc_tune.errors import EcocTuneError
-from ecoc_tune.planning.plan import Plan
+from ecoc_tune.planning.executor import Work
 from ecoc_tune.training.orders import Order, Trained, Workload, describe
 from ecoc_tune.training.user_code import local_modules
 
@@ -27,7 +27,7 @@ _CAPACITY_SECONDS = 2.0
 _PATIENCE_SECONDS = 30.0
 
 
-def run_trials(plan: Plan, workload: Workload, demand: Demand, on_step: Callable[[], None]) -> None:
+def run_trials(plan: Work, workload: Workload, demand: Demand, on_step: Callable[[], None]) -> None:
     """Returns when the plan is finished. `on_step` is called several times a second."""
     here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
     name = f"ecoc-tune-{uuid.uuid4().hex[:8]}"
@@ -76,7 +76,7 @@ def share(workload: Workload) -> Any:
 
 class _PackSearcher(tune.search.Searcher):
     def __init__(
-        self, plan: Plan, desk: Any, demand: Demand, on_step: Callable[[], None], config: dict[str, Any]
+        self, plan: Work, desk: Any, demand: Demand, on_step: Callable[[], None], config: dict[str, Any]
     ) -> None:
         """`config` is what every trial's has."""
         super().__init__(metric="done", mode="max")

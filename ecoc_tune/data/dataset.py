@@ -16,7 +16,7 @@ from ecoc_tune.data.images import choose_shape, decode_images
 from ecoc_tune.data.labels import number_classes, number_groups
 from ecoc_tune.data.sources import Examples
 from ecoc_tune.data.splits import Splits, split
-from ecoc_tune.errors import InputError, some_of
+from ecoc_tune.errors import InputError, OtherRunError, some_of
 from ecoc_tune.spec.schema import Data
 
 log = logging.getLogger(__name__)
@@ -99,7 +99,9 @@ def _fit_and_encode(
         known = {*(column.name for column in fitted.columns), *fitted.unused, *spec.drop}
         if new := [name for name in first.respelled(known).columns if name not in known]:
             origin = first.source.origin
-            raise InputError(f"{origin} has gained columns since this run began: {some_of(new)}. Choose another --out.")
+            raise OtherRunError(
+                f"{origin} has gained columns since this run began: {some_of(new)}. Choose another --out."
+            )
     keys = [f"data.{key}" for key in ("drop", "categorical", "columns", "encoder") if getattr(spec, key)]
     if keys and not isinstance(fitted, TableFormat):
         raise InputError(f"{keys[0]} is for a table's columns; {parts['train'].origin} is none.")

@@ -23,6 +23,8 @@ _VALUES_AT_ONCE = 1 << 23
 
 def as_inputs(values: Any, origin: str) -> Inputs:
     """From what a Python caller may hold: a DataFrame, dicts, an array, a tensor, or a list of images or paths."""
+    if isinstance(values, Table):
+        return values
     if is_frame(values):
         return Table.of_frame(values, origin)
     records = [values] if isinstance(values, Mapping) else values

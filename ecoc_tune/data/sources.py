@@ -51,7 +51,7 @@ class Examples:
 
 
 @contextmanager
-def read_parts(spec: Data, given: Any) -> Iterator[dict[str, Examples]]:
+def read_parts(spec: Data, given: Any, *, to_train: bool = True) -> Iterator[dict[str, Examples]]:
     """`given` is the `data` argument of a Python caller. Downloaded and unpacked files last for the block."""
     if given is None and spec.source is None:
         raise InputError("data.source is required: a data set's name, an image folder, an .npz file or a table.")
@@ -63,7 +63,7 @@ def read_parts(spec: Data, given: Any) -> Iterator[dict[str, Examples]]:
                 parts[part] = found[part] if part in found else next(iter(found.values()))
             elif choice is not None and parts.pop(part, None) is not None:
                 log.warning(f"data.{part} is a fraction, so the source's own {part} part is not used.")
-        if "train" not in parts:
+        if to_train and "train" not in parts:
             raise InputError(f"{spec.source or 'data'} has no training part, only {some_of(parts)}.")
         yield {part: parts[part] for part in PARTS if part in parts}
 

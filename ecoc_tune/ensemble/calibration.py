@@ -38,6 +38,15 @@ def out_of_fold_temperatures(scores: np.ndarray, labels: np.ndarray, folds: np.n
     return np.array([fit_temperature(scores[rows], labels[rows]) for rows in others])[folds]
 
 
+def confidence_of(scores: np.ndarray, temperature: np.ndarray | float) -> np.ndarray:
+    """[m] the probability of each row's likeliest class."""
+    temperatures = np.broadcast_to(temperature, len(scores))
+    blocks = row_blocks(*scores.shape)
+    return np.concatenate(
+        [np.exp(log_softmax(scores[rows] / temperatures[rows, None], axis=1).max(axis=1)) for rows in blocks]
+    )
+
+
 def probability_quality(
     scores: np.ndarray, labels: np.ndarray, temperature: np.ndarray | float
 ) -> tuple[np.ndarray, float]:

@@ -2,7 +2,8 @@
 
 import math
 from collections import Counter
-from typing import Literal
+from collections.abc import Sequence
+from typing import Any, Literal
 
 import numpy as np
 from pydantic import BaseModel
@@ -10,6 +11,7 @@ from pydantic import BaseModel
 from ecoc_tune.ensemble.combiners import ABSTAIN
 
 _WIDEST_LOSS = 1000.0
+_LEAST_PROBABILITIES = (0.0, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99)
 
 
 class Difference(BaseModel):
@@ -88,6 +90,43 @@ def paired_difference(gains: np.ndarray, weights: np.ndarray | None, groups: np.
         high=high,
         outcome="better" if low > 0 else "worse" if high < 0 else "too close to call",
     )
+
+
+class ClassFigures(BaseModel):
+    label: bool | int | float | str
+    rows: int
+    precision: float | None  # None if it was never predicted
+    recall: float | None
+
+
+class CoveragePoint(BaseModel):
+    """What answering only at `min_probability` or above gives."""
+
+    min_probability: float
+    coverage: float
+    accuracy: float | None  # of the answered rows
+
+
+def class_figures(predicted: np.ndarray, labels: np.ndarray, classes: Sequence[Any]) -> list[ClassFigures]:
+    hits, rows, claims = (
+        np.bincount(own[(own >= 0) & (own < len(classes))], minlength=len(classes)).tolist()
+        for own in (labels[predicted == labels], labels, predicted)
+    )
+    return [
+        ClassFigures(
+            label=name, rows=own, precision=hit / claimed if claimed else None, recall=hit / own if own else None
+        )
+        for name, hit, own, claimed in zip(classes, hits, rows, claims, strict=True)
+    ]
+
+
+def coverage_curve(predicted: np.ndarray, confidence: np.ndarray, labels: np.ndarray) -> list[CoveragePoint]:
+    points = []
+    for least in _LEAST_PROBABILITIES:
+        answered = (confidence >= least) & (predicted != ABSTAIN)
+        accuracy = float((predicted == labels)[answered].mean()) if answered.any() else None
+        points.append(CoveragePoint(min_probability=least, coverage=float(answered.mean()), accuracy=accuracy))
+    return points
 
 
 def most_confused(predicted: np.ndarray, labels: np.ndarray, most: int) -> list[tuple[int, int, int]]:

@@ -3,12 +3,13 @@
 from typing import Any
 
 from ecoc_tune.ensemble.pools import Ensemble, Fold, Pool
-from ecoc_tune.planning.judging import Judge
-from ecoc_tune.predictor import Description, Model
+from ecoc_tune.planning.judging import Judge, Judged
+from ecoc_tune.predictor import Model
 from ecoc_tune.spec.recipe import Recipe, training_keys
 from ecoc_tune.storage.files import read_tensors
 from ecoc_tune.storage.results import Candidate
 from ecoc_tune.storage.run_folder import Manifest, RunFolder
+from ecoc_tune.training.description import Description
 from ecoc_tune.training.featurizer import Featurizer, trunk_of
 from ecoc_tune.training.orders import Functions
 
@@ -25,11 +26,12 @@ class Shelf:
 
     def model(self, candidate: Candidate) -> Model:
         ensemble = self._ensemble(candidate)
-        learners, judged = ensemble.learners([_shipped(candidate)]), self._judge.judge(ensemble, _shipped(candidate))
+        learners, judged = ensemble.learners([shipped_fold(candidate)]), self.judged(candidate)
         owners = {"trunk": self._featurizer.weights} | {str(one.index): self._bank.weights(one) for one in learners}
         description = Description(
             n=candidate.n,
             classes=self._manifest.classes,
+            label=self._manifest.given.data.label,
             code=[self._bank[learner].column.tolist() for learner in learners],
             combiner=judged.decoder.combiner,
             learner_weights=judged.decoder.weights.tolist(),
@@ -41,6 +43,9 @@ class Shelf:
         )
         weights = {f"{owner}/{name}": value for owner, own in owners.items() for name, value in own.items()}
         return Model(description, weights, self._functions)
+
+    def judged(self, candidate: Candidate) -> Judged:
+        return self._judge.judge(self._ensemble(candidate), shipped_fold(candidate))
 
     def pinned_space(self, candidate: Candidate) -> dict[str, Any]:
         """With every default of training written out, so that it means the same in a later release."""
@@ -57,7 +62,7 @@ class Shelf:
         }
 
     def test_figures(self, candidates: list[Candidate]) -> list[dict[str, float]]:
-        points = [(self._ensemble(row).pool, _shipped(row), row.learners) for row in candidates]
+        points = [(self._ensemble(row).pool, shipped_fold(row), row.learners) for row in candidates]
         longest = {(pool, fold): size for pool, fold, size in points}  # they come in ascending order
         curves = {key: self._judge.test_curve(*key, size) for key, size in longest.items()}
         return [curves[pool, fold][size - 1] for pool, fold, size in points]
@@ -73,5 +78,5 @@ class Shelf:
         return Ensemble(pool, candidate.learners)
 
 
-def _shipped(candidate: Candidate) -> Fold:
+def shipped_fold(candidate: Candidate) -> Fold:
     return None if candidate.refit else 0

@@ -3,34 +3,15 @@
 import json
 import logging
 import warnings
-from typing import Any, cast
 
 import torch
-from torch import Tensor, nn
 
 from ecoc_tune.data.formats import ImageFormat, encoded_shape
-from ecoc_tune.ensemble.combiners import Output
 from ecoc_tune.errors import EcocTuneError, InputError, first_line
 from ecoc_tune.predictor import Model
 from ecoc_tune.settings import log_level
 
 _MOST_BYTES = 2_000_000_000  # protobuf's limit for one file
-
-
-class _Ensemble(nn.Module):
-    def __init__(self, model: Model) -> None:
-        super().__init__()
-        self._description, self._decoder = model._description, model._decoder
-        self.trunk, self.learners = model._trunk, nn.ModuleList(model._learners)
-
-    def forward(self, x: Tensor) -> tuple[Any, Any]:
-        x = self.trunk(x)
-        outputs = (
-            Output(cast(Any, torch.tensor(column)), learner(x).log_softmax(dim=1))
-            for column, learner in zip(self._description.code, self.learners, strict=True)
-        )
-        scores: Any = self._decoder.scores(outputs, torch)
-        return self._decoder.decide(scores, torch), (scores / self._description.temperature).float().softmax(dim=1)
 
 
 def onnx_bytes(model: Model) -> bytes:
@@ -46,7 +27,7 @@ def onnx_bytes(model: Model) -> bytes:
     try:
         with warnings.catch_warnings(action="ignore"), log_level("torch.onnx", logging.ERROR):
             program = torch.onnx.export(
-                _Ensemble(model).cpu().eval(),
+                model._network("cpu"),
                 (example,),
                 input_names=["inputs"],
                 output_names=["class_index", "probabilities"],

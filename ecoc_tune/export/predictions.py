@@ -1,33 +1,39 @@
 """Predictions as CSV, written as they are made."""
 
 import csv
+import io
+from collections.abc import Iterable, Sequence
 from typing import TextIO
 
 import numpy as np
 
-from ecoc_tune.data.cells import Decimal
 from ecoc_tune.ensemble.combiners import ABSTAIN
-from ecoc_tune.errors import InputError
 from ecoc_tune.export.spreadsheets import as_cell
-from ecoc_tune.predictor import Model
 
 
 def write_predictions(
-    model: Model, inputs: str, out: TextIO, *, top: int, decimal: Decimal | None, encoding: str | None
-) -> None:
-    """An abstention has an empty label, beside the probability of the likeliest class."""
-    labels = [as_cell(label) for label in model.classes_.tolist()]
-    suffixes = ["", *(f"_{rank}" for rank in range(2, min(top, len(labels)) + 1))]
+    pieces: Iterable[tuple[np.ndarray, np.ndarray, list[str] | None]], classes: Sequence[object], out: TextIO, top: int
+) -> tuple[int, int]:
+    """Returns the rows and the abstentions. Those have an empty label, beside the likeliest class's probability."""
+    labels, top = np.array([*map(_quoted, classes), ""], object), min(top, len(classes))
+    suffixes = ["", *(f"_{rank}" for rank in range(2, top + 1))]
     header = [f"{name}{suffix}" for suffix in suffixes for name in ("label", "probability")]
-    writer, rows = csv.writer(out, lineterminator="\n"), 0
-    for chosen, probabilities, files in model._stream(inputs, decimal, encoding):
+    rows = abstentions = 0
+    for chosen, probabilities, files in pieces:
         if rows == 0:
-            writer.writerow(header + ["file"] * (files is not None))
-        ranked = np.argsort(-probabilities, axis=1, kind="stable")[:, : len(suffixes)]
-        for row, classes in enumerate(ranked):
-            cells = [cell for c in classes for cell in (labels[c], f"{probabilities[row, c]:.6g}")]
-            cells[0] = "" if chosen[row] == ABSTAIN else cells[0]
-            writer.writerow(cells + ([as_cell(files[row])] if files else []))
-        rows += len(chosen)
-    if rows == 0:
-        raise InputError(f"{inputs} has no rows.")
+            print(*header, *["file"] * (files is not None), sep=",", file=out)
+        ranked = (
+            np.argsort(-probabilities, axis=1, kind="stable")[:, :top] if top > 1 else probabilities.argmax(1)[:, None]
+        )
+        shares = np.take_along_axis(probabilities, ranked, axis=1)
+        ranked[chosen == ABSTAIN, 0] = len(classes)
+        columns = [own for rank in range(top) for own in (labels[ranked[:, rank]], shares[:, rank].tolist())]
+        line = ",".join(["%s,%.6g"] * top + ["%s"] * bool(files)) + "\n"
+        out.write("".join(map(line.__mod__, zip(*columns, *[map(_quoted, files or [])] * bool(files), strict=True))))
+        rows, abstentions = rows + len(chosen), abstentions + int((chosen == ABSTAIN).sum())
+    return rows, abstentions
+
+
+def _quoted(value: object) -> str:
+    csv.writer(text := io.StringIO()).writerow([as_cell(value)])
+    return text.getvalue().removesuffix("\r\n")

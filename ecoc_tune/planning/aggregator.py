@@ -108,14 +108,11 @@ class Aggregator:
         """Turns a score into something to minimise, and back."""
         return score if self._space.score == "log_loss" else 1 - score
 
-    def scored(self, pools: Iterable[Pool]) -> list[Ensemble]:
+    def scored(self, pools: Iterable[Pool], grid: Grid) -> list[Ensemble]:
         """The points of the grid that these pools have reached."""
         lengths = {pool: len(self.candidates.get(pool, [])) for pool in pools}
         return [
-            Ensemble(pool, size)
-            for pool in lengths
-            for size in self._grid.sizes.get(pool.n, [])
-            if size <= lengths[pool]
+            Ensemble(pool, size) for pool in lengths for size in grid.sizes.get(pool.n, []) if size <= lengths[pool]
         ]
 
     def smoothed_losses(self, ensembles: list[Ensemble]) -> dict[Ensemble, float]:

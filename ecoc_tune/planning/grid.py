@@ -68,9 +68,9 @@ class Grid:
         return self.whole_cost if strategy == "grid" else min(self.whole_cost, usual)
 
 
-def default_grid(given: GridKeys, n_classes: int, most_learners: int) -> GridKeys:
+def default_grid(given: GridKeys, n_classes: int, most_learners: int, *, is_limited: bool = False) -> GridKeys:
     """N in even ratios from the least that is useful up to K."""
-    learners = given.learners or Range(low=_FEWEST_DEFAULT_LEARNERS, high=most_learners)
+    learners = given.learners or Range(low=1 if is_limited else _FEWEST_DEFAULT_LEARNERS, high=most_learners)
     # A code that needs over a quarter of its learners just to tell classes apart has little left to correct.
     lowest = max(2, math.ceil(n_classes ** min(0.5, 4 / values_of(learners)[-1]) - 1e-9))
     ladder = np.geomspace(min(lowest, n_classes), n_classes, _MOST_DEFAULT_POOLS)

@@ -6,12 +6,14 @@ from collections.abc import Iterator
 import numpy as np
 
 from ecoc_tune.data.splits import Splits
-from ecoc_tune.ensemble.calibration import fit_temperature, out_of_fold_temperatures, probability_quality
+from ecoc_tune.ensemble.calibration import confidence_of, fit_temperature, out_of_fold_temperatures, probability_quality
 from ecoc_tune.ensemble.combiners import Decoder, Output
 from ecoc_tune.ensemble.diversity import Diversity
 from ecoc_tune.ensemble.pools import Ensemble, Fold, Pool
 from ecoc_tune.ensemble.statistics import (
     Difference,
+    class_figures,
+    coverage_curve,
     most_confused,
     paired_difference,
     prediction_scores,
@@ -37,6 +39,7 @@ class Judged:
     scored: Scored
     predicted: np.ndarray  # on test rows
     log_losses: np.ndarray
+    held_out: tuple[np.ndarray, np.ndarray]  # predictions and their probabilities
 
 
 class Judge:
@@ -50,7 +53,8 @@ class Judge:
         decoder, scores = self._decoded(ensemble, fold)
         temperature = fit_temperature(scores, labels)
         temperatures = out_of_fold_temperatures(scores, labels, self._held_out.fitting_folds)
-        figures, *_ = self._figures(decoder, scores, labels, temperatures)
+        figures, predicted, _ = self._figures(decoder, scores, labels, temperatures)
+        held_out = predicted, confidence_of(scores, temperatures)
         predicted = log_losses = np.zeros(0)
         if len(self._test_labels):
             scores = decoder.scores(self._on_test(ensemble, fold))
@@ -58,7 +62,7 @@ class Judge:
             figures |= {f"test_{name}": value for name, value in on_test.items()}
         seconds = sum(self._bank[learner].seconds for learner in ensemble.learners([0]))
         facts = {"n": ensemble.pool.n, "learners": ensemble.size, "train_seconds": seconds, "refit": fold is None}
-        return Judged(decoder, temperature, Scored.model_validate(facts | figures), predicted, log_losses)
+        return Judged(decoder, temperature, Scored.model_validate(facts | figures), predicted, log_losses, held_out)
 
     def test_curve(self, pool: Pool, fold: Fold, learners: int) -> list[dict[str, float]]:
         """Test figures of the pool's ensembles of 1 to `learners` learners."""
@@ -87,20 +91,25 @@ class Judge:
         }
         best = results.best.model_copy(update=ours.scored.figures())
         baseline = results.baseline.model_copy(update=judged["plain_ensemble"].scored.figures())
-        results = results.model_copy(update={"best": best, "baseline": baseline})
+        predicted, labels = (
+            (ours.predicted, self._test_labels) if len(ours.predicted) else (ours.held_out[0], self._held_out.labels)
+        )
+        is_known = labels < self._n_classes
+        details = {
+            "per_class": class_figures(predicted, labels, self._manifest.classes),
+            "confusions": most_confused(predicted[is_known], labels[is_known], _CONFUSIONS_KEPT),
+            "coverage_curve": coverage_curve(*ours.held_out, self._held_out.labels),
+        }
+        results = results.model_copy(update={"best": best, "baseline": baseline} | details)
         if not len(self._test_labels):
             return results
         comparisons = [
             Comparison(name=name, **rival.scored.figures(), **dict(self._lead(ours, rival)))
             for name, rival in judged.items()
         ]
-        is_known = self._test_labels < self._n_classes
-        conclusion = {
-            "verdict": verdict_of(best, comparisons, results.score),
-            "comparisons": comparisons,
-            "confusions": most_confused(ours.predicted[is_known], self._test_labels[is_known], _CONFUSIONS_KEPT),
-        }
-        return results.model_copy(update=conclusion)
+        return results.model_copy(
+            update={"verdict": verdict_of(best, comparisons, results.score), "comparisons": comparisons}
+        )
 
     def _lead(self, ours: Judged, theirs: Judged) -> Difference:
         score, labels, groups = self._held_out.score, self._test_labels, self._splits.groups_of(self._splits.test)

@@ -13,10 +13,12 @@ from ecoc_tune.planning.curves import forecast_pools
 from ecoc_tune.planning.grid import Grid
 from ecoc_tune.planning.pack_queue import Cause
 from ecoc_tune.planning.screening import FINALISTS, RecipeSpace, best_rotation, first_look, second_looks
+from ecoc_tune.planning.serving import Serving
 from ecoc_tune.planning.stages import FOLLOW_UPS, Wanted, lacking, rivals_of
 from ecoc_tune.planning.strategies import STRATEGIES, Situation
 from ecoc_tune.planning.study import SearchStudy
 from ecoc_tune.planning.workshop import Workshop
+from ecoc_tune.spec.recipe import Recipe
 from ecoc_tune.storage.bank import Bank
 from ecoc_tune.storage.results import Ledger
 from ecoc_tune.storage.run_folder import Manifest
@@ -42,10 +44,12 @@ class Plan:
         bank: Bank,
         ledger: Ledger,
         failures: dict[Learner, Failed],
+        serving: Serving,
     ) -> None:
         """`failures` are those that another try would not mend. Nothing is written before `begin`."""
         self.manifest, self.space, self.grid, self.splits = manifest, manifest.resolved, grid, splits
         self.bank, self.ledger, self.failures, self.stage = bank, ledger, failures, "recipes"
+        self.serving, self._whole_grid = serving, grid  # `grid` shrinks to the limits once the recipes are chosen
         self.aggregator = Aggregator(bank, grid, splits, manifest)
         self._workshop = Workshop(manifest, splits, bank, failures)
         self._queue, self._pace, self._recipe_space = self._workshop.queue, self._workshop.pace, recipe_space
@@ -102,12 +106,12 @@ class Plan:
 
     def begin(self, journal: Path) -> None:
         self.bank.tidy(self.failures)
-        self._study = SearchStudy(journal, self.space, self.grid, self._recipe_space, self.bank.proposals)
+        self._study = SearchStudy(journal, self.space, self._whole_grid, self._recipe_space, self.bank.proposals)
         for look in self._first_looks():
             self.aggregator.update(look.pool, look.size)
             self._study.open(look)
         for pool in self._pools.values():
-            for longest in self.aggregator.scored([pool])[-1:]:
+            for longest in self.aggregator.scored([pool], self.grid)[-1:]:
                 self._study.open(longest)
         self._tell_study()
         if not self.has_work:
@@ -174,7 +178,11 @@ class Plan:
         folds, held_out = self.splits.folds, self.aggregator.held_out
         self._workshop.order(lacking(self._first_looks(), folds, self.bank))
         while not self._queue and self._finalists is None:
-            proposal = self._study.propose() if self._study.may_propose and self._has_room_for_a_recipe() else None
+            proposal = (
+                self._study.propose(self._most_learners)
+                if self._study.may_propose and self._has_room_for_a_recipe()
+                else None
+            )
             if proposal:
                 self.bank.add_proposal(proposal)
                 self._workshop.order(lacking(self._first_looks()[-1:], folds, self.bank))
@@ -188,10 +196,23 @@ class Plan:
                     self._workshop.order(wanted)
         if self._finalists and not self._queue.unfinished:
             whole, rotation = [*filter(held_out.has, self._finalists)], self._finalists[0].pool.recipes
-            self._start_pools(best_rotation(whole, held_out, self.grid.most_learners) if len(whole) > 1 else rotation)
+            self._start_pools(best_rotation(whole, held_out, self._most_of_rotation) if len(whole) > 1 else rotation)
 
     def _first_looks(self) -> list[Ensemble]:
-        return [first_look(proposal.rotation, self.grid.n_classes) for proposal in self.bank.proposals]
+        allowed = (proposal for proposal in self.bank.proposals if self._most_learners(proposal.recipes))
+        return [first_look(proposal.rotation, self.grid.n_classes) for proposal in allowed]
+
+    def _most_learners(self, recipes: list[Recipe]) -> int:
+        """Of a point that meets the limits."""
+        grid = self.serving.within(self._whole_grid, recipes)
+        return grid.most_learners if grid.sizes else 0
+
+    def _most_of_rotation(self, rotation: tuple[str, ...]) -> int:
+        return self._most_learners(self.recipes_of(rotation))
+
+    def recipes_of(self, rotation: tuple[str, ...]) -> list[Recipe]:
+        known = self.bank.recipes(self.manifest.recipes)
+        return [known[name] for name in rotation]
 
     def _has_room_for_a_recipe(self) -> bool:
         looks, folds = self._first_looks(), self.manifest.folds
@@ -208,6 +229,7 @@ class Plan:
 
     def _start_pools(self, rotation: tuple[str, ...]) -> None:
         self.stage, self.ledger.rotation = "pools", rotation
+        self.grid = self.serving.within(self._whole_grid, self.recipes_of(rotation))
         self._pools = {n: self.grid.pool(n, rotation) for n in [*self.grid.sizes, self.grid.n_classes]}
         self._planned = {n: self._length_so_far(n) for n in self._pools}
         self._ordered = dict.fromkeys(self._pools, 0)
@@ -306,7 +328,7 @@ class Plan:
     def _candidates(self) -> list[Ensemble]:
         """Those whose baseline can be trained."""
         most = self._workshop.first_failure(self._pools[self.grid.n_classes])
-        return [one for one in self.aggregator.scored(self._pools.values()) if one.size <= most]
+        return [one for one in self.aggregator.scored(self._pools.values(), self.grid) if one.size <= most]
 
     def _choose(self) -> None:
         if not (pick := self._choice[0] if self._choice else self.aggregator.pick(self._candidates())):

@@ -19,15 +19,15 @@ def interim_results(plan: Plan, state: State = "running", ended_because: str | N
     best = baseline = None
     notes = [plan.ledger.refit_note] if plan.ledger.refit_note and plan.is_finished else []
     if choice := plan.choice:
-        pick, recipes = choice[0], bank.recipes(plan.manifest.recipes)
+        pick = choice[0]
         additions = {
             "test_accuracy": None,
             "refit": False,
-            "recipe": training_keys([recipes[name] for name in pick.pool.recipes]),
+            "recipe": training_keys(plan.recipes_of(pick.pool.recipes)),
         }
         best = next(row for row in candidates if (row.n, row.learners) == (pick.pool.n, pick.size))
         plain = plan.aggregator.candidates[plan.grid.pool(plan.grid.n_classes, pick.pool.recipes)]
-        baseline = plain[pick.size - 1] if len(plain) >= pick.size else None
+        baseline = _with_whole_sizes(plan, [plain[pick.size - 1]])[0] if len(plain) >= pick.size else None
     left, seconds_left = plan.work_left() if state == "running" else (0, None)
     failures = [
         Failure(pool=learner.pool, learner=learner.index, reason=failed.reason, diverged=failed.diverged)
@@ -69,6 +69,13 @@ def final_results(plan: Plan) -> Results:
     return Judge(plan.bank, plan.splits, plan.manifest).conclude(*plan.choice, results)
 
 
+def _with_whole_sizes(plan: Plan, rows: list[Candidate]) -> list[Candidate]:
+    """The aggregator adds up only the learners' weights."""
+    recipes = plan.recipes_of(plan.ledger.rotation)
+    sizes = (plan.serving.model_bytes(recipes, row.n, row.learners, row.model_bytes) for row in rows)
+    return [row.model_copy(update={"model_bytes": size}) for row, size in zip(rows, sizes, strict=True)]
+
+
 def _tried_recipes(plan: Plan) -> list[TriedRecipe]:
     rows = []
     for proposal in plan.bank.proposals:
@@ -89,11 +96,11 @@ def _tried_recipes(plan: Plan) -> list[TriedRecipe]:
 
 def _candidates(plan: Plan) -> list[Candidate]:
     aggregator, space, rotation = plan.aggregator, plan.space, plan.ledger.rotation
-    scored = aggregator.scored(plan.grid.pool(n, rotation) for n in plan.grid.sizes)
+    scored = aggregator.scored((plan.grid.pool(n, rotation) for n in plan.grid.sizes), plan.grid)
     losses = list(aggregator.smoothed_losses(scored).items())
     pick, shipped = plan.choice if plan.choice and plan.is_finished else (None, 0)
     refitted = {pick.pool.n: pick.size, plan.grid.n_classes: pick.size} if pick and shipped is None else {}
-    rows = [aggregator.candidates[ensemble.pool][ensemble.size - 1] for ensemble, _ in losses]
+    rows = _with_whole_sizes(plan, [aggregator.candidates[one.pool][one.size - 1] for one, _ in losses])
     quality = np.array([-aggregator.as_loss(getattr(row, space.score)) for row in rows])
     diversity = np.array([row.diversity for row in rows]) * (1 if LARGER_IS_MORE_DIVERSE[space.diversity] else -1)
     return [

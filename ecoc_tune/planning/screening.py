@@ -42,8 +42,10 @@ def second_looks(first_looks: list[Ensemble], held_out: HeldOut) -> list[Ensembl
     return [Ensemble(look.pool, 2 * look.size) for look in ranked[:FINALISTS]]
 
 
-def best_rotation(finalists: list[Ensemble], held_out: HeldOut, horizon: int) -> tuple[str, ...]:
-    """The recipe, or the mix of them, that is forecast to lose least with `horizon` learners."""
+def best_rotation(
+    finalists: list[Ensemble], held_out: HeldOut, horizon: Callable[[tuple[str, ...]], int]
+) -> tuple[str, ...]:
+    """The recipe, or the mix of them, that is forecast to lose least with as many learners as it may have."""
     scores = {one: _mean_scores(one, held_out) for one in finalists}
     # What is due to a learner's own randomness falls as 1 / L, and going from one to two shows half of it.
     own_noise = {}
@@ -52,19 +54,24 @@ def best_rotation(finalists: list[Ensemble], held_out: HeldOut, horizon: int) ->
         own_noise[one] = max(alone - held_out.row_losses(scores[one]).mean(), 0) / (1 - 1 / one.size)
 
     def forecast(mix: tuple[Ensemble, ...]) -> np.ndarray:
-        to_come = np.mean([own_noise[one] for one in mix]) * (1 / sum(one.size for one in mix) - 1 / horizon)
+        to_come = np.mean([own_noise[one] for one in mix]) * (
+            1 / sum(one.size for one in mix) - 1 / horizon(_rotation(mix))
+        )
         return held_out.row_losses(np.mean([scores[one] for one in mix], axis=0)) - to_come
 
     mixable = [one for one in finalists if len(one.pool.recipes) == 1]
-    mixes = [
-        mix for count in range(2, min(len(mixable), horizon) + 1) for mix in itertools.combinations(mixable, count)
-    ]
+    mixes = [mix for count in range(2, len(mixable) + 1) for mix in itertools.combinations(mixable, count)]
+    mixes = [mix for mix in mixes if horizon(_rotation(mix)) >= len(mix)]
     losses = {mix: forecast(mix) for mix in [*((one,) for one in finalists), *mixes]}
     best = min(losses, key=lambda mix: losses[mix].mean())
     single = min((mix for mix in losses if len(mix) == 1), key=lambda mix: losses[mix].mean())
     lead = losses[single] - losses[best]
     chosen = best if lead.mean() > _LEAD_FOR_A_MIX * lead.std() / math.sqrt(len(lead)) else single
-    return tuple(name for one in chosen for name in one.pool.recipes)
+    return _rotation(chosen)
+
+
+def _rotation(mix: tuple[Ensemble, ...]) -> tuple[str, ...]:
+    return tuple(name for one in mix for name in one.pool.recipes)
 
 
 def _mean_scores(plain: Ensemble, held_out: HeldOut) -> np.ndarray:

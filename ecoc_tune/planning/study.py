@@ -16,7 +16,7 @@ from ecoc_tune.planning.grid import Grid
 from ecoc_tune.planning.screening import RecipeSpace, first_look
 from ecoc_tune.settings import log_level
 from ecoc_tune.spec.ranges import Dimension, Params, WholeInterval
-from ecoc_tune.spec.recipe import Proposal
+from ecoc_tune.spec.recipe import Proposal, Recipe
 from ecoc_tune.spec.schema import SearchSpace
 from ecoc_tune.storage.files import write_whole
 from ecoc_tune.storage.results import Candidate
@@ -65,7 +65,7 @@ class SearchStudy:
             self._recipe_space.every or len(self._open) < most_open
         )
 
-    def propose(self) -> Proposal | None:
+    def propose(self, is_allowed: Callable[[list[Recipe]], object]) -> Proposal | None:
         """Opens a trial for the first look at a new recipe, if one can be found."""
         assert self._recipe_space
         tried = [proposal.params for proposal in self._proposals]
@@ -78,7 +78,7 @@ class SearchStudy:
             turns = len(self._proposals[0].recipes) if self._proposals else None
             trial, proposal = self._ask(untried[attempt] if untried else {}, self._grid.n_classes, turns)
             assert proposal
-            if all(proposal.rotation != earlier.rotation for earlier in self._proposals):
+            if is_allowed(proposal.recipes) and all(proposal.rotation != one.rotation for one in self._proposals):
                 self._keep_open(first_look(proposal.rotation, self._grid.n_classes), trial)
                 return proposal
             self._study.tell(trial, state=TrialState.FAIL)

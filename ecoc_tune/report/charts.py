@@ -56,6 +56,23 @@ def base_accuracy_against_n(results: Results) -> Figure:
     return figure
 
 
+def accuracy_against_coverage(results: Results) -> Figure:
+    points = [point for point in results.coverage_curve if point.accuracy is not None]
+    trace = {
+        "x": [point.coverage for point in points],
+        "y": [point.accuracy for point in points],
+        "customdata": [point.min_probability for point in points],
+        "mode": "lines+markers",
+        "line": {"color": _PICK},
+        "showlegend": False,
+        "hovertemplate": "at %{customdata}: %{y:.1%} right, of the %{x:.1%} answered<extra></extra>",
+    }
+    figure = _figure([trace], "coverage: the share of rows answered", "accuracy of the answered", None)
+    figure["layout"]["height"] = 300
+    figure["layout"]["xaxis"]["tickformat"] = ".0%"
+    return figure
+
+
 def lead_over_baselines(results: Results) -> Figure:
     rows = [row for row in results.comparisons[::-1] if not (results.best and row.is_same_as(results.best))]
     scale, unit = (1, "") if results.score == "log_loss" else (100, "points of ")

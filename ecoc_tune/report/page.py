@@ -6,13 +6,16 @@ from pathlib import Path
 
 from plotly.offline import get_plotlyjs
 
+from ecoc_tune.errors import some_of
 from ecoc_tune.report import charts, text
+from ecoc_tune.report.evaluation import coverage_table, weakest_classes
 from ecoc_tune.report.text import Table
 from ecoc_tune.spec.yaml_text import format_yaml
 from ecoc_tune.storage.files import write_whole
 from ecoc_tune.storage.results import Results
 from ecoc_tune.storage.run_folder import Manifest
 
+_WEAKEST_CLASSES = 10
 _STYLE = """
 body { font: 16px/1.5 system-ui, sans-serif; color: #1f2933; max-width: 62rem; margin: 2rem auto; padding: 0 1rem }
 h1 { font-size: 1.45rem; line-height: 1.3; margin: .2rem 0 }
@@ -21,6 +24,8 @@ header { border-left: 6px solid #8793a1; background: #f5f7f9; padding: 1rem 1.3r
 header.better { border-color: #23855a }
 header.worse { border-color: #d1342f }
 p { margin: .3rem 0; color: #52606d }
+header p, li { overflow-wrap: anywhere }
+summary { cursor: pointer; color: #52606d }
 .table { overflow-x: auto; margin-top: .8rem }
 table { border-collapse: collapse; font-size: .9rem; font-variant-numeric: tabular-nums }
 th, td { padding: .25rem .7rem; border-bottom: 1px solid #e8ebef; text-align: right; white-space: nowrap }
@@ -34,7 +39,16 @@ for (const chart of document.querySelectorAll(".chart")) Plotly.newPlot(chart, J
 
 
 def write_report(manifest: Manifest, results: Results, path: Path) -> Path:
-    body = "\n".join([_verdict(results), *_findings(manifest, results), _cost(results), _repeating(manifest)])
+    body = "\n".join(
+        [
+            _summary(manifest, results),
+            *_left_out(manifest, results),
+            *_findings(manifest, results),
+            _cost(results),
+            _repeating(manifest),
+            *_theory(results),
+        ]
+    )
     page = (
         '<!doctype html>\n<html lang="en"><head><meta charset="utf-8">'
         '<meta name="viewport" content="width=device-width, initial-scale=1"><link rel="icon" href="data:,">'
@@ -45,66 +59,119 @@ def write_report(manifest: Manifest, results: Results, path: Path) -> Path:
     return path
 
 
-def _verdict(results: Results) -> str:
-    verdict, best, rows = results.verdict, results.best, results.rows
-    if not (verdict and best and results.baseline):
-        headline = (
-            text.NO_VERDICT if results.state == "finished" else f"No verdict yet: this search is {results.state}."
+def _summary(manifest: Manifest, results: Results) -> str:
+    data, best, verdict, rows = manifest.given.data, results.best, results.verdict, results.rows
+    source = Path(data.source).name if data.source else "data given in Python"
+    label = f"\u201c{data.label}\u201d" if data.label else "the class"
+    subject = f"<p>Predicting {escape(label)} in {escape(source)}: one of {results.classes:,} classes.</p>"
+    if results.state != "finished" or not best:
+        headline = f"No verdict yet: this search is {results.state}."
+        return f"<header>{subject}<h1>{headline}</h1><p>{escape(text.status_line(results))}</p></header>"
+    advice, _, reasons = (verdict.sentence if verdict else f"Ship the pick. {text.NO_VERDICT}").partition(". ")
+    kind = f"each telling {best.n} groups of the classes apart"
+    kind = "each trained on all the classes (a plain ensemble)" if best.n == results.classes else kind
+    quality = f"{text.percent(best.accuracy)} of the {rows['validation']:,} validation rows on which it was chosen"
+    if verdict:
+        quality = f"{text.percent(best.test_accuracy)} of {rows['test']:,} test rows, which nothing was fitted to"
+    paragraphs = [
+        f"The pick, this search's choice, is {best.learners} networks in {text.size(best.model_bytes)}, {kind}.",
+        f"<b>It is right on {quality}.</b>",
+        escape(reasons),
+    ]
+    tone = "worse" if verdict and verdict.ship != "pick" else "better" if verdict else ""
+    body = "".join(f"<p>{paragraph}</p>" for paragraph in paragraphs)
+    return f'<header class="{tone}">{subject}<h1>{escape(advice)}.</h1>{body}</header>'
+
+
+def _left_out(manifest: Manifest, results: Results) -> list[str]:
+    table, dropped = manifest.input_format if manifest.input_format.kind == "table" else None, manifest.given.data.drop
+    notes = [f"Columns that are ids or empty: {some_of(table.unused, 30)}."] if table and table.unused else []
+    notes += [f"Columns in data.drop: {some_of(dropped, 30)}."] * bool(dropped)
+    notes += [*manifest.notes, *results.notes]
+    notes += [f"Learner {f.learner + 1} of {f.pool} failed: {f.reason}." for f in results.ledger.failures[:5]]
+    content = f"<ul>{''.join(f'<li>{escape(note)}</li>' for note in notes)}</ul>" if notes else "<p>Nothing.</p>"
+    if table:
+        content += (
+            f"<details><summary>How each column was read</summary>{_table(text.columns(table), 'words')}</details>"
         )
-        return f"<header><h1>{escape(headline)}</h1><p>{escape(text.status_line(results))}</p></header>"
-    detail = (
-        f"The pick gets {text.percent(best.test_accuracy)} of {rows['test']:,} test rows right, and the plain "
-        f"ensemble {text.percent(results.baseline.test_accuracy)}. It was chosen on {rows['validation']:,} "
-        f"other rows, from {len(results.candidates):,} candidates, for {results.classes:,} classes."
-    )
-    tone = "worse" if verdict.ship != "pick" else verdict.outcome if verdict.outcome in ("better", "worse") else ""
-    return f'<header class="{tone}"><h1>{escape(verdict.sentence)}</h1><p>{detail}</p></header>'
+    return [_section("What was left out, and warnings", "", content)]
 
 
 def _findings(manifest: Manifest, results: Results) -> list[str]:
-    sections = []
-    if results.recipes:
-        note = "A recipe is a network and the way to train it. Each was judged by one network, on validation rows."
-        sections.append(_section("Recipes", note, _table(text.recipes(results))))
-    if results.best:
-        sections += [
-            _section(
-                "Accuracy against L",
-                "An ensemble has L networks, each trained on the classes merged into N groups. The plain "
-                "ensemble merges none. Weak, short codes lie below the chart; double-click to see them.",
-                _chart(charts.accuracy_against_learners(results)) + _table(text.leaders(results)),
-            ),
-            _section(
-                "Accuracy against diversity",
-                "No candidate beats one on the Pareto front in both. Disagreement mostly reflects N.",
-                _chart(charts.accuracy_against_diversity(results))
-                + _table(text.diversity_measures(results))
-                + f"<p>{escape(text.error_overlap(results.best))}</p>",
-            ),
-            _section(
-                "Base accuracy against N",
-                "How often a single learner names the right group.",
-                _chart(charts.base_accuracy_against_n(results)),
-            ),
-        ]
-    if results.verdict:
-        sections.append(
-            _section(
-                "Baselines",
-                "On test rows. Where an interval crosses zero, these rows cannot tell the two apart.",
-                _chart(charts.lead_over_baselines(results)) + _table(text.comparisons(results)),
+    sections, part = [], "test" if results.verdict else "validation"
+    if results.best and results.best.recipe:
+        note = "A recipe is a network and the way to train it. "
+        note += f"The pick's is: {text.recipe_text(results.best.recipe)}."
+        if results.recipes:
+            note += (
+                " Each was judged by one network, on validation rows: those held out of training to choose on. "
+                "Scores within about two standard errors (s.e.) of each other may differ only by chance."
             )
+        sections.append(_section("Recipes", note, _table(text.recipes(results)) if results.recipes else ""))
+    if results.per_class:
+        note = (
+            f"On {part} rows. Recall is the share of a class's rows that the pick finds. Precision is how often it is "
+            "right when it names that class."
         )
+        weakest = weakest_classes([row for row in results.per_class if row.rows], _WEAKEST_CLASSES)
+        sections.append(_section("The weakest classes", note, _table(weakest)))
+    if results.confusions:
         names = manifest.classes
-        mistakes = [[str(names[true]), str(names[taken]), str(rows)] for true, taken, rows in results.confusions]
-        table = _table((["true class", "taken for", "test rows"], mistakes), "words") if mistakes else ""
-        note = "The pick's commonest mistakes." if mistakes else "The pick confused no classes on test rows."
-        sections.append(_section("Most confused classes", note, table))
-    failures = [f"Learner {f.learner + 1} of {f.pool} failed: {f.reason}." for f in results.ledger.failures]
-    if notes := [*text.remarks(results), *manifest.notes, *failures[:5]]:
-        items = "".join(f"<li>{escape(note)}</li>" for note in notes)
-        sections.append(_section("Notes and warnings", "", f"<ul>{items}</ul>"))
+        mistakes = [
+            [str(names[true]), str(names[taken]), str(rows)]
+            for true, taken, rows in results.confusions[:_WEAKEST_CLASSES]
+        ]
+        table = _table((["true class", "taken for", f"{part} rows"], mistakes), "words")
+        sections.append(_section("Most confused classes", "The pick's commonest mistakes.", table))
+    if results.coverage_curve:
+        note = (
+            "With predict --min-probability P, the model answers only when it is at least that sure, and leaves the "
+            "rest to a person. Coverage is the share of rows that it answers. These are validation rows, so you may "
+            "choose P by them."
+        )
+        content = _chart(charts.accuracy_against_coverage(results)) + _table(coverage_table(results.coverage_curve))
+        sections.append(_section("Answering only when sure", note, content))
+    if results.verdict:
+        note = (
+            "On test rows. A plain ensemble averages as many networks as the pick (L), each trained on all the "
+            "classes. The true lead lies in its interval 19 times in 20; where that crosses zero, these rows cannot "
+            "tell the two apart. Log-loss judges the probabilities, and calibration error is how far they are from "
+            "the share that is right. Lower is better for both."
+        )
+        sections.append(
+            _section("Baselines", note, _chart(charts.lead_over_baselines(results)) + _table(text.comparisons(results)))
+        )
     return sections
+
+
+def _theory(results: Results) -> list[str]:
+    if not results.best:
+        return []
+    untried = f" Never tried: N = {some_of(results.untried_n, 12)}." * bool(results.untried_n)
+    return [
+        _section(
+            "The theory: accuracy against L",
+            "An error-correcting output code (ECOC) has L networks, each trained on the classes merged into N groups "
+            "in another way. The class that fits their answers best wins, so one network's mistake can be outvoted. "
+            "Each N and L is a candidate. Smoothed is a candidate's score on a curve through all those of its N. "
+            f"Weak, short codes lie below the chart; double-click to see them.{untried}",
+            _chart(charts.accuracy_against_learners(results)) + _table(text.leaders(results)),
+        ),
+        _section(
+            "Accuracy against diversity",
+            "Diversity is how differently the networks answer. No candidate beats one on the Pareto front in both. "
+            "Disagreement mostly reflects N. The Q statistic and double fault are high when networks err on the same "
+            "rows, and the row distance is the fewest networks that tell any two classes apart.",
+            _chart(charts.accuracy_against_diversity(results))
+            + _table(text.diversity_measures(results))
+            + f"<p>{escape(text.error_overlap(results.best))}</p>",
+        ),
+        _section(
+            "Base accuracy against N",
+            "How often a single network names the right group.",
+            _chart(charts.base_accuracy_against_n(results)),
+        ),
+    ]
 
 
 def _cost(results: Results) -> str:
@@ -115,7 +182,7 @@ def _cost(results: Results) -> str:
     ]
     if best := results.best:
         rows += [["training the pick alone", text.duration(best.train_seconds)]]
-        rows += [["the pick's weights", text.size(best.model_bytes)]]
+        rows += [["the pick's model folder", text.size(best.model_bytes)]]
     return _section("What it cost", text.status_line(results), _table((["", ""], rows)))
 
 

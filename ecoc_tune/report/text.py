@@ -46,7 +46,7 @@ def aligned(table: Table, *, words: bool = False) -> str:
     for place in range(len(table[0])):
         grid.add_column(justify="right" if place and not words else "left")
     for row in [table[0], *table[1]]:
-        grid.add_row(*map(Text, row))
+        grid.add_row(*(Text(cell if cell.isprintable() else repr(cell)[1:-1]) for cell in row))
     return "\n".join("".join(part.text for part in line).rstrip() for line in console.render_lines(grid, pad=False))
 
 
@@ -105,7 +105,7 @@ def columns(table: TableFormat) -> Table:
     for name, finding in (findings := table.kinds()).items():
         seen[finding.kind] += 1
         if len(findings) <= _MOST_COLUMNS or seen[finding.kind] <= _MOST_LEADERS:
-            rows.append([repr(name)[1:-1], finding.kind, finding.reason + "; left out" * (name in unused)])
+            rows.append([name, finding.kind, finding.reason + "; left out" * (name in unused)])
     more = {kind: count - _MOST_LEADERS for kind, count in seen.items() if len(findings) > _MOST_COLUMNS}
     return ["column", "kind", "why"], rows + [
         [f"and {count:,} more", kind, ""] for kind, count in more.items() if count > 0
@@ -177,7 +177,7 @@ def leaders(results: Results, most: int = _MOST_LEADERS) -> Table:
                 scored(row.smoothed_score, score),
             ),
             *(percent(getattr(row, name)) for name in extra),
-            *(percent(row.base_accuracy), f"{row.diversity:.3g}", "*" * row.pareto),
+            *(percent(row.base_accuracy), f"{round(row.diversity, 6) + 0:.3g}", "*" * row.pareto),
             *(duration(row.train_seconds), size(row.model_bytes)),
         ]
         for row in shown[:most]
@@ -223,8 +223,21 @@ def error_overlap(figures: Candidate) -> str:
 def diversity_measures(results: Results) -> Table:
     names = ["disagreement", "code_disagreement", "q_statistic", "double_fault", "min_row_distance"]
     roles = {"pick": results.best, "plain ensemble": results.baseline}
-    rows = [[role, *(f"{getattr(row, name):.3g}" for name in names)] for role, row in roles.items() if row]
+    rows = [
+        [role, *(f"{round(getattr(row, name), 6) + 0:.3g}" for name in names)] for role, row in roles.items() if row
+    ]
     return ["", "disagreement", "from the code alone", "Q statistic", "double fault", "least row distance"], rows
+
+
+def student_board(figures: dict[str, Any]) -> str:
+    titles = {"teacher": "the ensemble", "student": "its student", "labels_alone": "one network, on labels alone"}
+    names = list(dict.fromkeys(["accuracy", figures["score"], "log_loss"])) if "score" in figures else []
+    rows = [
+        [title, str(own["learners"]), size(own["model_bytes"]), *(scored(own[f"test_{name}"], name) for name in names)]
+        for key, title in titles.items()
+        for own in [figures[key]]
+    ]
+    return f"{aligned((['', 'L', 'size', *(f'test {name}' for name in names)], rows))}\n{figures['sentence']}"
 
 
 def leaderboard(results: Results) -> str:

@@ -1,6 +1,8 @@
 """From a file, a name or a dict to a checked search space."""
 
+import json
 import os
+import re
 import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -18,6 +20,7 @@ from ecoc_tune.spec.yaml_text import MAX_CHARACTERS, parse_yaml
 SpaceLike = str | os.PathLike[str] | Mapping[str, Any]
 
 DATA_SET_NAMES = ("digits", "mnist", "fashion_mnist", "svhn", "cifar10", "cifar100", "flowers102")
+_DATA_FILE = re.compile(r"\.(csv|tsv|jsonl|ndjson|parquet|npz|zip|gz|bz2|zst|lz4|xlsx?)$", re.IGNORECASE)
 _SECTIONS: dict[str, type[Section]] = {
     "data": schema.Data,
     "training": Training,
@@ -26,6 +29,7 @@ _SECTIONS: dict[str, type[Section]] = {
     "n": schema.Range,
     "learners": schema.Range,
     "budget": schema.Budget,
+    "limit": schema.Limit,
     "resources": schema.Resources,
 }
 
@@ -37,15 +41,17 @@ def shipped_spaces() -> dict[str, Path]:
     return {file.stem: file for file in sorted(files)}
 
 
-def load_space(space: SpaceLike, overrides: Sequence[str] = ()) -> SearchSpace:
-    """The search space with `KEY=VALUE` overrides applied and its paths made absolute."""
+def load_space(space: SpaceLike, overrides: Sequence[str] = (), label: str | None = None) -> SearchSpace:
+    """With `KEY=VALUE` overrides applied and its paths made absolute. Data stand for their default search space."""
     here = Path.cwd()
     if isinstance(space, Mapping):
         given, origin, folder = dict(space), "the search space", here
+    elif _is_data(os.fspath(space), label):
+        given, origin, folder = {"data": {"source": os.fspath(space)}}, "the search space", here
     else:
         given, origin, folder = _read_file(os.fspath(space))
     given = _anchor_paths(given, folder)
-    for override in overrides:
+    for override in [*[f"data.label={json.dumps(label, ensure_ascii=False)}"] * (label is not None), *overrides]:
         given = _anchor_paths(_with_override(given, override), here)
     try:
         checked = SearchSpace.model_validate(given)
@@ -71,6 +77,14 @@ def data_set_name(source: str) -> str | None:
     return next((name for name in DATA_SET_NAMES if name.replace("_", "") == letters), None)
 
 
+def _is_data(name: str, label: str | None) -> bool:
+    """A shipped space goes before a folder of its name."""
+    is_folder = Path(name).expanduser().is_dir() and name not in shipped_spaces()
+    return (
+        is_folder or is_remote(name) or bool(_DATA_FILE.search(name)) or (label is not None and name.endswith(".txt"))
+    )
+
+
 def _read_file(name: str) -> tuple[dict[str, Any], str, Path]:
     path = Path(name).expanduser()
     folder = path.absolute().parent
@@ -78,7 +92,7 @@ def _read_file(name: str) -> tuple[dict[str, Any], str, Path]:
         shipped = shipped_spaces()
         if name not in shipped:
             hint = nearest_hint(path.stem, shipped)
-            raise InputError(f"{name!r} is neither a file nor the name of a shipped search space. {hint}")
+            raise InputError(f"{name!r} is neither a file nor a folder, nor the name of a shipped search space. {hint}")
         path, folder = shipped[name], Path.cwd()
     advice = "A search space is a YAML file of keys, with data.source naming the data."
     try:

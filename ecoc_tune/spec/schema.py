@@ -55,6 +55,26 @@ def _as_seconds(value: object) -> object:
     return sum(float(amount) * units[unit] for amount, unit in re.findall(term, value))
 
 
+def _in_units(units: dict[str, float], example: str) -> BeforeValidator:
+    def converted(value: object) -> object:
+        if not isinstance(value, str):
+            return value
+        parts = re.fullmatch(r"(\d+\.?\d*|\.\d+)\s*(\w*)", value.strip().lower())
+        if not parts or parts[2] not in units:
+            raise ValueError(f"should be such as {example}")
+        return float(parts[1]) * units[parts[2]]
+
+    return BeforeValidator(converted)
+
+
+_BYTES = {"": 1, "b": 1} | {
+    f"{prefix}{ending}": base**power
+    for power, prefix in enumerate("kmg", 1)
+    for ending, base in (("", 1e3), ("b", 1e3), ("ib", 1024))
+}
+_SECONDS = {"": 1, "s": 1, "ms": 1e-3, "us": 1e-6, "\u00b5s": 1e-6, "\u03bcs": 1e-6}
+
+
 def _known_encoding(name: str) -> str:
     try:
         "".encode(name)
@@ -157,6 +177,11 @@ class Budget(Section):
     time: Annotated[Real, BeforeValidator(_as_seconds), Field(gt=0)] | None = None
 
 
+class Limit(Section):
+    bytes: Annotated[Real, _in_units(_BYTES, "500kB or 5MB"), Field(gt=0)] | None = None
+    latency: Annotated[Real, _in_units(_SECONDS, "2ms or 0.5s"), Field(gt=0)] | None = None
+
+
 class Resources(Section):
     cpus: Annotated[Real, Field(gt=0)] = 1
     gpus: Annotated[
@@ -180,5 +205,6 @@ class SearchSpace(Section):
     compare: Annotated[list[Baseline], BeforeValidator(as_list)] = []
     refit: bool | None = None
     keep_weights: Literal["all", "best"] = "all"
+    limit: Limit = Limit()
     budget: Budget = Budget()
     resources: Resources = Resources()

@@ -15,7 +15,7 @@ from ecoc_tune.ensemble.combiners import Output
 from ecoc_tune.ensemble.pools import Failed, Learner
 from ecoc_tune.errors import InputError
 from ecoc_tune.spec.recipe import Proposal, Recipe
-from ecoc_tune.storage.files import read_tensors, tensor_bytes, write_whole
+from ecoc_tune.storage.files import read_tensors, stored_size, tensor_bytes, write_whole
 
 _OUTPUTS, _WEIGHTS, _FAILED = (f".{kind}.safetensors" for kind in ("outputs", "weights", "failed"))
 _PROPOSALS = "recipes"
@@ -93,7 +93,7 @@ class Bank:
         """Replaces a learner that is already there."""
         facts = {
             "seconds": repr(seconds),
-            "model_bytes": str(sum(tensor.nbytes for tensor in weights.values())),
+            "model_bytes": str(stored_size(weights)),
             "purpose": "compare" if for_comparison else "search",
         }
         content = tensor_bytes({**outputs, "column": column}, facts)

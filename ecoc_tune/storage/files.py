@@ -11,6 +11,8 @@ import safetensors.numpy
 
 from ecoc_tune.errors import InputError, first_line
 
+_TENSOR_HEADER_BYTES = 70
+
 
 class DamagedError(InputError):
     pass
@@ -48,6 +50,11 @@ def read_json(path: Path, newest_version: int) -> dict[str, Any]:
 
 def tensor_bytes(tensors: Mapping[str, np.ndarray], metadata: dict[str, str] | None = None) -> bytes:
     return safetensors.numpy.save({name: np.asarray(t, order="C") for name, t in tensors.items()}, metadata)
+
+
+def stored_size(tensors: Mapping[str, np.ndarray]) -> int:
+    """At most, as one part of a safetensors file."""
+    return sum(tensor.nbytes + len(f"{name}{tensor.shape}") + _TENSOR_HEADER_BYTES for name, tensor in tensors.items())
 
 
 def read_tensors(path: Path) -> dict[str, np.ndarray]:

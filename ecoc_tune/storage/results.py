@@ -4,7 +4,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel
 
-from ecoc_tune.ensemble.statistics import Difference
+from ecoc_tune.ensemble.statistics import ClassFigures, CoveragePoint, Difference
 
 State = Literal["running", "finished", "failed", "interrupted"]
 
@@ -99,6 +99,7 @@ class Ledger(BaseModel):
     lengths: dict[int, int] = {}  # of each N's pool, at that end
     rotation: tuple[str, ...] = ()  # the recipes on which the pools grow
     refit_note: str | None = None
+    latencies: dict[str, list[float]] = {}  # by recipe; kept, since timing again could change the pick
 
 
 class Results(Record):
@@ -127,6 +128,8 @@ class Results(Record):
     recipes: list[TriedRecipe] = []
     untried_n: list[int] = []
     notes: list[str] = []
+    per_class: list[ClassFigures] = []  # the pick's, on test rows if there are any
+    coverage_curve: list[CoveragePoint] = []  # on validation rows, since users choose by it
 
     def figures(self) -> dict[str, Any]:
         return super().figures() | {"ledger": self.ledger.model_dump(mode="json")}

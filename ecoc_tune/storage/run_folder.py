@@ -12,7 +12,7 @@ from pydantic import AliasChoices, BaseModel, Field
 
 from ecoc_tune.data.formats import InputFormat, Label
 from ecoc_tune.data.splits import Splits
-from ecoc_tune.errors import InputError
+from ecoc_tune.errors import InputError, OtherRunError
 from ecoc_tune.spec.ranges import TrainingRanges
 from ecoc_tune.spec.recipe import Recipe, RecipeKeys
 from ecoc_tune.spec.schema import SearchSpace
@@ -42,6 +42,7 @@ class Manifest(BaseModel):
     data_fingerprint: str
     command: str = ""
     notes: list[str] = []
+    shared_bytes: int = 0  # of the frozen trunk or the encoder, in an export
     portfolio: dict[str, RecipeKeys] = {}  # the default recipes, where the user named none
     chooses_as_format_1: bool = True  # the smallest candidate within a tenth of a standard error, and no class biases
 
@@ -77,7 +78,7 @@ class RunFolder:
             # A reader holds the lock for an instant, to see whether the run is alive.
             held = FileLock(self._lock_file).acquire(timeout=2)
         except Timeout:
-            raise InputError(f"Another search is using {self.path}. Wait for it, or choose another --out.") from None
+            raise OtherRunError(f"Another search is using {self.path}. Wait for it, or choose another --out.") from None
         except (FileExistsError, NotADirectoryError, PermissionError) as error:
             raise InputError(f"Cannot use {self.path} as a run folder ({error.strerror}).") from None
         try:

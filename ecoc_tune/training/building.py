@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from ecoc_tune.data.formats import InputFormat
 from ecoc_tune.errors import InputError, nearest_hint
@@ -98,6 +98,14 @@ def load_matching(network: nn.Module, weights: Weights) -> set[str]:
     }
     network.load_state_dict(fitting, strict=False)
     return set(fitting)
+
+
+def stored_weights(trained: Mapping[str, Tensor], like: Mapping[str, Tensor]) -> Weights:
+    """A copy without the class head's outputs, which come last. Terms, most of a model's bytes, take 16 bits."""
+    cut = {name: value.detach()[tuple(map(slice, like[name].shape))] for name, value in trained.items()}
+    return {
+        name: (value.half() if name == "terms" else value).cpu().numpy().copy(order="C") for name, value in cut.items()
+    }
 
 
 def assemble(

@@ -58,7 +58,10 @@ def check_network(recipe: Recipe, featurizer: Featurizer, weights: Weights | Non
     if weights is not None:
         for key in head:  # it was trained for other classes, even if there were as many
             weights.pop(key, None)
-        misfits = sorted(parameters.keys() - load_matching(network, weights) - head)
+        loaded = load_matching(network, weights)
+        for key in weights.keys() - loaded if is_trunk else ():
+            del weights[key]
+        misfits = sorted(parameters.keys() - loaded - head)
         if len(misfits) > (0 if is_trunk else _MOST_HEAD_TENSORS):
             raise InputError(
                 f"The pretrained weights do not fit {name!r} at this image size: {len(misfits)} of "

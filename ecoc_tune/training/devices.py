@@ -7,12 +7,30 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from ecoc_tune.errors import InputError, first_line, is_out_of_memory
+
 _VALUES_IN_A_BATCH = 1 << 19
 _MOST_ROWS_IN_A_BATCH = 4096
 
 
-def default_device() -> torch.device:
-    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+def has_usable_gpu() -> bool:
+    """A GPU that is too old for this build of torch is listed as available, and fails at its first kernel."""
+    try:
+        return torch.cuda.is_available() and bool(torch.ones(1, device="cuda").add(1).item())
+    except RuntimeError as error:
+        if is_out_of_memory(error):
+            raise
+        return False
+
+
+def named_device(name: str | None) -> torch.device:
+    """By default, a GPU where one can be used."""
+    if name is None:
+        return torch.device("cuda" if has_usable_gpu() else "cpu")
+    try:
+        return torch.zeros(1, device=name).add(1).device
+    except (RuntimeError, AssertionError, ImportError) as error:
+        raise InputError(f"torch cannot use the device {name!r} ({first_line(error)}).") from None
 
 
 def has_bfloat16(device: torch.device) -> bool:
@@ -38,8 +56,12 @@ class Rows:
         if not self.streams:
             self._x = self._x.to(device)
 
+    @property
+    def home(self) -> torch.device:
+        return self._x.device
+
     def index(self, rows: np.ndarray) -> Tensor:
-        return torch.tensor(rows, device=self._x.device)
+        return torch.tensor(rows, device=self.home)
 
     def __getitem__(self, index: Tensor) -> Tensor:
         batch = self._x.index_select(0, index)

@@ -56,6 +56,23 @@ class Featurizer:
         assert isinstance(fitted, VectorFormat)
         return dataclasses.replace(self, feature_format=fitted.model_copy(update={"robust": None}))
 
+    def with_stand_in_features(self, x: np.ndarray) -> "Featurizer":
+        """With an output format of the right size, from one encoded row."""
+        if not self.has_network:
+            return self
+        import torch
+
+        with torch.no_grad():
+            features = self.module().eval()(torch.tensor(x[:1])).numpy()
+        return self.fitted_to(features, np.arange(1))
+
+    @property
+    def stored_bytes(self) -> int:
+        """In an export, where each feature's mean and scale are text."""
+        return sum(tensor.nbytes + len(name) + 90 for name, tensor in self.weights.items()) + 44 * len(
+            self.feature_format.mean if self.feature_format else []
+        )
+
     def with_encoder_weights(self, name: str | None) -> "Featurizer":
         if name is None:
             return self

@@ -2,14 +2,17 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 
-from ecoc_tune.data.dataset import Dataset
-from ecoc_tune.data.splits import Splits
 from ecoc_tune.ensemble.pools import Failed, Learner, Pool
 from ecoc_tune.spec.recipe import Recipe
+from ecoc_tune.training.description import Description
+
+if TYPE_CHECKING:  # they would bring pandas to a model that only predicts
+    from ecoc_tune.data.dataset import Dataset
+    from ecoc_tune.data.splits import Splits
 
 Weights = dict[str, np.ndarray]
 Functions = Mapping[str, Callable[..., Any]]  # users' networks that are at hand, by name
@@ -19,9 +22,10 @@ Functions = Mapping[str, Callable[..., Any]]  # users' networks that are at hand
 class Workload:
     """What all the trials of a search share. It reaches each node once."""
 
-    dataset: Dataset
+    dataset: "Dataset"
     pretrained: dict[str | None, Weights] = field(default_factory=dict)  # by a recipe's `weights_digest`
     functions: Functions = field(default_factory=dict)
+    teacher: tuple[Description, Weights] | None = None  # of a student
 
     def worker(self, cpus: float, gpus: float) -> "Method":
         """Made in the process that trains, which alone needs torch."""
@@ -56,7 +60,7 @@ class Method(Protocol):
         """`pack` holds learners of one pool and one recipe."""
 
 
-def scored_parts(order: Order, splits: Splits) -> dict[str, np.ndarray]:
+def scored_parts(order: Order, splits: "Splits") -> dict[str, np.ndarray]:
     """Of the folds, only the first can be shipped, and so tested."""
     fold = order.learner.fold
     parts = {"validation": splits.held_out(fold), "test": splits.test[: 0 if fold else None]}

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from ecoc_tune.ensemble.pools import Failed
 from ecoc_tune.spec.recipe import Recipe
 from ecoc_tune.training.augment import augment
-from ecoc_tune.training.building import assemble, build_network, channels_last, load_matching
+from ecoc_tune.training.building import assemble, build_network, channels_last, load_matching, stored_weights
 from ecoc_tune.training.devices import Rows, evaluate, has_bfloat16
 from ecoc_tune.training.orders import Order, Trained, Weights, Workload, scored_parts
 from ecoc_tune.training.packs import Single, StackedMlps
@@ -27,7 +27,9 @@ _PROBED_ROWS = 256
 
 
 class Trainer:
-    def __init__(self, workload: Workload, data: Rows) -> None:
+    def __init__(self, workload: Workload, data: Rows, targets: Rows | None = None) -> None:
+        """`targets` are a teacher's probabilities of each row, to learn in place of its label."""
+        self._targets = targets
         self._workload, self._dataset, self._data, self._device = workload, workload.dataset, data, data.device
         self._labels = torch.tensor(self._dataset.splits.labels, device=self._device)
 
@@ -69,6 +71,8 @@ class Trainer:
             with mixed_precision:
                 logits = pack(x, masks)  # [P, N + K, B]
             meta_logits, *class_logits = logits.split([n, class_outputs], dim=1) if class_outputs else [logits]
+            if self._targets:
+                return -(classes.T * meta_logits[0].float().log_softmax(dim=0)).sum() / batch_size
             loss = cross_entropy(meta_logits, columns.gather(1, classes))
             if class_logits:
                 loss = loss + recipe.class_head * cross_entropy(class_logits[0], classes)
@@ -82,17 +86,16 @@ class Trainer:
         ):
             for group, peak in zip(optimizer.param_groups, peak_rates, strict=True):
                 group["lr"] = peak * factor
-            x = scaler(self._data[rows])
+            x, classes = (
+                scaler(self._data[rows]),
+                self._targets[rows.to(self._targets.home)] if self._targets else classes,
+            )
             loss_of(augment(x, recipe.augment) if recipe.augment else x, classes, pack.masks()).backward()
             optimizer.step()
             optimizer.zero_grad()
 
         shapes = build_network(recipe, scaler, n, self._workload.functions).state_dict()
-        all_weights = [
-            {name: _cut_to(value, shapes[name]) for name, value in state.items()} for state in pack.state_dicts()
-        ]
-        for weights in all_weights if scaler.terms else []:  # nearly all of a model's bytes
-            weights["terms"] = weights["terms"].astype(np.float16)
+        all_weights = [stored_weights(state, shapes) for state in pack.state_dicts()]
         seconds = (time.perf_counter() - began) / len(orders)
         return [self._score(order, weights, seconds) for order, weights in zip(orders, all_weights, strict=True)]
 
@@ -143,8 +146,3 @@ def _epochs(order: Order, train: np.ndarray) -> Iterator[np.ndarray]:
     rows = rng.choice(train, len(train)) if order.pool.method == "bagging" else train
     while True:
         yield (rng.permutation(rows) if order.row_weights is None else rng.choice(rows, len(rows), p=order.row_weights))
-
-
-def _cut_to(value: Tensor, like: Tensor) -> np.ndarray:
-    """A copy without the class head's outputs, which come last."""
-    return value.detach()[tuple(slice(size) for size in like.shape)].cpu().numpy().copy(order="C")

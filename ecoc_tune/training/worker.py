@@ -10,6 +10,7 @@ from ecoc_tune.training.classic import CLASSIC_MODELS, ClassicModels
 from ecoc_tune.training.devices import Rows, evaluate, room_for_data
 from ecoc_tune.training.featurizer import Featurizer
 from ecoc_tune.training.orders import Method, Order, Trained, Workload
+from ecoc_tune.training.student import Student
 from ecoc_tune.training.trainer import Trainer
 
 
@@ -22,12 +23,13 @@ class Worker:
             torch.backends.cudnn.deterministic = True
             torch.backends.cudnn.conv.fp32_precision = "ieee"  # type: ignore[attr-defined]
         device = torch.device("cuda" if self.uses_gpu else "cpu")
-        self._data = Rows(workload.dataset.x, device, room_for_data(device, gpus))
-        self._networks, self._classic = Trainer(workload, self._data), ClassicModels(workload.dataset)
+        self._data = Rows(workload.dataset.x, device, room := room_for_data(device, gpus))
+        self._networks: Method = Trainer(workload, self._data)
+        self._others: dict[str, Method] = dict.fromkeys(CLASSIC_MODELS, ClassicModels(workload.dataset))
+        self._others["student"] = Student(workload, device, room)
 
     def train(self, pack: list[Order]) -> list[Trained | Failed]:
-        method: Method = self._classic if pack[0].pool.method in CLASSIC_MODELS else self._networks
-        return method.train(pack)
+        return self._others.get(pack[0].pool.method, self._networks).train(pack)
 
     def features(self, featurizer: Featurizer, blocks: list[np.ndarray]) -> Iterator[np.ndarray]:
         module = featurizer.module()

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support import banked, blobs, quick_space, write_space
+from tests.support import banked, blobs, quick_space, table, write_pictures, write_space
 
 DATA = {"train": blobs(), "test": blobs(rows=15, seed=1)}
 FIGURES = {"n", "learners", "accuracy", "diversity", "base_accuracy"}
@@ -55,6 +55,15 @@ def test_plan_starts_nothing_and_foresees_the_disk(run_command, search_here):
     search_here(space)
     real = sum(file.stat().st_size for file in Path("run").rglob("*.*"))
     assert len(banked("run")) == 12 and 0.5 < float(re.search(r"Disk: about ([\d.]+) kB", out)[1]) * 1000 / real < 2
+
+
+def test_data_stand_in_for_a_search_space(run_command):
+    table().rename(columns={"kind": "no: 1"}).assign(id=range(240)).to_csv("rows.csv", index=False)
+    status, out, _ = run_command("plan", "rows.csv", "--label", "no: 1", "--set", "training.steps=3")
+    assert status == 0 and re.search(r"\nid +id +.*left out", out) and re.search(r"\na +number", out)
+    assert "3 classes" in run_command("plan", write_pictures(Path("photos")), "--set", "training.steps=3")[1]
+    status, _, err = run_command("search", "rows.csv")
+    assert status == 2 and "--label" in err
 
 
 @pytest.mark.parametrize(

@@ -16,13 +16,14 @@ NAMES = [
     "é",
 ]
 SECTIONS = [
-    "Accuracy against L",
-    "Accuracy against diversity",
-    "Base accuracy against N",
+    "What was left out",
+    "Recipes",
+    "The weakest classes",
+    "Answering only when sure",
     "Baselines",
-    "Most confused classes",
     "What it cost",
     "To repeat it",
+    "The theory",
 ]
 
 
@@ -32,8 +33,11 @@ def run(search_here):
 
 
 def test_the_verdict_comes_first_and_labels_are_escaped(run):
-    body = run.report().read_text(encoding="utf-8").split("<body>")[1].split("<script>/**")[0]
-    places = [body.index(words) for words in ["plain ensemble of", *SECTIONS]]
+    body = run.report("elsewhere/r.html").read_text(encoding="utf-8").split("<body>")[1].split("<script>/**")[0]
+    places = [
+        body.index(words)
+        for words in ["\u201ckind\u201d", "<h1>Ship", "test rows, which", *(f"<h2>{name}" for name in SECTIONS)]
+    ]
     assert places == sorted(places) and "<img" not in body and "<script>w" not in body and "&lt;" in body
 
 
@@ -59,7 +63,7 @@ def test_a_large_report_draws_offline_in_chromium(run, page):
     page.on("pageerror", lambda error: errors.append(error))
     page.goto(write_report(run._manifest, results, Path("r.html").absolute()).as_uri())
     assert page.locator(".chart .scatterlayer .trace").count() >= 41 + 3 + 1 + 1
-    assert page.locator(".chart").first.locator(".legend .traces").count() <= 15
+    assert 5 < page.locator(".chart").nth(2).locator(".legend .traces").count() <= 15
     assert errors == [] and len(requests) == 1 and page.evaluate("window.hacked") is None
     assert page.evaluate("document.documentElement.scrollWidth") <= 1280
-    assert any(name in page.inner_text("table.words") for name in NAMES[:2])
+    assert any(name in page.inner_text("body") for name in NAMES[:2])

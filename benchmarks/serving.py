@@ -1,0 +1,110 @@
+"""Predicting with the reference job's 27 MLPs, beside the bare ONNX graph; and students beside their teachers."""
+
+import json
+import os
+import shutil
+import statistics
+import subprocess
+import sys
+import time
+
+import numpy as np
+import onnxruntime
+import pandas as pd
+from accuracy import OMNIGLOT
+from common import arguments, print_table, searched, space_of
+from rivals import default_search
+
+import ecoc_tune
+
+
+def median_seconds(work, repeats):
+    def once():
+        began = time.perf_counter()
+        work()
+        return time.perf_counter() - began
+
+    return statistics.median(once() for _ in range(repeats))
+
+
+def predict_command(model, file):
+    """Seconds and peak megabytes. A small process starts it, since a child inherits its parent's peak."""
+    command = [sys.executable, "-m", "ecoc_tune", "predict", str(model), str(file)]
+    script = (
+        "import resource, subprocess, sys, time; began = time.perf_counter();"
+        "subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL, check=True);"
+        "print(time.perf_counter() - began, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1000)"
+    )
+    return [*map(float, subprocess.check_output([sys.executable, "-c", script, *command]).split())]
+
+
+def speed(places):
+    run = searched(places, "letters-27", space_of(places, "letters", space={"n": [3], "learners": [27]}))
+    folder = run.export(places.out / "letters-27", onnx=True)
+    shutil.copytree(folder / "model", folder / "torch", ignore=shutil.ignore_patterns("*.onnx"), dirs_exist_ok=True)
+    frame = pd.read_csv(places.source("letters")["test"]).drop(columns="lettr")
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = len(os.sched_getaffinity(0))
+    graph, row, x = (
+        onnxruntime.InferenceSession(folder / "model.onnx", options),
+        frame.iloc[0].to_dict(),
+        frame.to_numpy(np.float32),
+    )
+    ways = {"the bare graph": lambda: graph.run(None, {"inputs": x[:1]})}
+    for title, name in (("with ONNX", "model"), ("under torch", "torch")):
+        ways[title] = lambda model=ecoc_tune.load_model(folder / name): model.predict(row)  # noqa: B008
+    print_table(
+        ["one raw row, ms", *ways], [["", *(f"{1000 * median_seconds(way, 2000):.2f}" for way in ways.values())]]
+    )
+
+    frame[:1].to_csv(folder / "one.csv", index=False)
+    figures = {
+        name: np.median([predict_command(folder / name, folder / "one.csv") for _ in range(5)], axis=0)
+        for name in ("model", "torch")
+    }
+    print_table(
+        ["predict on one row", "seconds", "MB"],
+        [[name, f"{own[0]:.2f}", f"{own[1]:.0f}"] for name, own in figures.items()],
+    )
+
+    pd.concat([frame] * 250).to_csv(folder / "million.csv", index=False)
+    bare = min(
+        250
+        * median_seconds(
+            lambda step=step: [graph.run(None, {"inputs": x[at : at + step]}) for at in range(0, 4000, step)], 9
+        )
+        for step in (250, 1000, 4000)
+    )
+    ours, _ = predict_command(folder / "model", folder / "million.csv")
+    print_table(
+        ["1,000,000 rows: the bare graph, s", "predict, s", "rate"],
+        [[f"{bare:.1f}", f"{ours:.1f}", f"{bare / ours:.0%}"]],
+    )
+
+
+def students(places, names):
+    rows = []
+    for name in names:
+        run = (
+            searched(places, name, space_of(places, name, training=OMNIGLOT))
+            if name == "omniglot"
+            else default_search(places, name)[0]
+        )
+        figures = json.loads((run.export(places.out / f"student-{name}", distil=True) / "student.json").read_text())
+        teacher, student, alone = (figures[role]["test_accuracy"] for role in ("teacher", "student", "labels_alone"))
+        single = next(row.test_accuracy for row in run.comparisons if row.name == "single_network")
+        kept = f"{(student - single) / (teacher - single):.0%}" if teacher > single else ""
+        rows.append([name, *(f"{share:.2%}" for share in (teacher, student, single, alone)), kept])
+    print_table(["", "ensemble", "student", "single network", "one trained as long", "lead kept"], rows)
+
+
+def main():
+    given = arguments(__doc__, parts=["speed", "students"], sets=["kropt", "letters", "omniglot"])
+    if "speed" in given.parts:
+        speed(given.places)
+    if "students" in given.parts:
+        students(given.places, given.sets)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,132 @@
+"""A search as a scikit-learn classifier."""
+
+import shutil
+import tempfile
+import weakref
+from collections.abc import Mapping
+from contextlib import AbstractContextManager, suppress
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import check_consistent_length, check_is_fitted, column_or_1d, validate_data
+
+from ecoc_tune.api.functions import PathLike, search_with
+from ecoc_tune.api.run import Run
+from ecoc_tune.cluster.executor import TuneExecutor
+from ecoc_tune.data.cells import meaning, text_of
+from ecoc_tune.data.inputs import is_frame
+from ecoc_tune.data.labels import match_labels
+from ecoc_tune.data.limits import require_room
+from ecoc_tune.errors import OtherRunError
+from ecoc_tune.planning.executor import Executor
+from ecoc_tune.spec.loading import SpaceLike, load_space
+
+
+class EcocTuneClassifier(ClassifierMixin, BaseEstimator):
+    """Searches in `fit`, on all the rows, and predicts with the pick.
+
+    It takes arrays of numbers or images, raw DataFrames, and lists of texts.
+
+    Args:
+        space: The keys of a search space, or a file of them. The data are those given to `fit`.
+        out: The run's folder. A fit on other data or settings, as in cross-validation, gets a folder inside it.
+            By default, a temporary one that lasts as long as `run_`.
+        address: A Ray cluster to join. By default, Ray starts here at the first fit, and stays for the next.
+
+    Attributes:
+        run_: The search's results.
+        classes_: The labels, sorted.
+    """
+
+    def __init__(
+        self, space: SpaceLike | None = None, *, out: PathLike | None = None, address: str | None = None
+    ) -> None:
+        self.space = space
+        self.out = out
+        self.address = address
+
+    def fit(self, X: Any, y: Any) -> Self:
+        inputs = self._inputs(X, y, reset=True)
+        y = column_or_1d(y, warn=True)
+        check_consistent_length(inputs, y)
+        check_classification_targets(y)
+        classes, numbers = np.unique(y, return_inverse=True)
+        if len(classes) < 2:
+            raise ValueError("A search needs two classes or more; y has 1 class.")
+        # Where a search would take two labels for one, or one for none, it gets their numbers.
+        names = (
+            classes
+            if len({meaning(text_of(name)) for name in classes} - {""}) == len(classes)
+            else np.arange(len(classes))
+        )
+        self.run_ = self._search((inputs, names[numbers]))
+        self._model, self.classes_ = self.run_.model(), classes
+        self._columns = match_labels(names, self._model._description.classes)[0]
+        return self
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        check_is_fitted(self)
+        probabilities = self._model.predict_proba(self._inputs(X, "no_validation", reset=False))
+        return np.pad(probabilities, ((0, 0), (0, 1)))[:, self._columns.clip(max=probabilities.shape[1])]
+
+    def predict(self, X: Any) -> np.ndarray:
+        """It never abstains."""
+        likeliest = self.predict_proba(X).argmax(axis=1)
+        return self.classes_[likeliest]
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = tags.input_tags.three_d_array = True
+        return tags
+
+    def _executor(self) -> AbstractContextManager[Executor]:
+        return TuneExecutor(self.address, keeps_ray=True)
+
+    def _search(self, data: Any) -> Run:
+        given = self.space or {}
+        keys = dict(given) if isinstance(given, Mapping) else load_space(given).model_dump(exclude_defaults=True)
+        keys["data"] = {"test": 0, **(keys.get("data") or {}), "source": None, "label": None}
+        with self._executor() as executor:
+            if self.out is not None:
+                with suppress(OtherRunError):
+                    return search_with(executor, keys, data, self.out)
+                return search_with(executor, keys, data, None, runs=self.out)
+            folder = tempfile.mkdtemp(prefix="ecoc-tune-")
+            cleanup = weakref.finalize(executor, shutil.rmtree, folder, ignore_errors=True)
+            run = search_with(executor, keys, data, folder)
+            cleanup.detach()
+        weakref.finalize(run, shutil.rmtree, folder, ignore_errors=True)
+        return run
+
+    def _inputs(self, x: Any, y: Any, *, reset: bool) -> Any:
+        """A table's columns are matched by name, so only arrays have their width checked."""
+        if (
+            not is_frame(x)
+            and not sparse.issparse(x)
+            and _holds_text(cells := x if isinstance(x, np.ndarray) else np.asarray(x, object))
+        ):
+            names = getattr(self, "feature_names_in_", None) if not reset else None
+            x = pd.DataFrame(
+                cells.reshape(len(cells), -1), columns=["text"] if cells.ndim == 1 and names is None else names
+            )
+        if is_frame(x):
+            if reset:
+                validate_data(self, x, y, skip_check_array=True)
+            return x
+        x = validate_data(self, x, y, reset=reset, accept_sparse="csr", allow_nd=True)
+        x = x[0] if reset else x
+        if sparse.issparse(x):
+            require_room(4 * x.shape[0] * x.shape[1], "This sparse matrix, made dense,")
+            x = x.astype(np.float32).toarray()
+        table = None if reset else self._model._description.input_format
+        return (
+            pd.DataFrame(x, columns=getattr(self, "feature_names_in_", None)) if table and table.kind == "table" else x
+        )
+
+
+def _holds_text(cells: np.ndarray) -> bool:
+    return cells.ndim in (1, 2) and any(isinstance(cell, str) for cell in cells[:100].flat)

@@ -1,0 +1,54 @@
+"""Commands that work on exported models."""
+
+import sys
+from typing import Annotated
+
+from typer import Argument, Option
+
+from ecoc_tune.api.functions import load_model
+from ecoc_tune.cli.options import Device, Encoding, Label, Mark, ModelPath
+from ecoc_tune.errors import InputError
+from ecoc_tune.spec.loading import load_space
+
+
+def predict(
+    model: ModelPath,
+    inputs: Annotated[str, Argument(metavar="INPUT", help="A table, an .npz file, an image or a folder of images.")],
+    top: Annotated[int, Option(metavar="K", min=1, help="The K likeliest classes of each row.")] = 1,
+    min_probability: Annotated[float, Option(metavar="P", min=0, max=1, help="Below P, the label is empty.")] = 0.0,
+    decimal: Mark = None,
+    encoding: Encoding = None,
+    device: Device = None,
+) -> None:
+    """Write each row's label and probability as CSV."""
+    from ecoc_tune.export.predictions import write_predictions
+
+    _check(encoding)
+    loaded = load_model(model, device=device)
+    pieces = loaded._stream(inputs, min_probability, decimal, encoding)
+    rows, abstentions = write_predictions(pieces, loaded._description.classes, sys.stdout, top)
+    if rows == 0:
+        raise InputError(f"{inputs} has no rows.")
+    if min_probability:
+        print(f"Turned away {abstentions:,} of {rows:,} rows ({abstentions / rows:.1%}).", file=sys.stderr)
+
+
+def evaluate(
+    model: ModelPath,
+    data: Annotated[str, Argument(metavar="DATA", help="A table, an .npz file or folders of images, with labels.")],
+    label: Label = None,
+    as_json: Annotated[bool, Option("--json", help="The same figures, as fractions.")] = False,
+    decimal: Mark = None,
+    encoding: Encoding = None,
+    device: Device = None,
+) -> None:
+    """Score a model on newly labelled data."""
+    from ecoc_tune.api import evaluating
+
+    _check(encoding)
+    evaluation = evaluating.evaluate(load_model(model, device=device), data, label, decimal, encoding)
+    print(evaluation.model_dump_json(indent=2) if as_json else evaluation)
+
+
+def _check(encoding: str | None) -> None:
+    load_space({"data": {"encoding": encoding}})
