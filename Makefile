@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/$(if $(filter Windows_NT,$(OS)),Scripts,bin)
 
-.PHONY: install demo test test-slow lint
+.PHONY: install demo test test-slow lint gpu-check
 
 install: $(VENV)/installed
 
@@ -19,6 +19,11 @@ test: install
 
 test-slow: install
 	$(BIN)/python -m pytest -m slow
+
+gpu-check: install
+	$(BIN)/python -c "import torch; torch.ones(1, device='cuda').add(1).item()"
+	$(BIN)/python -m pytest tests/training -k cuda --durations=0
+	$(BIN)/python benchmarks/training_speed.py
 
 lint: install
 	$(BIN)/ruff check .

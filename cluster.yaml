@@ -1,10 +1,12 @@
 # A Ray cluster on AWS: a CPU head, and GPU workers that exist only while there are learners to train.
 # From the root of a checkout:
 #
+#   pip install boto3
+#   ray get-auth-token --generate    # once; `ray up` sends the token to the nodes
 #   ray up cluster.yaml
 #   ray dashboard cluster.yaml    # tunnels the dashboard to http://127.0.0.1:8265
 #
-# docs/clusters.md has the token, other providers, and what has been run.
+# docs/clusters.md has other providers.
 cluster_name: ecoc-tune
 max_workers: 8
 upscaling_speed: 8.0
@@ -29,6 +31,8 @@ available_node_types:
     resources: {CPU: 0}  # it runs the driver, and no trials
     node_config:
       InstanceType: m6i.xlarge
+      # AWS's newest GPU image. Ray's default has a driver too old for the CUDA 13 torch that pip installs.
+      ImageId: &image resolve:ssm:/aws/service/deeplearning/ami/x86_64/base-oss-nvidia-driver-gpu-ubuntu-22.04/latest/ami-id
       BlockDeviceMappings: [{DeviceName: /dev/sda1, Ebs: {VolumeSize: 200}}]
   gpu_worker:
     min_workers: 0
@@ -36,11 +40,11 @@ available_node_types:
     resources: {CPU: 4, GPU: 1}
     node_config:
       InstanceType: g5.xlarge
+      ImageId: *image
       BlockDeviceMappings: [{DeviceName: /dev/sda1, Ebs: {VolumeSize: 150}}]
 
 file_mounts:
   ~/ecoc-tune: .
-  ~/.ray/auth_token: ~/.ray/auth_token  # made by `ray get-auth-token --generate`
 rsync_exclude: ["**/.git", "**/.venv", "**/runs"]
 rsync_filter: [.gitignore]
 
@@ -53,6 +57,8 @@ head_start_ray_commands:
   - >-
     ray start --head --port=6379 --object-manager-port=8076 --dashboard-host=127.0.0.1
     --autoscaling-config=~/ray_bootstrap_config.yaml
+worker_setup_commands:  # a node whose GPU torch cannot use fails here, before it joins
+  - python -c "import torch; torch.ones(1, device='cuda').add(1).item()"
 worker_start_ray_commands:
   - ray stop
   - ray start --address=$RAY_HEAD_IP:6379 --object-manager-port=8076

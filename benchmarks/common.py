@@ -28,6 +28,7 @@ TRAINING = {
     "letters": {"network": "mlp", "options": {"hidden": [128, 128]}, "epochs": 20, "batch_size": 128, "lr": 1e-2},
     "digits": {"network": "mlp", "options": {"hidden": [64]}, "epochs": 20},
     "soybean": {"network": "mlp"},
+    **{name: {"network": "mlp", "options": {"hidden": [64]}} for name in ("pendigits", "texture", "plants-shape")},
     "fashion": {"network": "mlp", "options": {"hidden": [64, 64]}, "epochs": 10, "lr": 3e-3},
     "omniglot": {"network": "small_cnn", "options": {"width": 16}, "epochs": 20},
     "omniglot-mlp": {"network": "mlp", "options": {"hidden": [128]}, "epochs": 10},
@@ -82,9 +83,12 @@ def arguments(description, **parts):
 
 @functools.cache
 def dataset_of(places, name):
+    return dataset_from(Data(**places.source(name), folds=1))
+
+
+def dataset_from(spec, given=None):
     logging.getLogger("ecoc_tune").setLevel(logging.ERROR)
-    spec = Data(**places.source(name), folds=1)
-    with read_parts(spec, None) as parts:
+    with read_parts(spec, given) as parts:
         return make_dataset(parts, spec)
 
 

@@ -19,7 +19,12 @@ SPACES = {  # N, and the largest L
     "omniglot-mlp": ([3, 6, 13, 27, 56, 117, 242], 24),
     "soybean": ([2, 3, 4, 6, 9, 13, 19], 32),
     "digits": ([2, 3, 4, 6, 8, 10], 32),
+    # These were held out of the strategy's design.
+    "pendigits": ([2, 3, 4, 6, 8, 10], 32),
+    "texture": ([2, 3, 4, 6, 8, 11], 32),
+    "plants-shape": ([2, 4, 7, 14, 27, 52, 100], 32),
 }
+START_UP_TRIALS = 3  # that TPE draws at random; with Optuna's 10, these budgets would end before it began
 REPEATS = 20  # of each strategy that draws at random
 PACK = 8
 
@@ -123,7 +128,8 @@ def within(replay, history, trainings):
 
 
 def histories_of(replay):
-    samplers = {"random": optuna.samplers.RandomSampler, "TPE": optuna.samplers.TPESampler}
+    tpe = functools.partial(optuna.samplers.TPESampler, n_startup_trials=START_UP_TRIALS)
+    samplers = {"random": optuna.samplers.RandomSampler, "TPE": tpe}
     return {
         "grid": [list(by_grid(replay, np.random.default_rng(seed))) for seed in range(REPEATS)],
         **{
@@ -160,20 +166,14 @@ def main():
 
     strategies, budgets = [*next(iter(histories.values())), "forecast"], [1.5, 2.5, 4]
     for part in given.parts:
-        print(
-            f"Points of {part} accuracy given up, with trainings of {' / '.join(map(str, budgets))} times the largest L"
-        )
+        print(f"Points of {part} accuracy given up. A budget is in multiples of the largest L.")
         rows = [
-            [name]
-            + [
-                " / ".join(
-                    points(given_up(group, part, lambda r, s=s, b=b: ends(r, s, int(b * r.most)))) for b in budgets
-                )
-                for s in strategies
-            ]
+            [name, b]
+            + [points(given_up(group, part, lambda r, s=s, b=b: ends(r, s, int(b * r.most)))) for s in strategies]
             for name, group in replays.items()
+            for b in budgets
         ]
-        print_table(["data", *strategies], rows)
+        print_table(["data", "budget", *strategies], rows)
 
     print("The default budget, and the trainings after which TPE's pick is on average as good on validation rows")
     rows = []

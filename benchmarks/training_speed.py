@@ -1,25 +1,32 @@
-"""The trainer beside plain loops, on one core or one GPU. It needs neither Ray nor Optuna."""
+"""The trainer beside plain loops, on one core or one GPU. It needs no Ray, Optuna or data files.
+
+Speed does not depend on what the rows hold, so they are random, in the shapes of letters and CIFAR-100.
+"""
 
 import dataclasses
+import functools
 import statistics
 import time
 
 import numpy as np
 import torch
-from common import TRAINING, arguments, dataset_of, orders_of, print_table, recipe_of, scaled_parts
+from common import TRAINING, arguments, dataset_from, orders_of, print_table, recipe_of, scaled_parts
 from PIL import Image
 from torch import nn
 from torch.utils.data import DataLoader, Dataset, TensorDataset
 from torch.utils.flop_counter import FlopCounterMode
 from torchvision import transforms
 
+from ecoc_tune.spec.schema import Data
+from ecoc_tune.training.building import build_network
 from ecoc_tune.training.devices import has_bfloat16, named_device
-from ecoc_tune.training.networks import cifar10_quick, mlp
 from ecoc_tune.training.orders import Workload
+from ecoc_tune.training.scaling import make_scaler
 from ecoc_tune.training.worker import Worker
 
 DEVICE = named_device(None)
 REPEATS = 3
+TABULAR = {"network": "tabular", "epochs": 10}
 QUICK = {"network": "cifar10_quick", "steps": 1000 if DEVICE.type == "cuda" else 40, "augment": ["shift", "flip"]}
 
 
@@ -45,10 +52,14 @@ def plain_loop(model, loader, optimizer, steps, smoothing):
         schedule.step()
 
 
-def plain_mlp(dataset, steps):
-    parts, model = scaled_parts(dataset), mlp((16,), 26, [128, 128]).to(DEVICE)
+def network_of(dataset, recipe):
+    return build_network(recipe, make_scaler(dataset.input_format, recipe), len(dataset.classes), {})
+
+
+def plain_mlp(dataset, recipe, steps):
+    parts, model = scaled_parts(dataset), network_of(dataset, recipe).to(DEVICE)
     loader = DataLoader(
-        TensorDataset(torch.tensor(parts["x_train"]), torch.tensor(parts["y_train"])), 128, shuffle=True
+        TensorDataset(torch.tensor(parts["x_train"]), torch.tensor(parts["y_train"])), recipe.batch_size, shuffle=True
     )
     plain_loop(model, loader, torch.optim.AdamW(model.parameters(), lr=1e-2), steps, 0.1)
 
@@ -70,8 +81,8 @@ class Photos(Dataset):
         return self.transform(Image.fromarray(self.x[index])), self.y[index]
 
 
-def plain_quick(dataset, steps):
-    model, workers = cifar10_quick((3, 32, 32), 100).to(DEVICE), 4 * (DEVICE.type == "cuda")
+def plain_quick(dataset, recipe, steps):
+    model, workers = network_of(dataset, recipe).to(DEVICE), 4 * (DEVICE.type == "cuda")
     loader = DataLoader(Photos(dataset), 100, shuffle=True, num_workers=workers, persistent_workers=workers > 0)
     plain_loop(model, loader, torch.optim.SGD(model.parameters(), 1e-3, 0.9, weight_decay=0.004), steps, 0)
 
@@ -79,7 +90,7 @@ def plain_quick(dataset, steps):
 def ours(dataset, training, pack):
     """Seconds for each learner. The plain loops score nothing, so here two rows are scored."""
     splits = dataclasses.replace(dataset.splits, validation=dataset.splits.validation[:1], test=dataset.splits.test[:1])
-    worker = Worker(Workload(dataclasses.replace(dataset, splits=splits)), 1, 1)
+    worker = Worker(Workload(dataclasses.replace(dataset, splits=splits)), 1, DEVICE.type == "cuda")
     orders = orders_of(recipe_of(dataset, training), len(dataset.classes), len(dataset.classes), range(pack))
     began = time.perf_counter()
     worker.train(orders)
@@ -105,14 +116,18 @@ def main():
     peak, rows = peak_flops(), []
     precision = "bfloat16" if has_bfloat16(DEVICE) else "float32"
     print(f"{DEVICE}, {precision}; matrix products peak at {peak / 1e9:.0f} GFLOP/s")
-    cases = [
-        ("letters", TRAINING["letters"], 8, plain_mlp, flops_of_a_step(mlp((16,), 26, [128, 128]), 128, 16)),
-        ("cifar100", QUICK, 1, plain_quick, flops_of_a_step(cifar10_quick((3, 32, 32), 100), 100, 3, 32, 32)),
-    ]
-    for name, training, pack, plain, step_flops in cases:
-        dataset = dataset_of(given.places, name)
-        steps = recipe_of(dataset, training).batch_and_steps(len(dataset.splits.train))[1]
-        theirs = seconds_of(lambda plain=plain, dataset=dataset, steps=steps: plain(dataset, steps))
+    rng = np.random.default_rng(0)
+    table = dataset_from(Data(folds=1), (rng.random((20_000, 16), np.float32), np.arange(20_000) % 26))
+    images = dataset_from(Data(folds=1), (rng.integers(0, 256, (18_000, 32, 32, 3), np.uint8), np.arange(18_000) % 100))
+    for dataset, training, pack, plain, shape in [
+        (table, TRAINING["letters"], 8, plain_mlp, (16,)),
+        (table, TABULAR, 8, plain_mlp, (16,)),
+        (images, QUICK, 1, plain_quick, (3, 32, 32)),
+    ]:
+        recipe = recipe_of(dataset, training)
+        batch, steps = recipe.batch_and_steps(len(dataset.splits.train))
+        step_flops = flops_of_a_step(network_of(dataset, recipe), batch, *shape)
+        theirs = seconds_of(functools.partial(plain, dataset, recipe, steps))
         for kind in given.steps:
             seconds, first = ours(dataset, training | {"compile": kind == "compiled"}, pack)
             figures = [

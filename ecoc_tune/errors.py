@@ -1,6 +1,7 @@
 """The exceptions that ecoc-tune raises on purpose, and helpers to word them."""
 
 import difflib
+import errno
 from collections.abc import Iterable
 
 
@@ -14,6 +15,16 @@ class InputError(EcocTuneError, ValueError):
 
 class OtherRunError(InputError):
     """The run folder is taken by a search that this one cannot continue."""
+
+
+class UnusableGpuError(EcocTuneError):
+    """Training on the CPU instead would waste a GPU that someone pays for."""
+
+    def __str__(self) -> str:
+        return (
+            f"A trial was given a GPU that it cannot use ({self.args[0]}). Install a build of torch that suits the "
+            "GPU and its driver, or set resources.gpus: 0 to train on CPUs."
+        )
 
 
 def nearest_hint(word: str, valid: Iterable[str]) -> str:
@@ -36,6 +47,10 @@ def is_out_of_memory(error: BaseException) -> bool:
     """Each of torch's libraries has words of its own for it."""
     signs = ("out of memory", "allocate memory", "_alloc_failed", "_allocation_failed")
     return isinstance(error, MemoryError) or any(sign in str(error).lower() for sign in signs)
+
+
+def is_disk_full(error: OSError) -> bool:
+    return error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 def first_line(error: BaseException) -> str:

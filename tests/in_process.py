@@ -7,24 +7,24 @@ from ecoc_tune.training.worker import Worker
 
 
 class InProcess:
-    def __init__(self, train=Worker.train):
+    def __init__(self, train=Worker.train, gpus=0):
         """`train(worker, pack)` gives a pack's results."""
-        self._train = train
+        self._train, self._gpus = train, gpus
 
     def start(self):
         pass
 
-    def reserve(self, resources, *, small_networks):
+    def reserve(self, resources, *, sharing):
         pass
 
     def announce(self, run_folder):
         pass
 
     def features(self, workload, featurizer):
-        return next(Worker(workload, 1, 0).features(featurizer, [np.arange(len(workload.dataset.x))]))
+        return next(Worker(workload, 1, self._gpus).features(featurizer, [np.arange(len(workload.dataset.x))]))
 
     def run(self, plan, workload, snapshot):
-        worker = Worker(workload, 1, 0)
+        worker = Worker(workload, 1, self._gpus)
         while not plan.is_finished:
             for pack in [plan.next_pack(), plan.next_pack()][::-1]:  # out of order, as on a cluster
                 if pack:

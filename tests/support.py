@@ -9,6 +9,8 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pytest
+import torch
 from PIL import Image
 
 from ecoc_tune.data.dataset import make_dataset, warn_of_doubts
@@ -16,6 +18,8 @@ from ecoc_tune.data.sources import read_parts
 
 ROOT = Path(__file__).parents[1]
 COMMAND = [sys.executable, "-m", "ecoc_tune"]
+WITH_SIMULATED_GPUS = [sys.executable, ROOT / "tests/cluster/simulated_gpus.py"]
+DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU"))]
 QUICK = {"network": "mlp", "options": {"hidden": [16]}, "epochs": 4, "batch_size": 32}
 
 
@@ -175,9 +179,9 @@ def workers_seen(folder):
     return {int(file.name.split("-")[1]): file.read_text() for file in folder.glob("worker-*")}
 
 
-def start(*arguments, env=None):
+def start(*arguments, env=None, command=COMMAND):
     return subprocess.Popen(
-        [*COMMAND, *map(str, arguments)],
+        [*command, *map(str, arguments)],
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
         text=True,

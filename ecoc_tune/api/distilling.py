@@ -106,7 +106,9 @@ def _teach(
         except OtherRunError as error:
             raise InputError(f"A student needs what the run was trained on. {str(error).splitlines()[0]}") from None
         log.info("Training the student, and its rival on the labels alone. The same command resumes.")
-        executor.reserve(manifest.resolved.resources, small_networks=all(map(is_small, manifest.recipes)))
+        executor.reserve(
+            manifest.resolved.resources, sharing=len(lessons.orders) if all(map(is_small, manifest.recipes)) else 1
+        )
         workload = featurized(prepared.workload, prepared.featurizer, folder, manifest, executor)
         learners = {name: value for name, value in teacher._weights.items() if not name.startswith("trunk/")}
         executor.run(lessons, dataclasses.replace(workload, teacher=(teacher._description, learners)), lambda: None)

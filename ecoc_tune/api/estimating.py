@@ -12,6 +12,7 @@ from ecoc_tune.api.preparing import Prepared, prepare_afresh
 from ecoc_tune.data.formats import TableFormat
 from ecoc_tune.data.splits import Splits
 from ecoc_tune.ensemble.codes import Codebook
+from ecoc_tune.ensemble.compact import compacted
 from ecoc_tune.errors import InputError, some_of
 from ecoc_tune.planning.budget import refit_cost
 from ecoc_tune.planning.plan import POOLS_WITH_WEIGHTS
@@ -106,8 +107,9 @@ def _one_learner(prepared: Prepared, workload: Workload, recipe: Recipe, on_gpu:
         result = trained_for(steps)
     scored_rows = (len(splits.validation) + len(splits.test)) / len(splits.folds)
     seconds = result.seconds / steps * (all_steps + scored_rows / batch / 3)  # scoring has no backward pass
-    mean_n = np.mean([*grid.sizes, grid.n_classes])
-    return seconds, sum(tensor.nbytes for tensor in result.weights.values()), float(4 * scored_rows * mean_n)
+    rows = (compacted({"one": np.zeros((1, n), np.float32)}) for n in [*grid.sizes, grid.n_classes])
+    row_bytes = np.mean([sum(array.nbytes for array in row.values()) for row in rows])
+    return seconds, sum(tensor.nbytes for tensor in result.weights.values()), float(scored_rows * row_bytes)
 
 
 def _with_sample_features(

@@ -21,7 +21,7 @@ log = logging.getLogger(__name__)
 
 
 class Figures(dict[str, Any]):
-    """One ensemble's figures. `figures.accuracy` and `figures.accuracy` are the same."""
+    """One ensemble's figures. `figures.accuracy` and `figures["accuracy"]` are the same."""
 
     def __getattr__(self, name: str) -> Any:
         if name not in self:

@@ -1,7 +1,6 @@
 """One invocation of a search: start, resume or extend."""
 
 import dataclasses
-import errno
 import functools
 import hashlib
 import logging
@@ -19,7 +18,7 @@ from ecoc_tune.api.preparing import Prepared, prepare
 from ecoc_tune.api.resuming import Earlier, carried_over, earlier_run
 from ecoc_tune.cluster.job_driver import COMMAND_VARIABLE, current_job, with_submitted_paths
 from ecoc_tune.data.sources import read_parts
-from ecoc_tune.errors import EcocTuneError, first_line
+from ecoc_tune.errors import EcocTuneError, first_line, is_disk_full
 from ecoc_tune.planning.executor import Executor
 from ecoc_tune.planning.plan import Plan
 from ecoc_tune.planning.reporting import final_results, interim_results
@@ -86,7 +85,7 @@ def run_search(
             log.info(f"{overview(manifest, splits)}\nRun: {out}")
             _Invocation(folder, dataclasses.replace(prepared, manifest=manifest), plan, executor, progress).run()
         except OSError as error:
-            if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            if is_disk_full(error):
                 advice = "Every finished learner is kept: free some space and run the same command to resume."
                 raise EcocTuneError(f"The disk is full, while writing to {folder.path}. {advice}") from error
             raise
@@ -136,8 +135,8 @@ class _Invocation:
 
     def run(self) -> None:
         plan, manifest, folder = self.plan, self.prepared.manifest, self.folder
-        small_networks = all(map(is_small, manifest.recipes))
-        reserve = functools.cache(lambda: self.executor.reserve(plan.space.resources, small_networks=small_networks))
+        packs = plan.most_packs_at_once if all(map(is_small, manifest.recipes)) else 1
+        reserve = functools.cache(lambda: self.executor.reserve(plan.space.resources, sharing=packs))
         # A run with results must not change if the cluster refuses. A new one can be shown while Ray starts.
         if plan.has_work and len(plan.bank):
             reserve()

@@ -10,7 +10,7 @@ from pathlib import Path, PurePosixPath
 from ecoc_tune.api.preparing import prepare_afresh
 from ecoc_tune.cluster.connection import PACKAGE_FOLDER
 from ecoc_tune.cluster.job_driver import COMMAND_VARIABLE, JOB_VARIABLE
-from ecoc_tune.cluster.jobs import JobClient
+from ecoc_tune.cluster.jobs import STOP_SECONDS, JobClient
 from ecoc_tune.cluster.shipping import SPACE_FILE, stage
 from ecoc_tune.errors import InputError
 from ecoc_tune.spec.loading import is_remote
@@ -51,7 +51,11 @@ def submit_search(
                 "working_dir": folder,
                 "py_modules": [str(PACKAGE_FOLDER)],
                 "excludes": ["__pycache__"],
-                "env_vars": {JOB_VARIABLE: job, COMMAND_VARIABLE: command},
+                "env_vars": {
+                    JOB_VARIABLE: job,
+                    COMMAND_VARIABLE: command,
+                    "RAY_JOB_STOP_WAIT_TIME_S": str(STOP_SECONDS),
+                },
             },
         )
     return cluster, job

@@ -1,5 +1,6 @@
 """The `ecoc-tune` command: its subcommands, and its exit statuses."""
 
+import errno
 import logging
 import os
 import signal
@@ -9,6 +10,8 @@ import typer
 
 from ecoc_tune.cli import jobs, models, runs
 from ecoc_tune.errors import EcocTuneError, InputError
+
+_ABOUT_A_PATH = (errno.EACCES, errno.EPERM, errno.EROFS, errno.ENOTDIR, errno.EISDIR, errno.EEXIST)
 
 app = typer.Typer(
     help="Find the best N-ary ECOC ensemble of neural networks, and whether it beats a plain one.",
@@ -33,7 +36,10 @@ def main() -> None:
     sys.path.append(os.getcwd())  # for users' networks
     try:
         app(prog_name="ecoc-tune")
-    except (EcocTuneError, OSError) as error:
+    except EcocTuneError as error:
         print(f"Error: {error}", file=sys.stderr)
-        about_a_path = isinstance(error, PermissionError | NotADirectoryError | IsADirectoryError | FileExistsError)
-        sys.exit(2 if isinstance(error, InputError) or about_a_path else 1)
+        sys.exit(2 if isinstance(error, InputError) else 1)
+    except OSError as error:
+        said = f"Cannot use {error.filename} ({error.strerror})." if error.filename else error
+        print(f"Error: {said}", file=sys.stderr)
+        sys.exit(2 if error.errno in _ABOUT_A_PATH else 1)

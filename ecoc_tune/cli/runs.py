@@ -2,6 +2,7 @@
 
 import json
 import sys
+from contextlib import redirect_stdout
 from typing import Annotated
 
 from typer import Argument, Option
@@ -24,14 +25,18 @@ def search(
     checked, out = load_space(space, overrides or [], label), out or str(default_folder(space))
     from ecoc_tune.api.searching import run_search
     from ecoc_tune.cluster.executor import TuneExecutor
+    from ecoc_tune.report.progress import discard
 
     try:
-        with TuneExecutor(address) as executor:
+        with redirect_stdout(sys.stderr), TuneExecutor(address) as executor:  # Ray prints some of its messages
             run_search(checked, None, {}, out, executor, lambda out: search_command(space, label, overrides))
     except KeyboardInterrupt:
         print("Interrupted. Every finished learner is kept: run the same command to resume.", file=sys.stderr)
         raise
-    print(open_run(out))
+    try:
+        print(open_run(out), flush=True)
+    except BrokenPipeError:
+        discard(sys.stdout)
 
 
 def plan(space: SpacePath, label: Label = None, overrides: Overrides = None) -> None:
@@ -79,9 +84,17 @@ def export(
 ) -> None:
     """Take the pick, or another candidate, away."""
     opened = open_run(run)
-    folder = opened.export(
-        out, n=n, learners=learners, pareto=pareto, onnx=onnx, test_scores=test_scores, distil=distil, address=address
-    )
+    with redirect_stdout(sys.stderr):
+        folder = opened.export(
+            out,
+            n=n,
+            learners=learners,
+            pareto=pareto,
+            onnx=onnx,
+            test_scores=test_scores,
+            distil=distil,
+            address=address,
+        )
     if opened.state != "finished":
         print(f"Warning: the run is {opened.state}, so its pick is not final.", file=sys.stderr)
     if distil:

@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -14,8 +15,8 @@ from ecoc_tune.spec.yaml_text import parse_yaml
 
 Node = dict[str, float]
 
-# Small networks leave most of a GPU idle, so by default four trials share one.
-_SHARE_FOR_SMALL_NETWORKS = 0.25
+_MOST_TRIALS_ON_A_GPU = 4  # small networks leave most of one idle
+_APPLE_GPU = re.compile(r"accelerator_type:M\d(-\w+)?")  # M1 to M9, unlike NVIDIA's M60
 _TRIALS_BEYOND_CAPACITY = 8
 
 
@@ -27,13 +28,13 @@ class Demand:
     most_after_scaling: int | None = 0  # None for an autoscaler whose limits cannot be seen
 
     @staticmethod
-    def of(resources: Resources, *, small_networks: bool) -> "Demand":
+    def of(resources: Resources, *, sharing: int) -> "Demand":
         """Refuses at once what neither the cluster nor its autoscaler can give, since Ray would wait for ever."""
         possible = _possible_nodes()
         nodes, cpus, gpus = _live_nodes() + (possible or []), resources.cpus, resources.gpus
         if gpus == "auto":
             has_gpus = any(node.get("GPU") for node in nodes)
-            gpus = 0 if not has_gpus else _SHARE_FOR_SMALL_NETWORKS if small_networks else 1
+            gpus = _share_of_a_gpu(cpus, min(sharing, resources.max_trials or sharing)) if has_gpus else 0
         if possible is not None and not _trials_on(nodes, cpus, gpus):
             most_cpus, most_gpus = (max(node.get(kind, 0) for node in nodes) for kind in ("CPU", "GPU"))
             raise InputError(
@@ -50,6 +51,15 @@ class Demand:
         return min(now, self.max_trials or now), min(wanted, self.max_trials or wanted)
 
 
+def _share_of_a_gpu(cpus: float, trials: int) -> float:
+    """The largest that lets all the trials run. Ray fills one GPU before the next, so less would leave some idle."""
+    nodes, shares = _live_nodes(), [math.floor(100 / count) / 100 for count in range(1, _MOST_TRIALS_ON_A_GPU + 1)]
+    at_once = min(trials, _trials_on(nodes, cpus, shares[-1]))
+    if not at_once:  # the autoscaler adds only what is asked for
+        return shares[min(trials, len(shares)) - 1]
+    return next(share for share in shares if _trials_on(nodes, cpus, share) >= at_once)
+
+
 def _trials_on(nodes: list[Node], cpus: float, gpus: float) -> int:
     def on(node: Node) -> int:
         by_cpu = math.floor(node.get("CPU", 0) / cpus + 1e-6)
@@ -59,7 +69,9 @@ def _trials_on(nodes: list[Node], cpus: float, gpus: float) -> int:
 
 
 def _live_nodes() -> list[Node]:
-    return [node["Resources"] for node in ray.nodes() if node["Alive"]]
+    """Ray lists an Apple GPU like any other, and the trainer cannot use one."""
+    nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
+    return [node | {"GPU": 0} if any(map(_APPLE_GPU.fullmatch, node)) else node for node in nodes]
 
 
 def _possible_nodes() -> list[Node] | None:

@@ -1,10 +1,12 @@
 """Starting an embedded Ray or joining a cluster, quietly, and leaving things as they were."""
 
+import atexit
 import logging
 import os
 import signal
 import socket
 import sys
+import tempfile
 import threading
 import warnings
 from collections.abc import Iterator
@@ -16,11 +18,17 @@ import joblib
 
 from ecoc_tune.cluster.job_driver import current_job, keep_uploads_on_the_head
 from ecoc_tune.errors import InputError, first_line
+from ecoc_tune.scratch import scratch_folder
 from ecoc_tune.settings import environment, log_level
 
 log = logging.getLogger(__name__)
 
 PACKAGE_FOLDER = Path(__file__).parents[1]
+TOKEN_ADVICE = (
+    "refused the token, or there is none. Set RAY_AUTH_TOKEN to what `ray get-auth-token` prints on its head; "
+    "if its authentication is off, set RAY_AUTH_MODE=disabled."
+)
+_LONGEST_TEMPORARY_PATH = 16  # Ray adds up to 87 bytes for its sockets, whose paths may have 103
 _QUIET = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_SCHEDULER_EVENTS": "0",
@@ -48,36 +56,64 @@ def ray_session(address: str | None, *, keep: bool) -> Iterator[None]:
 
         stack.enter_context(log_level("ray", logging.CRITICAL))
         if not ray.is_initialized():
-            if not keep:
-                stack.callback(ray.shutdown)
-            context = _start(address)
+            until_it_stops = ExitStack()
+            (atexit.register if keep else stack.callback)(until_it_stops.close)
+            if address is None:
+                folder = until_it_stops.enter_context(scratch_folder(_short_temporary_path()))
+                stack.enter_context(environment({"RAY_TMPDIR": str(folder)}))
+            until_it_stops.callback(ray.shutdown)
+            context = _join(address) if address else _start_here()
             if context.dashboard_url:
                 log.info(f"Ray dashboard: http://{context.dashboard_url} (if it asks for a token: ray get-auth-token)")
         yield
 
 
-def _start(address: str | None) -> Any:
+def _short_temporary_path() -> str:
+    given = os.environ.get("RAY_TMPDIR") or tempfile.gettempdir()
+    fits = sys.platform == "win32" or len(os.fsencode(given)) <= _LONGEST_TEMPORARY_PATH
+    return given if fits and os.path.isdir(given) else "/tmp"
+
+
+def _start_here() -> Any:
+    """Without GPUs where torch cannot use them, so that a laptop with an old one still works."""
     import ray
 
-    options: dict[str, Any] = {"log_to_driver": False, "configure_logging": False}
-    if address is None:
-        options |= {"address": "local", "num_cpus": joblib.cpu_count()}  # honours affinity and cgroups
-    elif current_job():
+    options = {"address": "local", "num_cpus": joblib.cpu_count()}  # honours affinity and cgroups
+    context = _init(**options, num_gpus=0 if sys.platform == "darwin" else None)
+    probe: Any = ray.remote(num_cpus=0, num_gpus=1, max_calls=1)(_gpu_trouble)
+    if ray.cluster_resources().get("GPU") and (trouble := ray.get(probe.remote())):
+        log.warning(f"This machine's GPU cannot be used, so its CPUs will train ({trouble}).")
+        ray.shutdown()
+        context = _init(**options, num_gpus=0)
+    return context
+
+
+def _gpu_trouble() -> str | None:
+    from ecoc_tune.training.devices import gpu_trouble
+
+    return gpu_trouble()
+
+
+def _join(address: str) -> Any:
+    if current_job():
         keep_uploads_on_the_head()
-        options |= {"address": address}
     else:
         _require_reachable(address)
-        options |= {"address": address, "runtime_env": {"py_modules": [str(PACKAGE_FOLDER)]}}
+    try:
+        return _init(address=address, runtime_env=None if current_job() else {"py_modules": [str(PACKAGE_FOLDER)]})
+    except Exception as error:
+        if "auth" in repr(error).lower():
+            raise InputError(f"The cluster at {address} {TOKEN_ADVICE}") from None
+        raise InputError(f"Cannot join the Ray cluster at {address} ({' '.join(first_line(error).split())}).") from None
+
+
+def _init(**options: Any) -> Any:
+    import ray
+
     on_terminate = signal.getsignal(signal.SIGTERM)
     try:
         with _native_logs_hidden():
-            return ray.init(**options)
-    except Exception as error:
-        if address is None:
-            raise
-        if "auth" in repr(error).lower():
-            raise InputError(f"The cluster at {address} refused the token. Set RAY_AUTH_TOKEN to its token.") from None
-        raise InputError(f"Cannot join the Ray cluster at {address} ({' '.join(first_line(error).split())}).") from None
+            return ray.init(log_to_driver=False, configure_logging=False, **options)
     finally:
         if threading.current_thread() is threading.main_thread():
             signal.signal(signal.SIGTERM, on_terminate)  # Ray's own handler would exit with no word of why
@@ -85,14 +121,15 @@ def _start(address: str | None) -> Any:
 
 @contextmanager
 def _native_logs_hidden() -> Iterator[None]:
-    """Until it has a log file, Ray's C++ core writes to standard error. Python's own stream stays open."""
-    with open(os.dup(2), "w", errors="backslashreplace") as original, open(os.devnull, "w") as nowhere:
-        os.dup2(nowhere.fileno(), 2)
-        try:
-            with redirect_stderr(original if sys.stderr is sys.__stderr__ else sys.stderr):
-                yield
-        finally:
-            os.dup2(original.fileno(), 2)
+    """Until it has a log file, Ray's C++ core writes to both standard streams. Python's error stream stays open."""
+    with ExitStack() as stack:
+        nowhere = stack.enter_context(open(os.devnull, "w"))
+        for number in (1, 2):
+            original = stack.enter_context(open(os.dup(number), "w", errors="backslashreplace"))
+            stack.callback(os.dup2, original.fileno(), number)
+            os.dup2(nowhere.fileno(), number)
+        with redirect_stderr(original if sys.stderr is sys.__stderr__ else sys.stderr):
+            yield
 
 
 def _require_reachable(address: str) -> None:

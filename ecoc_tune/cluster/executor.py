@@ -26,11 +26,11 @@ class TuneExecutor(ExitStack):
             self.enter_context(ray_session(self._address, keep=self._keeps_ray))
             self._is_started = True
 
-    def reserve(self, resources: Resources, *, small_networks: bool) -> None:
+    def reserve(self, resources: Resources, *, sharing: int) -> None:
         self.start()
         from ecoc_tune.cluster.capacity import Demand
 
-        self._demand = Demand.of(resources, small_networks=small_networks)
+        self._demand = Demand.of(resources, sharing=sharing)
 
     def announce(self, run_folder: Path) -> None:
         self._run_name = run_folder.name

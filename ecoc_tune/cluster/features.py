@@ -10,7 +10,7 @@ import ray
 
 from ecoc_tune.cluster.capacity import Demand
 from ecoc_tune.cluster.tuning import share
-from ecoc_tune.errors import EcocTuneError, first_line
+from ecoc_tune.errors import EcocTuneError, UnusableGpuError, first_line
 from ecoc_tune.training.featurizer import Featurizer
 from ecoc_tune.training.orders import Workload
 
@@ -33,9 +33,9 @@ def compute_features(workload: Workload, featurizer: Featurizer, demand: Demand)
         try:
             computed = ray.get(next(streams[at % count]))
         except ray.exceptions.RayError as error:
-            raise EcocTuneError(
-                f"The features could not be computed ({first_line(getattr(error, 'cause', error))})."
-            ) from error
+            if isinstance(cause := getattr(error, "cause", error), UnusableGpuError):
+                raise cause from None
+            raise EcocTuneError(f"The features could not be computed ({first_line(cause)}).") from error
         features = features if at else np.empty((rows, computed.shape[1]), np.float32)
         features[block] = computed
         if time.monotonic() - said_at > _LINE_SECONDS or block is blocks[-1]:

@@ -8,6 +8,8 @@ from ecoc_tune.errors import EcocTuneError
 from ecoc_tune.storage.copies import copy_run
 from ecoc_tune.storage.run_folder import RunFolder
 
+_SECONDS_FOR_A_FILE = 86_400  # Ray's own 30 would cut a large one short
+
 
 def fetch_run(cluster: JobClient, job: str, out: Path) -> None:
     details = cluster.find(job)
@@ -21,7 +23,9 @@ def fetch_run(cluster: JobClient, job: str, out: Path) -> None:
         return [name.removeprefix(root) for names in by_kind.values() for name in names]
 
     def read(name: str) -> bytes | None:
-        answer = cluster.get("/api/v0/logs/file", node_id=node, filename=root + name, lines=-1)
+        answer = cluster.get(
+            "/api/v0/logs/file", node_id=node, filename=root + name, lines=-1, timeout=_SECONDS_FOR_A_FILE
+        )
         if not answer.ok and matching(name):
             raise EcocTuneError(f"The cluster cannot send {name} (HTTP {answer.status_code}). Fetch again.")
         return answer.content if answer.ok else None

@@ -1,10 +1,13 @@
 """What a search does differently when it is the driver of a submitted job."""
 
 import json
+import logging
 import os
 from pathlib import Path
 
 from ecoc_tune.cluster.private_ray import log_folder
+
+log = logging.getLogger(__name__)
 
 JOB_VARIABLE = "ECOC_TUNE_JOB"
 RUNS_IN_LOGS = "ecoc-tune"
@@ -35,4 +38,7 @@ def offer_for_fetching(job: str, run_folder: Path) -> None:
     """Jobs have no API for results, but the dashboard serves Ray's log folder and follows links in it."""
     link = log_folder() / RUNS_IN_LOGS / job
     link.parent.mkdir(exist_ok=True)
-    link.symlink_to(run_folder.absolute(), target_is_directory=True)
+    try:
+        link.symlink_to(run_folder.absolute(), target_is_directory=True)
+    except OSError as error:  # on Windows, links need rights
+        log.warning(f"`fetch` will not find this run ({error.strerror}). Copy it from {run_folder} on the head.")

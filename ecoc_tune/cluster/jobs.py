@@ -11,6 +11,7 @@ import requests
 from ray.exceptions import AuthenticationError
 from ray.job_submission import JobDetails, JobStatus, JobSubmissionClient
 
+from ecoc_tune.cluster.connection import TOKEN_ADVICE
 from ecoc_tune.cluster.private_ray import token_headers
 from ecoc_tune.errors import EcocTuneError, InputError, first_line, nearest_hint
 from ecoc_tune.settings import environment
@@ -20,6 +21,7 @@ log = logging.getLogger(__name__)
 OLDEST_RAY = (2, 61)
 _TIMEOUT_SECONDS = (5, 120)  # to connect, and then for each piece of an answer
 _RUN_KEY = "ecoc-tune run"
+STOP_SECONDS = 120  # for a stopped search to save its state and finish its uploads; Ray's own are 3
 
 
 class JobClient:
@@ -34,6 +36,8 @@ class JobClient:
     def get(self, endpoint: str, **parameters: Any) -> requests.Response:
         with self.explained():
             answer = requests.get(self.url + endpoint, parameters, headers=token_headers(), timeout=_TIMEOUT_SECONDS)
+            if answer.status_code == 401 and token_headers():  # a wrong token gets 403
+                raise InputError(f"The cluster at {self.url} has authentication off. Set RAY_AUTH_MODE=disabled.")
             if answer.status_code in (401, 403):
                 raise AuthenticationError("refused")
         return answer
@@ -44,10 +48,7 @@ class JobClient:
         try:
             yield
         except (AuthenticationError, requests.exceptions.InvalidHeader):
-            raise InputError(
-                f"The cluster at {self.url} refused the token. "
-                "Set RAY_AUTH_TOKEN to what `ray get-auth-token` prints on its head."
-            ) from None
+            raise InputError(f"The cluster at {self.url} {TOKEN_ADVICE}") from None
         except (requests.RequestException, ConnectionError):
             raise InputError(
                 f"No Ray dashboard answers at {self.url}. Check the address, and any tunnel to it."
@@ -106,7 +107,7 @@ class JobClient:
         job = str(self.find(job).submission_id)
         with self.explained():
             self.client.stop_job(job)
-        deadline = time.monotonic() + 30  # so that a `submit` right after this finds the run free
+        deadline = time.monotonic() + STOP_SECONDS + 10  # so that a `submit` right after this finds the run free
         while not (status := self.find(job).status).is_terminal() and time.monotonic() < deadline:
             time.sleep(0.5)
         return f"{job}: {status.value.lower()}"

@@ -8,7 +8,7 @@ import ray
 from ray import tune
 
 from ecoc_tune.ensemble.pools import Failed
-from ecoc_tune.errors import first_line
+from ecoc_tune.errors import UnusableGpuError, first_line, is_out_of_memory
 from ecoc_tune.training.orders import Trained
 
 
@@ -16,7 +16,6 @@ from ecoc_tune.training.orders import Trained
 class Delivery:
     results: list[Trained | Failed]
     place: str  # for the log
-    unused_gpu: bool
 
 
 @dataclass(frozen=True)
@@ -37,21 +36,19 @@ class LearnerTrial(tune.Trainable):
         self._worker: Any = None
 
     def step(self) -> dict[str, Any]:
-        ticket, gpu_ids = self.config["ticket"], ray.get_gpu_ids()
+        ticket = self.config["ticket"]
+        place = f"node {ray.get_runtime_context().get_node_id()[:8]}" + "".join(f", GPU {i}" for i in ray.get_gpu_ids())
         collected: ray.ObjectRef[bytes] = self._desk.collect.remote(ticket)
         pack = pickle.loads(ray.get(collected))
         try:
             if self._worker is None:
                 (shared,) = ray.get(self._desk.workload.remote())
                 self._worker = ray.get(shared).worker(self.config["cpus"], self.config["gpus"])
-            place = f"node {ray.get_runtime_context().get_node_id()[:8]}" + "".join(f", GPU {i}" for i in gpu_ids)
-            delivery = Delivery(
-                self._worker.train(pack), place, bool(gpu_ids) and not getattr(self._worker, "uses_gpu", False)
-            )
+            delivery: Delivery | UnusableGpuError = Delivery(self._worker.train(pack), place)
+        except UnusableGpuError as error:
+            delivery = UnusableGpuError(f"{place}; {error.args[0]}")
         except Exception as error:
-            reason = first_line(error)
-            out_of_memory = isinstance(error, MemoryError) or "out of memory" in reason or "allocate memory" in reason
-            ray.get(self._desk.deliver.remote(ticket, pickle.dumps(Mishap(reason, out_of_memory))))
+            ray.get(self._desk.deliver.remote(ticket, pickle.dumps(Mishap(first_line(error), is_out_of_memory(error)))))
             raise  # a new process is the only sure way back to a clean device
         ray.get(self._desk.deliver.remote(ticket, pickle.dumps(delivery)))
         return {"done": True}

@@ -2,7 +2,6 @@
 
 import logging
 import pickle
-import tempfile
 import time
 import uuid
 from collections.abc import Callable
@@ -15,9 +14,11 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from ecoc_tune.cluster.capacity import Demand
 from ecoc_tune.cluster.desk import Desk
+from ecoc_tune.cluster.private_ray import failed_launches
 from ecoc_tune.cluster.trial import Delivery, LearnerTrial, Mishap
 from ecoc_tune.errors import EcocTuneError
 from ecoc_tune.planning.executor import Work
+from ecoc_tune.scratch import scratch_folder
 from ecoc_tune.training.orders import Order, Trained, Workload, describe
 from ecoc_tune.training.user_code import local_modules
 
@@ -35,7 +36,7 @@ def run_trials(plan: Work, workload: Workload, demand: Demand, on_step: Callable
     desk: Any = desk_class.remote([share(workload)])
     searcher = _PackSearcher(plan, desk, demand, on_step, {"desk": name, "cpus": demand.cpus, "gpus": demand.gpus})
     try:
-        with tempfile.TemporaryDirectory(prefix="ecoc-tune-") as scratch:
+        with scratch_folder() as scratch:
             tune.Tuner(
                 LearnerTrial,
                 tune_config=tune.TuneConfig(
@@ -48,7 +49,7 @@ def run_trials(plan: Work, workload: Workload, demand: Demand, on_step: Callable
                 ),
                 run_config=tune.RunConfig(
                     name="ecoc-tune",
-                    storage_path=scratch,
+                    storage_path=str(scratch),
                     verbose=0,
                     callbacks=[_EachStep(searcher)],
                     checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
@@ -85,7 +86,7 @@ class _PackSearcher(tune.search.Searcher):
         self._open: dict[str, tuple[list[Order], Any]] = {}
         self._ended: list[str] = []
         self._slots, self._slots_counted_at = (-1, 0), -_CAPACITY_SECONDS
-        self._warned_of_unused_gpu = False
+        self._launch_failures: set[str] = set()
         self.error: Exception | None = None
 
     def __getstate__(self) -> dict[str, Any]:
@@ -124,7 +125,9 @@ class _PackSearcher(tune.search.Searcher):
         self._desk.deliver.remote(ticket, None)  # in case the worker died and never will
         content = ray.get(order)
         self._desk.forget.remote(ticket)
-        outcome: Delivery | Mishap | None = content and pickle.loads(content)
+        outcome: Delivery | Mishap | EcocTuneError | None = content and pickle.loads(content)
+        if isinstance(outcome, EcocTuneError):
+            raise outcome
         if outcome is None:
             self._plan.record_loss(pack, "its worker was lost", "lost")
         elif isinstance(outcome, Mishap):
@@ -133,9 +136,6 @@ class _PackSearcher(tune.search.Searcher):
             self._plan.record(pack, outcome.results)
             if times := [result.seconds for result in outcome.results if isinstance(result, Trained)]:
                 log.debug(f"Trained {describe(pack)} in {sum(times):.1f} s on {outcome.place}.")
-            if outcome.unused_gpu and not self._warned_of_unused_gpu:
-                log.warning(f"torch cannot use the GPU of {outcome.place}, so training runs on the CPU there.")
-                self._warned_of_unused_gpu = True
 
     def _count_slots(self) -> None:
         if time.monotonic() - self._slots_counted_at < _CAPACITY_SECONDS:
@@ -146,6 +146,10 @@ class _PackSearcher(tune.search.Searcher):
             waiting = " Waiting for the cluster to add nodes." * (self._slots[0] == 0)
             each = f"{self._demand.cpus:g} CPU and {self._demand.gpus:g} GPU"
             log.info(f"Room for {self._slots[0]} trials at once, with {each} each.{waiting}")
+        if len(self._open) > self._slots[0]:
+            for failure in failed_launches() - self._launch_failures:
+                log.warning(f"The autoscaler could not add a node, and will keep trying. {failure}")
+                self._launch_failures.add(failure)
 
 
 class _EachStep(tune.Callback):

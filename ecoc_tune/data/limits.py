@@ -1,5 +1,8 @@
 """How much data a search takes."""
 
+from contextlib import suppress
+from pathlib import Path
+
 import psutil
 
 from ecoc_tune.errors import InputError
@@ -8,10 +11,24 @@ from ecoc_tune.errors import InputError
 MEMORY_SHARE = 0.25
 
 
+def memory_limit(root: Path = Path("/")) -> int:
+    """The machine's memory, or less where a control group of this process, of either version, sets a limit."""
+    limits, groups = [psutil.virtual_memory().total], {Path()}
+    with suppress(OSError):
+        for line in (root / "proc/self/cgroup").read_text().splitlines():
+            own = Path(line.split(":", 2)[-1].lstrip("/"))
+            groups |= {own, *own.parents}
+    for group in groups:
+        for file in (group / "memory.max", "memory" / group / "memory.limit_in_bytes"):
+            with suppress(OSError, ValueError):  # absent, or "max"
+                limits.append(int((root / "sys/fs/cgroup" / file).read_text()))
+    return min(limits)
+
+
 def require_room(size: int, what: str) -> None:
-    limit = MEMORY_SHARE * psutil.virtual_memory().total
+    limit = MEMORY_SHARE * memory_limit()
     if size > limit:
         raise InputError(
             f"{what} would take {size / 1e9:,.1f} GB; the limit is {limit / 1e9:,.1f} GB, a quarter of this "
-            "machine's memory. Use fewer rows, a smaller data.image_size or a larger machine."
+            "machine's or container's memory. Use fewer rows, a smaller data.image_size or a larger machine."
         )

@@ -1,6 +1,6 @@
 """Locate: local paths for what may lie in object storage, in a zip file or on the Hugging Face hub."""
 
-import tempfile
+import re
 import zipfile
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
@@ -9,15 +9,22 @@ from typing import Any
 
 from ecoc_tune.data.limits import require_room
 from ecoc_tune.errors import InputError, first_line
+from ecoc_tune.scratch import scratch_folder
 from ecoc_tune.spec.loading import is_remote
+
+# A key is taken as it is written, as AWS's own tools take it. Only pyarrow's options may follow it.
+_ADDRESS = re.compile(r"([^/]*//[^/?]*)(.*?)(\?(?:region|scheme|endpoint_override|allow_bucket_\w+|tls_\w+)=.*)?", re.S)
 
 
 def object_store(address: str) -> tuple[Any, str]:
     """pyarrow's file system for an `s3://` address, and the path within it."""
     from pyarrow import fs
 
+    parts = _ADDRESS.fullmatch(address)
+    assert parts
     try:
-        return fs.FileSystem.from_uri(address)
+        store, bucket = fs.FileSystem.from_uri(parts[1] + (parts[3] or ""))
+        return store, bucket + parts[2]
     except (OSError, ValueError) as error:
         raise InputError(f"Cannot reach {address} ({first_line(error)}).") from None
 
@@ -27,11 +34,11 @@ def local_path(location: str) -> Iterator[Path]:
     with ExitStack() as stack:
         path = Path(location).expanduser()
         if is_remote(location):
-            path = _download(location, Path(stack.enter_context(tempfile.TemporaryDirectory())))
+            path = _download(location, stack.enter_context(scratch_folder()))
         if not path.exists():
             raise InputError(f"{path} does not exist.")
         if path.suffix.lower() == ".zip" and path.is_file():
-            path = _unzip(path, Path(stack.enter_context(tempfile.TemporaryDirectory()), path.stem))
+            path = _unzip(path, stack.enter_context(scratch_folder()) / path.stem)
         yield path
 
 
@@ -73,7 +80,7 @@ def _download(address: str, folder: Path) -> Path:
             for entry in store.get_file_info(fs.FileSelector(source, recursive=True)):
                 if entry.is_file:
                     (target / entry.path[len(source) + 1 :]).parent.mkdir(parents=True, exist_ok=True)
-        fs.copy_files(source, str(target), source_filesystem=store)
+        fs.copy_files(source, str(target), source_filesystem=store, destination_filesystem=fs.LocalFileSystem())
     except OSError as error:
         raise InputError(f"Cannot read {address} ({first_line(error)}).") from None
     return target

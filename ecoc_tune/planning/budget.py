@@ -1,6 +1,7 @@
 """How a budget is shared among recipes, folds, pools and the refit."""
 
-from dataclasses import dataclass
+import time
+from dataclasses import dataclass, field
 
 from ecoc_tune.planning.grid import LEAST_LOOKS, Grid
 from ecoc_tune.planning.strategies import Ending
@@ -18,6 +19,17 @@ class Pace:
     learners: int
     seconds: float
     slots: int = 1  # trials that run at once
+    arrivals: list[float] = field(default_factory=list)  # in this invocation, by the clock
+
+    def note(self, seconds: float) -> None:
+        self.learners, self.seconds = self.learners + 1, self.seconds + seconds
+        self.arrivals.append(time.monotonic())
+
+    def forecast(self, learners: int) -> float | None:
+        """With many classes, banking and scoring take longer than training, and only the clock shows that."""
+        if (by_training := self.seconds_for(learners)) is None or len(self.arrivals) < 2:
+            return by_training
+        return max(by_training, learners * (self.arrivals[-1] - self.arrivals[0]) / (len(self.arrivals) - 1))
 
     def seconds_for(self, learners: int) -> float | None:
         return learners * _OVERHEAD * self.seconds / self.learners / self.slots if self.learners else None

@@ -35,8 +35,8 @@ class Executor(Protocol):
     def start(self) -> None:
         """The slow part of getting ready, for a caller who has time to spare."""
 
-    def reserve(self, resources: Resources, *, small_networks: bool) -> None:
-        """Refuses what can never be had."""
+    def reserve(self, resources: Resources, *, sharing: int) -> None:
+        """Refuses what can never be had. `sharing` is the most trials at once that could share GPUs."""
 
     def announce(self, run_folder: Path) -> None:
         """The run has begun there."""

@@ -80,6 +80,11 @@ class Plan:
         return self._choice is None or bool(self._follow_ups())
 
     @property
+    def most_packs_at_once(self) -> int:
+        """Roughly, on a cluster with room for any number."""
+        return max(self._budget // 3 // (self.space.resources.pack or 1), 2)
+
+    @property
     def seconds(self) -> float:
         return self.ledger.seconds + time.monotonic() - self._began
 
@@ -102,7 +107,7 @@ class Plan:
                 max(min(now.trainings, sum(now.longest.values())) - sum(now.planned.values()), 0) * self.manifest.folds
             )
             left += refit_cost(self.grid, max(now.longest.values())) * bool(self.space.refit)
-        return left, self._pace.seconds_for(left)
+        return left, self._pace.forecast(left)
 
     def begin(self, journal: Path) -> None:
         self.bank.tidy(self.failures)
@@ -276,12 +281,10 @@ class Plan:
     def _situation(self) -> Situation:
         folds, trainings, given = self.manifest.folds, self._trainings_left(), self.manifest.given
         # A budget that was sized for the user's own values of L still scores them all.
-        is_sized_for_grid = given.grid.learners and 0 <= trainings - folds * self.grid.whole_cost < refit_cost(
-            self.grid, self.grid.most_learners
-        )
-        trainings, longest = share_for_pools(
-            self.grid, trainings, folds, refit=bool(self.space.refit and not is_sized_for_grid)
-        )
+        spare = trainings - folds * self.grid.whole_cost
+        is_sized_for_grid = 0 <= spare < refit_cost(self.grid, self.grid.most_learners) and given.grid.learners
+        refit = bool(self.space.refit and (self._is_default_budget or not is_sized_for_grid))
+        trainings, longest = share_for_pools(self.grid, trainings, folds, refit=refit)
         return Situation(
             self.grid,
             self._planned,

@@ -71,8 +71,7 @@ class Workshop:
                 seconds=result.seconds,
                 for_comparison=for_comparison,
             )
-            self.pace.learners += 1
-            self.pace.seconds += result.seconds
+            self.pace.note(result.seconds)
         self.queue.finish(order)
 
     def _codebook(self, pool: Pool) -> Codebook:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from plotly.offline import get_plotlyjs
 
-from ecoc_tune.errors import some_of
+from ecoc_tune.errors import InputError, some_of
 from ecoc_tune.report import charts, text
 from ecoc_tune.report.evaluation import coverage_table, weakest_classes
 from ecoc_tune.report.text import Table
@@ -55,7 +55,10 @@ def write_report(manifest: Manifest, results: Results, path: Path) -> Path:
         f"<title>ecoc-tune report</title><style>{_STYLE}</style></head>\n<body>{body}\n"
         f"<script>{get_plotlyjs()}</script><script>{_DRAW}</script></body></html>\n"
     )
-    write_whole(path, page.encode())
+    try:
+        write_whole(path, page.encode())
+    except OSError as error:
+        raise InputError(f"Cannot write {path} ({error.strerror}). Name another place with --out.") from None
     return path
 
 

@@ -1,11 +1,12 @@
 """A search's progress on standard error: live on a terminal, and plain lines anywhere else."""
 
 import logging
+import os
 import sys
 import time
 from pathlib import Path
 from types import TracebackType
-from typing import Self
+from typing import IO, Self
 
 from rich.console import Console, Group
 from rich.live import Live
@@ -19,6 +20,18 @@ _LINE_SECONDS, _BOARD_SECONDS = 5.0, 30.0
 _LEADERS = 5
 
 
+def discard(stream: IO[str]) -> None:
+    """For a pipe whose reader has gone, so that later writes and the last flush do not fail."""
+    with open(os.devnull, "w") as nowhere:
+        os.dup2(nowhere.fileno(), stream.fileno())
+
+
+class _Screen(Console):
+    def on_broken_pipe(self) -> None:
+        """rich would exit. A search is worth finishing when nobody watches."""
+        discard(self.file)
+
+
 class Progress(logging.Handler):
     """While open, it takes the package's log records: to the screen, and later to the run's log too."""
 
@@ -26,7 +39,7 @@ class Progress(logging.Handler):
         super().__init__()
         self.warnings: list[str] = []
         self._log = logging.getLogger("ecoc_tune")
-        self._console = Console(stderr=True, force_jupyter=False, force_terminal=sys.stderr.isatty())
+        self._console = _Screen(stderr=True, force_jupyter=False, force_terminal=sys.stderr.isatty())
         self._live = Live(console=self._console, transient=True, auto_refresh=False, redirect_stdout=False)
         self._file: Path | None = None
         self._unfiled: list[str] = []

@@ -12,6 +12,7 @@ from pydantic import ValidationError
 from safetensors import SafetensorError, safe_open
 
 from ecoc_tune.ensemble.combiners import Output
+from ecoc_tune.ensemble.compact import expanded
 from ecoc_tune.ensemble.pools import Failed, Learner
 from ecoc_tune.errors import InputError
 from ecoc_tune.spec.recipe import Proposal, Recipe
@@ -128,7 +129,7 @@ class Bank:
 
     def array(self, learner: Learner, name: str) -> np.ndarray:
         with safe_open(self[learner].outputs_file, "numpy") as file:
-            return file.get_tensor(name)
+            return expanded({key: file.get_tensor(key) for key in file.offset_keys() if key.startswith(name)}, name)
 
     def output(self, learner: Learner, part: str) -> Output:
         return Output(self[learner].column, self.array(learner, part))

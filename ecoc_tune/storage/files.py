@@ -2,6 +2,7 @@
 
 import json
 import os
+import time
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,7 @@ import safetensors.numpy
 from ecoc_tune.errors import InputError, first_line
 
 _TENSOR_HEADER_BYTES = 70
+_SECONDS_FOR_A_READER = 2.0
 
 
 class DamagedError(InputError):
@@ -26,9 +28,20 @@ def write_whole(path: Path, content: bytes) -> None:
             file.write(content)
             file.flush()
             os.fsync(file.fileno())
-        partial.replace(path)
+        _replace(partial, path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def _replace(new: Path, path: Path) -> None:
+    """Windows refuses while a reader has the old file open."""
+    deadline = time.monotonic() + _SECONDS_FOR_A_READER
+    while time.monotonic() < deadline:
+        try:
+            return os.replace(new, path)
+        except PermissionError:
+            time.sleep(0.02)
+    os.replace(new, path)
 
 
 def write_json(path: Path, value: Mapping[str, Any]) -> None:

@@ -12,7 +12,7 @@ from pydantic import AliasChoices, BaseModel, Field
 
 from ecoc_tune.data.formats import InputFormat, Label
 from ecoc_tune.data.splits import Splits
-from ecoc_tune.errors import InputError, OtherRunError
+from ecoc_tune.errors import InputError, OtherRunError, is_disk_full
 from ecoc_tune.spec.ranges import TrainingRanges
 from ecoc_tune.spec.recipe import Recipe, RecipeKeys
 from ecoc_tune.spec.schema import SearchSpace
@@ -79,7 +79,9 @@ class RunFolder:
             held = FileLock(self._lock_file).acquire(timeout=2)
         except Timeout:
             raise OtherRunError(f"Another search is using {self.path}. Wait for it, or choose another --out.") from None
-        except (FileExistsError, NotADirectoryError, PermissionError) as error:
+        except OSError as error:
+            if is_disk_full(error):
+                raise
             raise InputError(f"Cannot use {self.path} as a run folder ({error.strerror}).") from None
         try:
             with held:

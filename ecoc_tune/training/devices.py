@@ -13,20 +13,21 @@ _VALUES_IN_A_BATCH = 1 << 19
 _MOST_ROWS_IN_A_BATCH = 4096
 
 
-def has_usable_gpu() -> bool:
-    """A GPU that is too old for this build of torch is listed as available, and fails at its first kernel."""
+def gpu_trouble() -> str | None:
+    """Why torch cannot use a GPU here. One that is too old for it counts as available, until its first kernel."""
     try:
-        return torch.cuda.is_available() and bool(torch.ones(1, device="cuda").add(1).item())
-    except RuntimeError as error:
+        torch.ones(1, device="cuda").add(1).item()
+    except (RuntimeError, AssertionError) as error:
         if is_out_of_memory(error):
             raise
-        return False
+        return f"torch {torch.__version__}: {first_line(error)}"
+    return None
 
 
 def named_device(name: str | None) -> torch.device:
     """By default, a GPU where one can be used."""
     if name is None:
-        return torch.device("cuda" if has_usable_gpu() else "cpu")
+        return torch.device("cuda" if torch.cuda.is_available() and not gpu_trouble() else "cpu")
     try:
         return torch.zeros(1, device=name).add(1).device
     except (RuntimeError, AssertionError, ImportError) as error:

@@ -64,7 +64,7 @@ def test_data_are_read_once_and_the_callers_settings_stay(search_here):
             dict(os.environ),
             list(warnings.filters),
             cudnn.deterministic,
-            cudnn.allow_tf32,
+            cudnn.conv.fp32_precision,
         )
 
     model = search_here(quick_space(), data=(x, y)).model()  # libraries add filters as they are imported

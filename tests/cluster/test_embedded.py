@@ -1,15 +1,29 @@
 """The command line, with the Ray that it starts itself."""
 
 import json
+import os
 import signal
+import subprocess
 import sys
 from pathlib import Path
 
 import pytest
+import torch
 
 from ecoc_tune import open_run
 from tests.cluster.local import family_of, is_running
-from tests.support import banked, cli, finish, pause_midway, scores, start, wait_for, write_gated_space
+from tests.support import (
+    COMMAND,
+    banked,
+    cli,
+    finish,
+    pause_midway,
+    scores,
+    start,
+    wait_for,
+    write_gated_space,
+    write_space,
+)
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="it sends POSIX signals")
@@ -39,3 +53,26 @@ def test_a_search_survives_ctrl_c_and_kill_9(search_here):
     assert open_run("run").best.test_log_loss == undisturbed.best.test_log_loss
     assert "Ray dashboard" not in cli("search", space, "--out", "run").stderr
     wait_for(lambda: not any(map(is_running, processes)))  # after kill -9, Ray's agents take a minute
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform == "win32", reason="it uses a POSIX shell")
+def test_a_search_outlasts_its_reader_under_a_long_tmpdir_and_leaves_no_scratch():
+    (temporary := Path("t" * 71).absolute()).mkdir()
+    before, command = set(Path("/tmp").glob("ecoc-*")), [*COMMAND, "search", write_space(Path("project"))]
+    script = ["sh", "-c", '"$@" --out run 2>&1 | head -1', "sh", *command]
+    done = subprocess.run(script, env=os.environ | {"TMPDIR": str(temporary)}, capture_output=True, text=True)
+    assert done.stdout.startswith("Data:") and open_run("run").state == "finished"
+    assert not list(temporary.glob("ecoc-*")) and set(Path("/tmp").glob("ecoc-*")) <= before
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(torch.cuda.is_available(), reason="this machine has a GPU that works")
+def test_a_machine_whose_gpu_cannot_be_used_trains_on_its_cpus():
+    # Ray finds GPUs through NVIDIA's management library, so this one shows it a GPU that torch cannot see.
+    Path("sitecustomize.py").write_text(
+        "from ray._private.accelerators import NvidiaGPUAcceleratorManager as gpus\n"
+        "gpus.get_current_node_num_accelerators = staticmethod(lambda: 1)\n"
+    )
+    said = cli("search", write_space(Path("project")), "--out", "run", env={"PYTHONPATH": os.getcwd()}).stderr
+    assert "GPU cannot be used, so its CPUs will train" in said and open_run("run").state == "finished"

@@ -11,15 +11,27 @@ import pytest
 
 from ecoc_tune import open_run
 from tests.cluster.local import Cluster, free_port, kill_family
-from tests.support import banked, cli, finish, pause_midway, scores, start, wait_for, workers_seen, write_gated_space
+from tests.support import (
+    WITH_SIMULATED_GPUS,
+    banked,
+    cli,
+    finish,
+    pause_midway,
+    scores,
+    start,
+    wait_for,
+    workers_seen,
+    write_gated_space,
+    write_space,
+)
 
 pytestmark = pytest.mark.slow
 PROJECT = Path("project")
 PINNED = {"n": [3], "learners": [20]}
 
 
-def search_on(cluster, space, out="run", *options):
-    return start("search", space, "--out", out, "--address", cluster.address, *options, env=cluster.env)
+def search_on(cluster, space, out="run", **how):
+    return start("search", space, "--out", out, "--address", cluster.address, env=cluster.env, **how)
 
 
 def assert_no_worker_is_left(cluster, *folders):
@@ -99,12 +111,22 @@ def test_a_run_in_object_storage_outlives_its_head(search_here, s3_environment):
     assert scores(open_run("home")) == scores(search_here(space))
 
 
-def test_the_autoscaler_goes_from_zero_up_and_back():
+def test_a_cluster_with_authentication_off_gets_advice_that_works():
+    space = write_space(PROJECT, resources={"max_trials": 1})
+    with Cluster("--num-cpus=1", env={"RAY_AUTH_MODE": "disabled"}) as cluster:
+        unaware = {name: value for name, value in cluster.env.items() if name != "RAY_AUTH_MODE"}
+        for command in (["jobs", "--address", cluster.url], ["search", space, "--address", cluster.address]):
+            assert "RAY_AUTH_MODE=disabled" in cli(*command, env=unaware, status=2).stderr
+            cli(*command, env=cluster.env)
+
+
+def autoscaling_cluster(provider_class):
+    """A head that may add two nodes, each with one simulated GPU."""
     port = free_port()
     provider = {
         "gcs_address": f"127.0.0.1:{port}",
         "type": "external",
-        "module": "ray.autoscaler._private.fake_multi_node.node_provider.FakeMultiNodeProvider",
+        "module": provider_class,
         "use_node_id_as_ip": True,
         "disable_node_updaters": True,
         "disable_launch_config_check": True,
@@ -125,15 +147,31 @@ def test_the_autoscaler_goes_from_zero_up_and_back():
     config |= {"file_mounts": {}, "docker": {}, "cluster_synced_files": [], "file_mounts_sync_continuously": False}
     steps = ("initialization", "setup", "head_setup", "worker_setup", "head_start_ray", "worker_start_ray")
     Path("autoscaling.yaml").write_text(json.dumps(config | {f"{step}_commands": [] for step in steps}))
+    env = dict.fromkeys(["RAY_OVERRIDE_NODE_ID_FOR_TESTING", "RAY_CLOUD_INSTANCE_ID"], provider["head_node_id"])
+    env |= {"RAY_FAKE_CLUSTER": "1", "AUTOSCALER_UPDATE_INTERVAL_S": "1", "PYTHONPATH": os.getcwd()}
+    return Cluster("--num-cpus=0", f"--autoscaling-config={Path('autoscaling.yaml').absolute()}", env=env, port=port)
+
+
+def test_the_clouds_refusal_reaches_the_user():
+    Path("stingy.py").write_text(
+        "from ray.autoscaler._private.fake_multi_node.node_provider import FakeMultiNodeProvider\n"
+        "class Provider(FakeMultiNodeProvider):\n"
+        "    def create_node_with_resources_and_labels(self, *request):\n"
+        "        raise RuntimeError('VcpuLimitExceeded')\n"
+    )
+    with autoscaling_cluster("stingy.Provider") as cluster:
+        search, log = search_on(cluster, write_space(PROJECT)), Path("run/search.log")
+        wait_for(lambda: search.poll() or (log.exists() and "could not add a node" in log.read_text()))
+        search.send_signal(signal.SIGINT)
+        assert "VcpuLimitExceeded" in finish(search, 130)
+
+
+def test_the_autoscaler_goes_from_zero_up_and_back():
     space = write_gated_space(PROJECT)
     (PROJECT / "gate").touch()
-    env = dict.fromkeys(["RAY_OVERRIDE_NODE_ID_FOR_TESTING", "RAY_CLOUD_INSTANCE_ID"], provider["head_node_id"])
-    env |= {"RAY_FAKE_CLUSTER": "1", "AUTOSCALER_UPDATE_INTERVAL_S": "1"}
-    with Cluster(
-        "--num-cpus=0", f"--autoscaling-config={Path('autoscaling.yaml').absolute()}", env=env, port=port
-    ) as cluster:
+    with autoscaling_cluster("ray.autoscaler._private.fake_multi_node.node_provider.FakeMultiNodeProvider") as cluster:
         assert len(cluster.listed("nodes", state="ALIVE")) == 1
-        search = search_on(cluster, space)
+        search = search_on(cluster, space, command=WITH_SIMULATED_GPUS)
         wait_for(lambda: len(workers_seen(PROJECT)) == 2 or search.poll())
         nodes = len(cluster.listed("nodes", state="ALIVE"))
         (PROJECT / "gate").unlink()

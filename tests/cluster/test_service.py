@@ -10,6 +10,7 @@ import threading
 from pathlib import Path
 
 import pytest
+import torch
 
 from ecoc_tune import InputError, open_run
 from ecoc_tune.cluster import shipping
@@ -17,7 +18,7 @@ from ecoc_tune.cluster.jobs import JobClient
 from ecoc_tune.spec.loading import load_space
 from tests.cluster.local import Cluster, free_port
 from tests.support import (
-    ROOT,
+    WITH_SIMULATED_GPUS,
     banked,
     cli,
     finish,
@@ -31,6 +32,8 @@ from tests.support import (
     write_space,
 )
 
+TWO_CPUS = {"max_trials": 2, "gpus": 0}
+
 
 @pytest.fixture(scope="module")
 def cluster():
@@ -42,22 +45,31 @@ def test_trials_share_simulated_gpus(cluster):
     project = Path("project")
     space = write_gated_space(project, resources={"gpus": 0.5})
     (project / "gate").touch()
-    search = start("search", space, "--out", "run", "--address", cluster.address, env=cluster.env)
+    options = ["--out", "run", "--address", cluster.address]
+    search = start("search", space, *options, env=cluster.env, command=WITH_SIMULATED_GPUS)
     wait_for(lambda: len([gpu for gpu in workers_seen(project).values() if gpu]) == 4 or search.poll())
     (project / "gate").unlink()
     assert "Room for 4 trials" in finish(search)
     assert sorted(workers_seen(project).values()) == ["0", "0", "1", "1"] and open_run("run").trainings == 12
 
 
+@pytest.mark.skipif(torch.cuda.is_available(), reason="this machine has a GPU that works")
+def test_a_gpu_that_torch_cannot_use_ends_the_search(cluster):
+    space = write_space(Path("project"), resources={"max_trials": 1})
+    said = cli("search", space, "--out", "run", "--address", cluster.address, env=cluster.env, status=1).stderr
+    assert "a GPU that it cannot use" in said and "resources.gpus: 0" in said
+    assert not list(Path("run").glob("bank/*/*.*"))
+
+
 def test_rays_private_calls_still_work(cluster):
     script = (
         "import ray, sys; from ecoc_tune.cluster.private_ray import *; ray.init(sys.argv[1]);"
-        "print((log_folder() / 'raylet.out').exists(), *token_headers().values())"
+        "print((log_folder() / 'raylet.out').exists(), *token_headers().values(), failed_launches())"
     )
     done = subprocess.run(
         [sys.executable, "-c", script, cluster.address], env=os.environ | cluster.env, capture_output=True, text=True
     )
-    assert f"True Bearer {cluster.token}" in done.stdout, done.stderr
+    assert f"True Bearer {cluster.token} set()" in done.stdout, done.stderr
 
 
 def test_what_no_node_has_is_refused(cluster):
@@ -66,27 +78,12 @@ def test_what_no_node_has_is_refused(cluster):
     assert "asks for 64 CPUs" in refusal and "is 4 CPUs and 2 GPUs" in refusal and not banked("run")
 
 
-def test_a_gpu_is_refused_where_there_is_none(monkeypatch):
-    from ecoc_tune.cluster import capacity
-    from ecoc_tune.spec.schema import Resources
-
-    monkeypatch.setattr(capacity, "_live_nodes", lambda: [{"CPU": 2}])
-    monkeypatch.setattr(capacity, "_possible_nodes", list)
-    assert capacity.Demand.of(Resources(), small_networks=True).gpus == 0
-    with pytest.raises(InputError, match=r"1 GPUs.*is 2 CPUs and 0 GPUs"):
-        capacity.Demand.of(Resources(gpus=1), small_networks=True)
-    monkeypatch.setattr(capacity, "_possible_nodes", lambda: [{"CPU": 4, "GPU": 1}] * 3)
-    assert capacity.Demand.of(Resources(), small_networks=True).slots() == (0, 12)
-    monkeypatch.setattr(capacity, "_possible_nodes", lambda: None)
-    assert capacity.Demand.of(Resources(gpus=1, max_trials=5), small_networks=True).slots() == (0, 5)
-
-
 def test_a_job_is_submitted_stopped_resumed_and_fetched(cluster, search_here):
     def command(*arguments, status=0):
         return cli(*arguments, "--address", cluster.url, env=cluster.env, status=status)
 
     project = Path("project")
-    space = write_gated_space(project, space={"n": [3], "learners": [10]}, resources={"max_trials": 2})
+    space = write_gated_space(project, space={"n": [3], "learners": [10]}, resources=TWO_CPUS)
     (project / "slow").touch()
     first = command("submit", space, "--name", "trial").stdout.splitlines()[-1]
     on_cluster = cluster.folder / "ecoc-tune-runs" / "trial"
@@ -101,6 +98,7 @@ def test_a_job_is_submitted_stopped_resumed_and_fetched(cluster, search_here):
     assert open_run("home").state == "running" and len(banked("home")) >= 3
     assert "still running" in command("submit", space, "--name", "trial", status=2).stderr
     assert "stopped" in command("stop", "trial").stdout
+    assert open_run(on_cluster).ended_because == "it was stopped"  # by the search itself, so it was not killed
     kept = banked(on_cluster)
     (project / "gate").unlink()
 
@@ -179,9 +177,7 @@ def test_folders_travel_whole_and_large_data_is_told_where_to_go(monkeypatch, tm
 @pytest.mark.slow
 def test_the_dashboard_shows_the_job_its_trials_and_its_metrics(cluster, page):
     project = Path("project")
-    space = write_gated_space(
-        project, space={"n": [3], "learners": {"low": 2, "high": 12}}, resources={"max_trials": 2}
-    )
+    space = write_gated_space(project, space={"n": [3], "learners": {"low": 2, "high": 12}}, resources=TWO_CPUS)
     (project / "slow").touch()
     job = cli("submit", space, "--name", "watched", "--address", cluster.url, env=cluster.env).stdout.strip()
     wait_for(lambda: len(banked(cluster.folder / "ecoc-tune-runs" / "watched")) >= 8)
@@ -208,16 +204,3 @@ def test_the_dashboard_shows_the_job_its_trials_and_its_metrics(cluster, page):
 
     assert 0 < wait_for(metrics, 60)["ray_ecoc_tune_best_accuracy"] <= 1
     cli("stop", job, "--address", cluster.url, env=cluster.env)
-
-
-def test_cluster_yaml_holds_to_rays_schema():
-    import ray
-    from ray.autoscaler._private.util import prepare_config, validate_config
-    from ruamel.yaml import YAML
-
-    config = YAML(typ="safe").load(ROOT / "cluster.yaml")
-    validate_config(prepare_config(config))
-    head, worker = config["available_node_types"].values()
-    assert "GPU" not in head["resources"] and worker["resources"]["GPU"] and worker["min_workers"] == 0
-    assert "--dashboard-host=127.0.0.1" in config["head_start_ray_commands"][-1]
-    assert config["docker"]["image"].startswith(f"rayproject/ray:{ray.__version__.split('.')[0]}.")

@@ -34,6 +34,13 @@ def test_a_run_is_extended_read_and_exported_from_other_machines(search_here, fi
     assert (run.model().predict(DATA["test"][0]) == DATA["test"][1]).mean() == run.best.test_accuracy
 
 
+def test_a_key_is_taken_as_it_is_written(search_here, store):
+    key = "bucket/runs/été 50% #2"
+    search_here(quick_space(space={"n": [3], "learners": [4]}), data=DATA, out=f"s3://{key}")
+    shutil.rmtree("home")
+    assert store.get_file_info(f"{key}/manifest.json").is_file and open_run(f"s3://{key}").state == "finished"
+
+
 def test_a_deleted_run_does_not_come_back_from_the_local_copy(search_here, store):
     address = "s3://bucket/runs/deleted"
     search_here(quick_space(), data=DATA, out=address)

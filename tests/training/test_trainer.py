@@ -21,9 +21,8 @@ from ecoc_tune.training.packs import StackedMlps
 from ecoc_tune.training.scaling import make_scaler
 from ecoc_tune.training.schedules import rate_factors
 from ecoc_tune.training.trainer import Trainer
-from tests.support import QUICK, blobs, load_dataset, pictures
+from tests.support import DEVICES, QUICK, blobs, load_dataset, pictures
 
-DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU"))]
 SMALL_CNN = {"network": "small_cnn", "options": {"width": 4}, "epochs": 12, "batch_size": 16}
 
 
@@ -40,9 +39,9 @@ class Case:
         return [Order(pool, pool.learner(i), self.recipe, code.column(i), pool.seed(0, i)) for i in indices]
 
     def train(self, orders, device="cpu", room=np.inf):
-        data = Rows(self.dataset.x, torch.device(device), room)
-        with torch.backends.cudnn.flags(enabled=True, deterministic=True, allow_tf32=False):  # as a worker has them
-            return Trainer(Workload(self.dataset, functions=self.functions), data).train(orders)
+        workload = Workload(self.dataset, functions=self.functions)
+        workload.worker(1, device == "cuda")  # for its settings
+        return Trainer(workload, Rows(self.dataset.x, torch.device(device), room)).train(orders)
 
 
 def accuracy(case, order, trained):
@@ -76,6 +75,15 @@ def test_a_compiled_step_learns(device):
     case = Case(blobs(noise=0.3), **QUICK | {"epochs": 20, "compile": True})
     orders = case.orders(3, range(2))
     assert accuracy(case, orders[0], case.train(orders, device)[0]) >= 0.9
+
+
+def test_a_worker_compiles_more_than_eight_shapes():
+    Workload(Case(blobs(), **QUICK).dataset).worker(1, 0)
+    graphs = []
+    doubled = torch.compile(lambda x: 2 * x, dynamic=False, backend=lambda graph, _: graphs.append(graph) or graph)
+    for size in range(1, 13):
+        doubled(torch.ones(size))
+    assert len(graphs) == 12
 
 
 @pytest.mark.parametrize("network", ["mlp", "tabular"])
