@@ -1,7 +1,7 @@
 # A starter for a table. Copy it, or: ecoc-tune search table --set data.source=rows.csv --set data.label=kind
 data:
-  source: data.csv    # or .tsv or .parquet
+  source: data.csv    # or .tsv, .jsonl or .parquet
   label: label
-  drop: []            # row ids, and whatever is unknown at prediction time
-  categorical: []     # categories that are written as numbers
-compare: [random_forest, gradient_boosting]
+  drop: []            # whatever is unknown at prediction time
+  columns: {}         # where `plan` shows a wrong kind, as in {zip: category}
+compare: [linear, random_forest, gradient_boosting]

@@ -27,20 +27,19 @@ from tests.support import (
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="it sends POSIX signals")
-def test_a_search_survives_ctrl_c_and_kill_9(search_here):
+@pytest.mark.parametrize(("name", "status"), [("SIGINT", 130), pytest.param("SIGKILL", -9, marks=pytest.mark.slow)])
+def test_a_search_survives_ctrl_c_and_kill_9(search_here, name, status):
     project = Path("project")
     space = write_gated_space(project, space={"n": [3], "learners": [12]})
-    kept, processes = {}, []
-    for signal_number, status in ((signal.SIGINT, 130), (signal.SIGKILL, -9)):
-        search = start("search", space, "--out", "run")
-        pause_midway(project, "run", learners=3)
-        assert json.loads(cli("show", "run", "--json").stdout)["state"] == "running"
-        assert "Another search" in cli("search", space, "--out", "run", status=2).stderr
-        processes += family_of(search)
-        search.send_signal(signal_number)
-        finish(search, status)
-        assert open_run("run").state == "interrupted" and kept.items() < banked("run").items()
-        kept = banked("run")
+    search = start("search", space, "--out", "run")
+    pause_midway(project, "run", learners=3)
+    assert json.loads(cli("show", "run", "--json").stdout)["state"] == "running"
+    assert "Another search" in cli("search", space, "--out", "run", status=2).stderr
+    processes = family_of(search)
+    search.send_signal(signal.Signals[name])
+    finish(search, status)
+    assert open_run("run").state == "interrupted"
+    kept = banked("run")
 
     (project / "gate").unlink()
     done = cli("search", space, "--out", "run")

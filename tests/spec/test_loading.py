@@ -94,7 +94,7 @@ def test_every_shipped_space_is_valid_for_its_data():
     classes = {"cifar100": 100, "flowers102": 102}
     images = ImageFormat(shape=(32, 32, 3), dtype="uint8", peak=255, mean=[0] * 3, scale=[1] * 3)
     timm = {"pretrained_cfg": {"input_size": [3, 224, 224]}}
-    assert len(shipped_spaces()) == 11
+    assert len(shipped_spaces()) == 12
     for name in shipped_spaces():
         space = load_space(name)
         n_classes = classes.get(space.data.source, 10)
