@@ -23,13 +23,14 @@ _ISO_4217 = (
     "RUB RWF SAR SBD SCR SDG SEK SGD SHP SLE SOS SRD SSP STN SYP SZL THB TJS TMT TND TOP TRY TTD TWD TZS UAH UGX USD "
     "UYU UZS VES VND VUV WST XAF XCD XOF XPF YER ZAR ZMW"
 )
-_SIGNS = "".join(sign for sign in map(chr, range(0x2100)) if unicodedata.category(sign) == "Sc") + "円元원￥＄"  # noqa: RUF001
+_SIGNS = "".join(sign for sign in map(chr, range(0x2100)) if unicodedata.category(sign) == "Sc") + "円元원￥"
 _MONEY = rf"[A-Z]{{0,3}}[{_SIGNS}]|{'|'.join(_ISO_4217.split())}|(?:[Kk]r|Rs|Rp|Fr|руб)\.?|zł|Kč|Ft|lei|RM|S/|R(?= )"  # noqa: RUF001
 _WRAPPED = re.compile(
     rf"(?P<before>[-+−(]?\s*(?:{_MONEY})?\s*[-+−(]?)(?P<digits>[\d.,](?:.*[\d.,])?)"
     rf"(?P<after>\)?\s*(?:{_MONEY}|%)?\s*[-)]?)"
 )
 _PLAIN = r"^-?(\d+(\{mark}\d*)?|\{mark}\d+)([eE][+-]?\d+)?$"
+_FULL_WIDTH = {code + 0xFEE0: code for code in range(0x21, 0x7F)}  # NFKC would also make 52 of 5²
 _CELLS_AT_ONCE = 200
 
 
@@ -48,7 +49,7 @@ def parse_number(text: str, mark: Decimal) -> float | None:
     """NaN for an empty cell, None for a word."""
     if text.lower() in MISSING:
         return np.nan
-    parts = _WRAPPED.fullmatch(text)
+    parts = _WRAPPED.fullmatch(text if text.isascii() else text.translate(_FULL_WIDTH))
     if not parts or not _DIGITS[mark].fullmatch(digits := parts["digits"]):
         return None
     around = parts["before"] + parts["after"]

@@ -39,8 +39,8 @@ def test_the_ray_serve_example(search_here):
     run.export("export", onnx=True)
     Path("app.py").write_text(re.findall(r"```python\n(from ray import serve.*?)```", page("models.md"), re.S)[0])
     script = (
-        "import app, ray, requests, sys; ray.init('local', num_cpus=2, include_dashboard=False); port = int(sys.argv[1]);"
-        "app.serve.start(http_options={'port': port}); app.serve.run(app.app);"
+        "import app, ray, requests, sys; ray.init('local', num_cpus=2, include_dashboard=False);"
+        "port = int(sys.argv[1]); app.serve.start(http_options={'port': port}); app.serve.run(app.app);"
         "open('answer.json', 'w').write(requests.post(f'http://127.0.0.1:{port}', data=sys.argv[2], timeout=60).text)"
     )
     command = [sys.executable, "-c", script, str(free_port()), rows[:6].drop(columns="kind").to_json(orient="records")]

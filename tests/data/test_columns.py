@@ -66,6 +66,13 @@ def test_a_column_is_the_same_however_it_arrives(kind, values):
         np.testing.assert_array_equal(encoded(frame.iloc[7].to_dict(), dataset), dataset.x[7:8])
 
 
+@pytest.mark.parametrize("mark", ",.")
+def test_an_id_with_thousands_marks_is_still_an_id(mark):
+    counted = [f"{row + 950:,}".replace(",", mark) for row in STEP]
+    assert fitted(frame_with(counted, "ticket")).input_format.unused == ["ticket"]
+    assert fitted(frame_with(counted, "weight"), decimal=".").input_format.unused == []
+
+
 def test_the_user_has_the_last_word():
     frame = frame_with(STEP).assign(zip=STEP % 7, note=np.array(["a b", "c d"])[STEP % 2])
     findings = fitted(frame, columns={"c": "number", "a": "id", "note": "text"}).input_format.findings
@@ -80,10 +87,13 @@ def test_the_user_has_the_last_word():
     ("text", "mark", "number"),
     [
         *[(text, ".", -1234.5) for text in ("-$1,234.50", "$-1,234.5", "(1,234.50)", "($1,234.50)", "1,234.5-")],
-        *[(text, ".", 1234567) for text in ("₹12,34,567", "1'234'567 CHF", "USD 1 234 567", "¥1,234,567")],
+        *[
+            (text, ".", 1234567)
+            for text in ("₹12,34,567", "1'234'567 CHF", "USD 1 234 567", "¥1,234,567", "\uff11234567")
+        ],
         *[(text, ",", 1234.5) for text in ("R$ 1.234,50", "1\u00a0234,5 €", "1234,5 zł")],
         ("12.5%", ".", 0.125),
-        *[(text, ".", None) for text in ("1,23", "(5", "SKU 12", "1.2.3", "12-14")],
+        *[(text, ".", None) for text in ("5²", "1,23", "(5", "SKU 12", "1.2.3", "12-14")],
     ],
 )
 def test_numbers_as_people_write_them(text, mark, number):

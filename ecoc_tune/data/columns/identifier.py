@@ -13,6 +13,7 @@ _ID_WORDS = {"id", "uid", "uuid", "guid", "key", "idx", "rowid"}
 _LAST_ID_WORDS = {"no", "nr", "num", "number", "#", "index", "row", "ref", "ticket", "serial"}
 _AMOUNT_WORDS = {"amount", "price", "cost", "income", "salary", "total", "balance", "revenue", "population", "count"}
 _OTHER_WORDS = {"zip", "zipcode", "postcode", "postal", "plz", "time", "year", "age", "rank"}
+_GROUPED = re.compile(r"\d{1,3}([.,]\d{3})*", re.ASCII)
 _FEWEST_ROWS = 10
 _DISTINCT_SHARE = 0.9  # rows may be repeated
 
@@ -24,6 +25,8 @@ class Id(Column):
 
     @classmethod
     def recognises(cls, cells: Cells) -> str | None:
+        if names_an_id(cells) and _is_a_grouped_counter(cells):
+            return "numbers that count the rows"
         if found := rough_numbers(cells):
             numbers = found[0][~np.isnan(found[0])]
             is_grouped = cells.is_text and any("," in text for text in cells.sample)
@@ -65,6 +68,14 @@ def is_counter(numbers: np.ndarray) -> bool:
     """Nearly all differ, and most follow on from another."""
     distinct = np.unique(numbers)
     return len(distinct) > max(_DISTINCT_SHARE * len(numbers), 1) and np.median(np.diff(distinct)) <= 2
+
+
+def _is_a_grouped_counter(cells: Cells) -> bool:
+    """A spreadsheet has put thousands marks in it."""
+    if not cells.is_text or not all(map(_GROUPED.fullmatch, cells.sample)):
+        return False
+    numbers = [float(re.sub(r"\D", "", text)) for text in cells.texts if _GROUPED.fullmatch(text)]
+    return len(numbers) >= _FEWEST_ROWS and is_counter(np.array(numbers)) and np.ptp(numbers) < 1.1 * len(numbers)
 
 
 def _why_numbers_are_ids(cells: Cells, numbers: np.ndarray) -> str | None:
