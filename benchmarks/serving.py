@@ -38,8 +38,17 @@ def predict_command(model, file):
     return [*map(float, subprocess.check_output([sys.executable, "-c", script, *command]).split())]
 
 
+def teacher_of(places, name):
+    if name == "letters":
+        return searched(places, "letters-27", space_of(places, name, space={"n": [3], "learners": [27]}))
+    if name == "omniglot":
+        space = space_of(places, name, training=OMNIGLOT | {"epochs": 10}, space={"n": [242], "learners": [4]})
+        return searched(places, "omniglot-4", space)
+    return default_search(places, name)[0]
+
+
 def speed(places):
-    run = searched(places, "letters-27", space_of(places, "letters", space={"n": [3], "learners": [27]}))
+    run = teacher_of(places, "letters")
     folder = run.export(places.out / "letters-27", onnx=True)
     shutil.copytree(folder / "model", folder / "torch", ignore=shutil.ignore_patterns("*.onnx"), dirs_exist_ok=True)
     frame = pd.read_csv(places.source("letters")["test"]).drop(columns="lettr")
@@ -85,11 +94,7 @@ def speed(places):
 def students(places, names):
     rows = []
     for name in names:
-        run = (
-            searched(places, name, space_of(places, name, training=OMNIGLOT))
-            if name == "omniglot"
-            else default_search(places, name)[0]
-        )
+        run = teacher_of(places, name)
         figures = json.loads((run.export(places.out / f"student-{name}", distil=True) / "student.json").read_text())
         teacher, student, alone = (figures[role]["test_accuracy"] for role in ("teacher", "student", "labels_alone"))
         single = next(row.test_accuracy for row in run.comparisons if row.name == "single_network")

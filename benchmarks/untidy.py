@@ -45,12 +45,28 @@ def export_megabytes(run):
         return (sum(file.stat().st_size for file in files) - encoder) / 1e6
 
 
+def print_turned_away(places, title):
+    """Messages of no class, beside the test rows."""
+    run, labels, _ = default_search(places, "clinc150", title)
+    test, right = Path(places.source("clinc150")["test"]), labels == test_labels(places, "clinc150")
+    known, strange = (
+        run.model().predict_proba(file).max(axis=1) for file in (test, test.with_name("out-of-scope.csv"))
+    )
+    shares = {p: [(strange < p).mean(), (known >= p).mean(), right[known >= p].mean()] for p in (0.5, 0.7, 0.9)}
+    print_table(
+        [f"{title}: least probability", "out of scope, turned away", "test rows answered", "right, of those"],
+        [[p, *(f"{share:.1%}" for share in own)] for p, own in shares.items()],
+    )
+
+
 def main():
     given, rows = arguments(__doc__, sets=PEERS), []
     for title in given.sets:
         name, _, encoder = title.partition("-")
         run, ours, seconds = default_search(given.places, name, title, **({"encoder": MINI_LM} if encoder else {}))
         truth = test_labels(given.places, name)
+        if name == "clinc150":
+            print_turned_away(given.places, title)
         facts = [title, run.best.n, run.best.learners, f"{seconds:.0f}", f"{export_megabytes(run):.0f}"]
         for peer in PEERS[title]:
             theirs = on_embeddings(run) if encoder else peer_labels(given.places, name, peer)

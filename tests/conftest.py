@@ -4,9 +4,9 @@ import sys
 import pytest
 import torch
 
-from tests.cluster.local import s3_server
+from tests.cluster.local import kill_family, s3_server
 from tests.in_process import search_in_process
-from tests.support import blobs, quick_space
+from tests.support import STARTED, blobs, quick_space
 
 
 @pytest.fixture(autouse=True)
@@ -14,6 +14,10 @@ def _own_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", list(sys.path))
     torch.set_num_threads(1)
+    yield
+    while STARTED:
+        if (process := STARTED.pop()).poll() is None:
+            kill_family(process)
 
 
 @pytest.fixture(scope="session")

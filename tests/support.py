@@ -20,6 +20,7 @@ ROOT = Path(__file__).parents[1]
 COMMAND = [sys.executable, "-m", "ecoc_tune"]
 WITH_SIMULATED_GPUS = [sys.executable, ROOT / "tests/cluster/simulated_gpus.py"]
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU"))]
+STARTED = []  # so that a test which fails leaves no search to slow the next
 QUICK = {"network": "mlp", "options": {"hidden": [16]}, "epochs": 4, "batch_size": 32}
 
 
@@ -123,7 +124,7 @@ def cli(*arguments, status=0, cwd=None, env=None):
     return done
 
 
-def wait_for(condition, seconds=120):
+def wait_for(condition, seconds=300):
     deadline = time.monotonic() + seconds
     while not (found := condition()):
         assert time.monotonic() < deadline, "it did not happen in time"
@@ -180,13 +181,15 @@ def workers_seen(folder):
 
 
 def start(*arguments, env=None, command=COMMAND):
-    return subprocess.Popen(
+    process = subprocess.Popen(
         [*command, *map(str, arguments)],
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
         text=True,
         env=os.environ | (env or {}),
     )
+    STARTED.append(process)
+    return process
 
 
 def finish(process, status=0):

@@ -1,5 +1,6 @@
 """The calls into Ray that have no public twin. A test holds each to the installed release."""
 
+import re
 from pathlib import Path
 
 
@@ -11,13 +12,19 @@ def log_folder() -> Path:
     return Path(global_worker.node.get_logs_dir_path())
 
 
-def failed_launches() -> set[str]:
-    """Why the cloud refused nodes, such as for quota or capacity. Ray tells only `ray status` and its own logs."""
-    import ray
-    from ray.autoscaler.v2.sdk import get_cluster_status
+def failed_launches() -> dict[str, str]:
+    """Why the cloud refused nodes, such as for quota or capacity: a node type and kind of refusal, with its details.
 
-    launches = get_cluster_status(str(ray.get_runtime_context().gcs_address)).failed_launches
-    return {f"{launch.ray_node_type_name}: {launch.details}" for launch in launches}
+    Only the text of `ray status` has that for both generations of the autoscaler.
+    """
+    import ray
+    from ray._private.ray_constants import DEBUG_AUTOSCALING_STATUS
+    from ray.autoscaler._private.commands import debug_status
+    from ray.experimental.internal_kv import _internal_kv_get
+
+    address = str(ray.get_runtime_context().gcs_address)
+    status = debug_status(_internal_kv_get(DEBUG_AUTOSCALING_STATUS), b"", verbose=True, address=address)
+    return dict(re.findall(r"^ (.+?) \(latest_attempt: [\d:]+\) - (.*)", status, re.M))
 
 
 def token_headers() -> dict[str, str]:

@@ -147,9 +147,10 @@ class _PackSearcher(tune.search.Searcher):
             each = f"{self._demand.cpus:g} CPU and {self._demand.gpus:g} GPU"
             log.info(f"Room for {self._slots[0]} trials at once, with {each} each.{waiting}")
         if len(self._open) > self._slots[0]:
-            for failure in failed_launches() - self._launch_failures:
-                log.warning(f"The autoscaler could not add a node, and will keep trying. {failure}")
-                self._launch_failures.add(failure)
+            for kind, details in failed_launches().items():
+                if kind not in self._launch_failures:
+                    log.warning(f"The autoscaler could not add a node, and will keep trying. {kind}: {details}")
+                    self._launch_failures.add(kind)
 
 
 class _EachStep(tune.Callback):

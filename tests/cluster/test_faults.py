@@ -120,7 +120,7 @@ def test_a_cluster_with_authentication_off_gets_advice_that_works():
             cli(*command, env=cluster.env)
 
 
-def autoscaling_cluster(provider_class):
+def autoscaling_cluster(provider_class, **env):
     """A head that may add two nodes, each with one simulated GPU."""
     port = free_port()
     provider = {
@@ -147,23 +147,25 @@ def autoscaling_cluster(provider_class):
     config |= {"file_mounts": {}, "docker": {}, "cluster_synced_files": [], "file_mounts_sync_continuously": False}
     steps = ("initialization", "setup", "head_setup", "worker_setup", "head_start_ray", "worker_start_ray")
     Path("autoscaling.yaml").write_text(json.dumps(config | {f"{step}_commands": [] for step in steps}))
-    env = dict.fromkeys(["RAY_OVERRIDE_NODE_ID_FOR_TESTING", "RAY_CLOUD_INSTANCE_ID"], provider["head_node_id"])
+    env |= dict.fromkeys(["RAY_OVERRIDE_NODE_ID_FOR_TESTING", "RAY_CLOUD_INSTANCE_ID"], provider["head_node_id"])
     env |= {"RAY_FAKE_CLUSTER": "1", "AUTOSCALER_UPDATE_INTERVAL_S": "1", "PYTHONPATH": os.getcwd()}
     return Cluster("--num-cpus=0", f"--autoscaling-config={Path('autoscaling.yaml').absolute()}", env=env, port=port)
 
 
-def test_the_clouds_refusal_reaches_the_user():
+@pytest.mark.parametrize(("second_generation", "words"), [("0", "VcpuLimitExceeded: no quota"), ("1", "LaunchFailed")])
+def test_the_clouds_refusal_reaches_the_user(second_generation, words):
     Path("stingy.py").write_text(
         "from ray.autoscaler._private.fake_multi_node.node_provider import FakeMultiNodeProvider\n"
+        "from ray.autoscaler.node_launch_exception import NodeLaunchException\n"
         "class Provider(FakeMultiNodeProvider):\n"
         "    def create_node_with_resources_and_labels(self, *request):\n"
-        "        raise RuntimeError('VcpuLimitExceeded')\n"
+        "        raise NodeLaunchException('VcpuLimitExceeded', 'no quota', None)\n"
     )
-    with autoscaling_cluster("stingy.Provider") as cluster:
+    with autoscaling_cluster("stingy.Provider", RAY_enable_autoscaler_v2=second_generation) as cluster:
         search, log = search_on(cluster, write_space(PROJECT)), Path("run/search.log")
         wait_for(lambda: search.poll() or (log.exists() and "could not add a node" in log.read_text()))
         search.send_signal(signal.SIGINT)
-        assert "VcpuLimitExceeded" in finish(search, 130)
+        assert finish(search, 130).count(words) == 1
 
 
 def test_the_autoscaler_goes_from_zero_up_and_back():

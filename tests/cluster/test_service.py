@@ -70,7 +70,7 @@ def test_rays_private_calls_still_work(cluster):
     done = subprocess.run(
         [sys.executable, "-c", script, cluster.address], env=os.environ | cluster.env, capture_output=True, text=True
     )
-    assert f"True Bearer {cluster.token} set()" in done.stdout, done.stderr
+    assert f"True Bearer {cluster.token} {{}}" in done.stdout, done.stderr
 
 
 def test_what_no_node_has_is_refused(cluster):
