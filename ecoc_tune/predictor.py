@@ -90,10 +90,12 @@ class Model:
 
 
 def _graph_runner(graph: bytes) -> Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]:
+    import joblib
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
     options.log_severity_level = 3
+    options.intra_op_num_threads = joblib.cpu_count()  # its own count ignores affinity and cgroups
     try:
         session = onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
     except Exception as error:  # its exceptions have no other base

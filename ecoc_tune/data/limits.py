@@ -1,5 +1,6 @@
 """How much data a search takes."""
 
+import functools
 from contextlib import suppress
 from pathlib import Path
 
@@ -11,6 +12,7 @@ from ecoc_tune.errors import InputError
 MEMORY_SHARE = 0.25
 
 
+@functools.cache  # reading it takes longer than predicting a row
 def memory_limit(root: Path = Path("/")) -> int:
     """The machine's memory, or less where a control group of this process, of either version, sets a limit."""
     limits, groups = [psutil.virtual_memory().total], {Path()}
