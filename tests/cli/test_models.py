@@ -8,6 +8,7 @@ import subprocess
 import sys
 
 import numpy as np
+import onnxruntime
 import pandas as pd
 import pytest
 from sklearn import metrics
@@ -74,6 +75,16 @@ def test_with_a_graph_predicting_needs_no_torch(export):
     expected = load_model("plain").predict_proba(frame)
     np.testing.assert_allclose(pd.read_csv(io.StringIO(done.stdout)).probability, expected.max(axis=1), atol=1e-4)
     np.testing.assert_allclose(load_model(export).predict_proba(frame.iloc[0].to_dict()), expected[:1], atol=1e-4)
+
+
+def test_a_graph_keeps_to_the_processs_cores_and_reads_no_file_for_a_row(export, monkeypatch):
+    monkeypatch.setattr("joblib.cpu_count", lambda: 3)
+    sessions, make = [], onnxruntime.InferenceSession
+    monkeypatch.setattr(onnxruntime, "InferenceSession", lambda *a, **k: sessions.append(make(*a, **k)) or sessions[0])
+    model, row = load_model(export), rows(1).iloc[0].to_dict()
+    first = model.predict(row)
+    monkeypatch.setattr("pathlib.Path.read_text", None)
+    assert model.predict(row) == first and sessions[0].get_session_options().intra_op_num_threads == 3
 
 
 def test_a_device_that_torch_lacks_is_named(export):

@@ -7,8 +7,10 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
+from safetensors.numpy import load_file
 
 from ecoc_tune import open_run
 from tests.cluster.local import family_of, is_running
@@ -17,10 +19,13 @@ from tests.support import (
     banked,
     cli,
     finish,
+    messages,
     pause_midway,
+    quick_space,
     scores,
     start,
     wait_for,
+    write_encoder,
     write_gated_space,
     write_space,
 )
@@ -63,6 +68,17 @@ def test_a_search_outlasts_its_reader_under_a_long_tmpdir_and_leaves_no_scratch(
     done = subprocess.run(script, env=os.environ | {"TMPDIR": str(temporary)}, capture_output=True, text=True)
     assert done.stdout.startswith("Data:") and open_run("run").state == "finished"
     assert not list(temporary.glob("ecoc-*")) and set(Path("/tmp").glob("ecoc-*")) <= before
+
+
+@pytest.mark.slow
+def test_an_encoder_runs_on_workers_and_gives_the_features_of_one_process(search_here):
+    messages(4, 150).to_csv("messages.csv", index=False)  # more than one block of rows
+    space = quick_space(data={"source": "messages.csv", "label": "kind", "encoder": write_encoder()})
+    Path("space.yaml").write_text(json.dumps(space | {"space": {"n": [4], "learners": [2]}}))
+    assert "Features: 600 of 600 rows" in cli("search", "space.yaml", "--out", "run").stderr
+    search_here("space.yaml", out="here")
+    there, here = (load_file(next(Path(run).glob("shared/features-*")))["features"] for run in ("run", "here"))
+    np.testing.assert_allclose(there, here, atol=1e-4)
 
 
 @pytest.mark.slow

@@ -3,6 +3,7 @@
 import http.server
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -192,10 +193,8 @@ def test_the_dashboard_shows_the_job_its_trials_and_its_metrics(cluster, page):
     page.get_by_text("base acc.").first.wait_for(timeout=90_000)  # the leaderboard, in the log
     assert "watched" in page.inner_text("body")
     page.get_by_text("Task Table").click()
-    running = wait_for(
-        lambda: [task["name"] for task in cluster.listed("tasks", state="RUNNING") if "learner" in task["name"]]
-    )
-    page.get_by_text(running[0], exact=True).first.wait_for(state="attached")
+    wait_for(lambda: any("learner" in task["name"] for task in cluster.listed("tasks", state="RUNNING")))
+    page.get_by_text(re.compile(r"^N=\d learner \d+$")).first.wait_for(state="attached", timeout=90_000)
     assert cluster.get(f"/api/jobs/{job}")["metadata"]["space.n"] == "[3]"
 
     def metrics():
