@@ -149,7 +149,7 @@ def space_of(places, name, **keys):
 def scaled_parts(dataset):
     """x_train, y_train and so on, standardised, for the programs that ecoc-tune is compared with."""
     mean, scale = (
-        np.array([getattr(c, key) for c in dataset.input_format.columns], np.float32) for key in ("mean", "scale")
+        np.array([getattr(c, key) for c in dataset.input_format.slots()], np.float32) for key in ("mean", "scale")
     )
     rows = {part: getattr(dataset.splits, part) for part in ("train", "validation", "test")}
     return {f"x_{part}": (dataset.x[at] - mean) / scale for part, at in rows.items()} | {
