@@ -35,10 +35,9 @@ class Student:
         if isinstance(dataset.input_format, ImageFormat):
             made = [_moved(x, description.recipes[0].augment or ["shift"], rng) for _ in range(copies)]
         else:
-            slots = dataset.input_format.slots()
-            neighbours = _neighbours(x, slots, teacher.answer(x)[1], rng)
+            neighbours = _neighbours(x, dataset.input_format.slots(), teacher.answer(x)[1], rng)
             partners = (neighbours[np.arange(len(x)), rng.integers(_NEIGHBOURS, size=len(x))] for _ in range(copies))
-            made = [_blended(x, x[own], slots, rng) for own in partners]
+            made = [_crossed(x, x[own], rng) for own in partners]
         parts = [x, *made, dataset.x[dataset.splits.test]]
         targets = np.concatenate([teacher.answer(part)[1].astype(np.float16) for part in parts if len(part)])
 
@@ -75,10 +74,6 @@ def _neighbours(x: np.ndarray, slots: list[Slot], probabilities: np.ndarray, rng
     return nearest
 
 
-def _blended(x: np.ndarray, partners: np.ndarray, slots: list[Slot], rng: np.random.Generator) -> np.ndarray:
-    """Numbers lie between the two rows'. Each category and term comes from one of them."""
-    share = rng.random((len(x), 1), np.float32) / 2
-    is_number = np.repeat([not slot.levels for slot in slots], [slot.width for slot in slots])
-    either = np.where(rng.random(x.shape, np.float32) < share, partners, x)
-    between = x + share * (partners - x)
-    return np.where(is_number & ~np.isnan(between), between, either)
+def _crossed(x: np.ndarray, partners: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Each value is one of the two rows' own. Values between them would waste the student on rows that never occur."""
+    return np.where(rng.random(x.shape, np.float32) < 0.5, partners, x)
