@@ -38,7 +38,7 @@ def error_and_loss(places, name, n, aid, with_temperatures):
         scores = Decoder("log_likelihood", np.ones(learners), np.zeros(len(dataset.classes))).scores(outputs)
         losses, _ = probability_quality(scores, labels, out_of_fold_temperatures(scores, labels, folds))
         figures.append((100 * (scores.argmax(axis=1) != labels).mean(), losses.mean()))
-    return "{:.2f} / {:.3f}".format(*np.mean(figures, axis=0))
+    return np.mean(figures, axis=0)
 
 
 def main():
@@ -53,14 +53,12 @@ def main():
         if n == CASES[name][0] or not aid["class_head"]
     )
     variants = {aid: (aid, False) for aid in AIDS} | {"temperature for each learner": ("none", True)}
-    print("Validation errors in % / log-loss")
-    print_table(
-        ["data", "N", "L", *variants],
-        [
-            [name, n, CASES[name][1], *(error_and_loss(places, name, n, *variant) for variant in variants.values())]
-            for name, n in pools
-        ],
-    )
+    figures = {pool: [error_and_loss(places, *pool, *variant) for variant in variants.values()] for pool in pools}
+    for place, title in enumerate(["validation errors, %", "validation log-loss"]):
+        print_table(
+            [title, "N", "L", *variants],
+            [[name, n, CASES[name][1], *(f"{own[place]:.3f}" for own in figures[name, n])] for name, n in pools],
+        )
 
 
 if __name__ == "__main__":
