@@ -129,7 +129,8 @@ class Bank:
 
     def array(self, learner: Learner, name: str) -> np.ndarray:
         with safe_open(self[learner].outputs_file, "numpy") as file:
-            return expanded({key: file.get_tensor(key) for key in file.offset_keys() if key.startswith(name)}, name)
+            keys = file.keys()
+            return expanded({key: file.get_tensor(key) for key in keys if key.startswith(name)}, name)
 
     def output(self, learner: Learner, part: str) -> Output:
         return Output(self[learner].column, self.array(learner, part))
