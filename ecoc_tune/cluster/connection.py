@@ -17,7 +17,7 @@ from typing import Any
 import joblib
 
 from ecoc_tune.cluster.job_driver import current_job, keep_uploads_on_the_head
-from ecoc_tune.errors import InputError, first_line
+from ecoc_tune.errors import EcocTuneError, InputError, first_line
 from ecoc_tune.scratch import scratch_folder
 from ecoc_tune.settings import environment, log_level
 
@@ -79,7 +79,10 @@ def _start_here() -> Any:
     import ray
 
     options = {"address": "local", "num_cpus": joblib.cpu_count()}  # honours affinity and cgroups
-    context = _init(**options, num_gpus=0 if sys.platform == "darwin" else None)
+    try:
+        context = _init(**options, num_gpus=0 if sys.platform == "darwin" else None)
+    except Exception as error:  # Ray raises the base class when a busy machine starts it too slowly
+        raise EcocTuneError(f"Ray did not start here ({first_line(error)}). The same command tries again.") from error
     probe: Any = ray.remote(num_cpus=0, num_gpus=1, max_calls=1)(_gpu_trouble)
     if ray.cluster_resources().get("GPU") and (trouble := ray.get(probe.remote())):
         log.warning(f"This machine's GPU cannot be used, so its CPUs will train ({trouble}).")

@@ -12,7 +12,7 @@ import pytest
 import torch
 from safetensors.numpy import load_file
 
-from ecoc_tune import open_run
+from ecoc_tune import EcocTuneError, open_run, search
 from tests.cluster.local import family_of, is_running
 from tests.support import (
     COMMAND,
@@ -36,13 +36,13 @@ from tests.support import (
 def test_a_search_survives_ctrl_c_and_kill_9(search_here, name, status):
     project = Path("project")
     space = write_gated_space(project, space={"n": [3], "learners": [12]})
-    search = start("search", space, "--out", "run")
+    command = start("search", space, "--out", "run")
     pause_midway(project, "run", learners=3)
     assert json.loads(cli("show", "run", "--json").stdout)["state"] == "running"
     assert "Another search" in cli("search", space, "--out", "run", status=2).stderr
-    processes = family_of(search)
-    search.send_signal(signal.Signals[name])
-    finish(search, status)
+    processes = family_of(command)
+    command.send_signal(signal.Signals[name])
+    finish(command, status)
     assert open_run("run").state == "interrupted"
     kept = banked("run")
 
@@ -57,6 +57,18 @@ def test_a_search_survives_ctrl_c_and_kill_9(search_here, name, status):
     assert open_run("run").best.test_log_loss == undisturbed.best.test_log_loss
     assert "Ray dashboard" not in cli("search", space, "--out", "run").stderr
     wait_for(lambda: not any(map(is_running, processes)))  # after kill -9, Ray's agents take a minute
+
+
+def test_a_ray_that_cannot_start_gets_a_clear_error_and_the_run_goes_on_later(search_here, monkeypatch):
+    def too_slow(**options):
+        raise Exception("The current node timed out during startup.")
+
+    monkeypatch.setattr("ray.is_initialized", lambda: False)
+    monkeypatch.setattr("ray.init", too_slow)
+    space = write_space(Path("project"))
+    with pytest.raises(EcocTuneError, match=r"Ray did not start here .*timed out"):
+        search(space, out="run")
+    assert search_here(space, out="run").state == "finished"
 
 
 @pytest.mark.slow
