@@ -8,7 +8,7 @@ import numpy as np
 from ecoc_tune.ensemble.pools import Ensemble
 
 _ONE_SIDED_95 = 1.645
-_NEGLIGIBLE_SHARE, _NEGLIGIBLE_ROWS = 0.01, 0.05  # of the loss, and of one row's mistake
+_NEGLIGIBLE_SHARE = 0.01  # of the loss
 _SHRINKING = 0.75
 
 
@@ -18,7 +18,8 @@ def surest(candidates: list[Ensemble], row_losses: Callable[[Ensemble], np.ndarr
     losses = {one: row_losses(one) for one in sorted(longest.values(), key=lambda one: -one.pool.n)}
     size = max(one.size for one in losses)
     bar = min((own for one, own in losses.items() if one.size == size), key=np.mean)
-    pick = min((one for one in losses if _loses_nothing(losses[one], bar)), key=lambda one: losses[one].mean())
+    as_good = (one for one in losses if one.size == size or _loses_nothing(losses[one], bar))
+    pick = min(as_good, key=lambda one: losses[one].mean())
     bar, smaller = losses[pick], sorted((one for one in candidates if one.pool == pick.pool), key=lambda one: -one.size)
     # A few long strides, ending at the first doubt: among many tries, some would pass by luck.
     for one in smaller[1:]:
@@ -31,8 +32,9 @@ def surest(candidates: list[Ensemble], row_losses: Callable[[Ensemble], np.ndarr
 
 def _loses_nothing(losses: np.ndarray, bar: np.ndarray) -> bool:
     lost = losses - bar
-    most_lost = lost.mean() + _ONE_SIDED_95 * lost.std() / math.sqrt(len(lost))
-    return bool(most_lost <= _NEGLIGIBLE_SHARE * bar.mean() + _NEGLIGIBLE_ROWS / len(lost))
+    # One more mistake's worth of doubt: rows that hold almost no mistakes say little about those to come.
+    most_lost = lost.sum() + _ONE_SIDED_95 * math.sqrt(len(lost) * lost.var() + 1)
+    return bool(most_lost <= _NEGLIGIBLE_SHARE * bar.sum())
 
 
 def smallest_as_good(losses: Mapping[Ensemble, float], tolerance: float) -> Ensemble:

@@ -125,8 +125,18 @@ def test_learners_are_given_up_only_where_the_rows_show_no_loss():
         return hard + (rng.random(400) < 0.02)
 
     assert np.mean([surest(candidates, by_luck).size == 16 for _ in range(200)]) > 0.85
-    assert surest(candidates, lambda one: hard + 0.05 * (one.size < 9)).size == 9
+    assert surest(candidates, lambda one: np.tile(hard, 10) + 0.05 * (one.size < 9)).size == 9
     assert surest(candidates, lambda one: hard * (one.pool == code)) == Ensemble(plain, 4)
+
+
+def test_a_handful_of_mistakes_cannot_show_that_nothing_is_lost():
+    rng, hard = np.random.default_rng(0), np.arange(1000) < 2
+    candidates = [Ensemble(Pool("plain", 9), 8), *(Ensemble(Pool("ecoc", n), 4) for n in (3, 5, 7))]
+
+    def half_as_many_more_mistakes_if_small(one):
+        return hard * rng.uniform(1.9, 2.1) + 2 * (rng.random(1000) < 0.001 * (one.size < 8))
+
+    assert np.mean([surest(candidates, half_as_many_more_mistakes_if_small).size == 8 for _ in range(200)]) >= 0.95
 
 
 @pytest.mark.parametrize("score", ["balanced_accuracy", "macro_f1"])
