@@ -78,16 +78,19 @@ def _start_here() -> Any:
     """Without GPUs where torch cannot use them, so that a laptop with an old one still works."""
     import ray
 
-    options = {"address": "local", "num_cpus": joblib.cpu_count()}  # honours affinity and cgroups
-    try:
-        context = _init(**options, num_gpus=0 if sys.platform == "darwin" else None)
-    except Exception as error:  # Ray raises the base class when a busy machine starts it too slowly
-        raise EcocTuneError(f"Ray did not start here ({first_line(error)}). The same command tries again.") from error
+    def start(gpus: int | None) -> Any:
+        try:
+            return _init(address="local", num_cpus=joblib.cpu_count(), num_gpus=gpus)  # honours affinity and cgroups
+        except Exception as error:  # Ray raises the base class when a busy machine starts it too slowly
+            cause = first_line(error)
+            raise EcocTuneError(f"Ray did not start here ({cause}). The same command tries again.") from error
+
+    context = start(0 if sys.platform == "darwin" else None)
     probe: Any = ray.remote(num_cpus=0, num_gpus=1, max_calls=1)(_gpu_trouble)
     if ray.cluster_resources().get("GPU") and (trouble := ray.get(probe.remote())):
         log.warning(f"This machine's GPU cannot be used, so its CPUs will train ({trouble}).")
         ray.shutdown()
-        context = _init(**options, num_gpus=0)
+        context = start(0)
     return context
 
 

@@ -32,14 +32,16 @@ class Student:
         teacher = EnsembleNetwork(*self._workload.teacher, self._workload.functions, with_trunk=False).to(self._device)
         x, rng = dataset.x[dataset.splits.training(order.learner.fold)], np.random.default_rng(order.seed)
         copies = int(min(_COPIES, _MOST_BYTES / (x.nbytes + 2 * len(x) * len(dataset.classes))))
+        _, probabilities = teacher.answer(x)
         if isinstance(dataset.input_format, ImageFormat):
             made = [_moved(x, description.recipes[0].augment or ["shift"], rng) for _ in range(copies)]
         else:
-            neighbours = _neighbours(x, dataset.input_format.slots(), teacher.answer(x)[1], rng)
+            neighbours = _neighbours(x, dataset.input_format.slots(), probabilities, rng)
             partners = (neighbours[np.arange(len(x)), rng.integers(_NEIGHBOURS, size=len(x))] for _ in range(copies))
             made = [_crossed(x, x[own], rng) for own in partners]
         parts = [x, *made, dataset.x[dataset.splits.test]]
-        targets = np.concatenate([teacher.answer(part)[1].astype(np.float16) for part in parts if len(part)])
+        answers = (teacher.answer(part)[1].astype(np.float16) for part in parts[1:] if len(part))
+        targets = np.concatenate([probabilities, *answers], dtype=np.float16)
 
         # As a refit: it trains on all but the test rows, and some of its own show whether it diverged.
         rows, taught = np.arange(len(targets)), len(x) * (1 + copies)
