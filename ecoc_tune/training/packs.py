@@ -1,30 +1,38 @@
-"""The learners of a pack as one module: [P·B, ...] scaled rows in, [P, outputs, B] logits out."""
+"""The learners of a pack, which take a step together. [P·B, ...] scaled rows give [P, outputs, B] logits."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
+from functools import partial
 
 import torch
 from torch import Tensor, nn
 
+from ecoc_tune.training.dropout import DropoutMasks
 from ecoc_tune.training.networks import Cosines, WithBags, summed_terms
 
+Errors = Callable[[Tensor, Tensor], Tensor]  # from logits and their answers, the loss's gradient at those logits
+ParameterGroups = list[dict[str, object]]
 
-class Single(nn.Module):
+_compiled = partial(torch.compile, mode="reduce-overhead")  # on CUDA, this mode replays a graph
+
+
+class Single:
     """A pack of one, for any network."""
 
-    def __init__(self, network: nn.Module, pretrained: Collection[str]) -> None:
-        super().__init__()
-        self.network = network
-        self._pretrained = pretrained
+    def __init__(
+        self, network: nn.Module, pretrained: Collection[str], errors: Errors, dtype: torch.dtype, *, compiles: bool
+    ) -> None:
+        self._network, self._pretrained, self._errors, self._dtype = network.train(), pretrained, errors, dtype
+        self._forward = _compiled(network) if compiles else network
 
-    def masks(self) -> list[Tensor]:
-        return []
+    def find_gradients(self, x: Tensor, answers: Tensor) -> None:
+        self._network.zero_grad()
+        with torch.autocast(x.device.type, torch.bfloat16, self._dtype == torch.bfloat16):
+            logits = self._forward(x).T[None]
+        logits.backward(self._errors(logits.detach(), answers))
 
-    def forward(self, x: Tensor, masks: list[Tensor]) -> Tensor:
-        return self.network(x).T[None]
-
-    def parameter_groups(self, lr: float) -> list[dict[str, object]]:
+    def parameter_groups(self, lr: float) -> ParameterGroups:
         """A new head on a pretrained network learns ten times as fast as the rest."""
-        named = [(name, value) for name, value in self.network.named_parameters() if value.requires_grad]
+        named = [(name, value) for name, value in self._network.named_parameters() if value.requires_grad]
         return [
             {"params": [value for name, value in named if name in self._pretrained], "lr": lr},
             {"params": [value for name, value in named if name not in self._pretrained]}
@@ -32,82 +40,105 @@ class Single(nn.Module):
         ]
 
     def state_dicts(self) -> list[dict[str, Tensor]]:
-        return [self.network.state_dict()]
+        return [self._network.state_dict()]
 
 
-class StackedMlps(nn.Module):
-    """MLPs of one shape. Each layer is one batched product, with the rows last because that is faster."""
+class StackedMlps:
+    """MLPs of one shape. Each layer is one batched product, with the rows last because that is faster.
 
-    # Vectorised optimisers round the tail of a tensor differently. With padded layers no learner has a
+    The backward pass is written out, since at these sizes autograd's bookkeeping takes as long as the products.
+    """
+
+    # Vectorised optimisers round the tail of a tensor differently. With padding no learner is in the
     # tail, so its result is the same wherever it stands in a pack.
     _ALIGNMENT = 16
-    _MASKS = 2048
 
-    def __init__(self, networks: list[nn.Module], seeds: list[int], batch_size: int, dtype: torch.dtype) -> None:
-        super().__init__()
-        self._layers, self._size = list(networks[0].named_children()), len(networks)
+    def __init__(
+        self, networks: list[nn.Module], masks: DropoutMasks, errors: Errors, dtype: torch.dtype, *, compiles: bool
+    ) -> None:
+        self._size, self._masks, self._errors, self._dtype = len(networks), masks, errors, dtype
+        self._layers = [(name, layer) for name, layer in networks[0].named_children() if _does_something(layer)]
+        self._first_linear = next(name for name, layer in self._layers if isinstance(layer, nn.Linear))
         states = [network.state_dict() for network in networks]
-        self._shapes = {key: value.shape for key, value in states[0].items()}
+        stacked = {key: torch.stack([state[key] for state in states]) for key in states[0]}
+        self._terms = None
+        if isinstance(networks[0], WithBags):
+            table, self._apart = stacked.pop("terms"), networks[0].apart
+            self._terms = nn.Parameter(nn.functional.pad(table, (0, 0, 0, -table.shape[1] % self._ALIGNMENT)))
+        # One tensor for the optimiser, and views of it for the layers.
+        sizes = [own.numel() for own in stacked.values()]
+        flat = torch.cat([own.flatten() for own in stacked.values()])
+        self._flat = nn.functional.pad(flat, (0, -len(flat) % self._ALIGNMENT))
+        views = self._flat[: len(flat)].split(sizes)
+        self._tensors = {key: view.view_as(stacked[key]) for key, view in zip(stacked, views, strict=True)}
+        self._flat.grad = torch.zeros_like(self._flat)
+        self._gradient = self._flat.grad[: len(flat)]
+        self._through = _compiled(self._there_and_back) if compiles else self._there_and_back
 
-        def stacked(key: str) -> nn.Parameter:
-            flat = torch.stack([state[key].flatten() for state in states])
-            return nn.Parameter(nn.functional.pad(flat, (0, -flat.shape[1] % self._ALIGNMENT)))
-
-        self.tensors = {key: stacked(key) for key in self._shapes}
-        self._registered = nn.ParameterList(self.tensors.values())
-        # Drawing a number for each value would take as long as the products. Each unit draws a ready-made mask.
-        dropout = max((layer.p for _, layer in self._layers if isinstance(layer, nn.Dropout)), default=0)
-        widths = [layer.out_features for _, layer in self._layers if isinstance(layer, nn.Linear)]
-        self._dropped_widths = widths[:-1] if dropout else []
-        self._bags = networks[0].apart if isinstance(networks[0], WithBags) else None
-        if isinstance(networks[0], WithBags) and dropout:
-            self._dropped_widths.insert(0, networks[0].bag_width)
-        self._generators = [torch.Generator().manual_seed(seed) for seed in seeds]
-        draws = torch.rand(self._MASKS * bool(dropout), batch_size, generator=torch.Generator().manual_seed(0))
-        self.ready_masks = nn.Buffer(((draws >= dropout) / (1 - dropout)).to(dtype))
-
-    def masks(self) -> list[Tensor]:
-        """[P, units, B] for each dropout of one step, from each learner's own generator."""
-        if not self._dropped_widths:
-            return []
-        units = sum(self._dropped_widths)
-        chosen = torch.stack([torch.randint(self._MASKS, (units,), generator=own) for own in self._generators])
-        return [
-            self.ready_masks.index_select(0, own.flatten()).unflatten(0, own.shape)
-            for own in chosen.to(self.ready_masks.device).split(self._dropped_widths, dim=1)
-        ]
-
-    def forward(self, x: Tensor, masks: list[Tensor]) -> Tensor:
-        masks, terms = list(masks), None
-        if self._bags:
-            x, indices, weights = self._bags(x)
+    def find_gradients(self, x: Tensor, answers: Tensor) -> None:
+        masks, terms = self._masks.draw(), None
+        if self._terms is not None:
+            x, indices, weights = self._apart(x)
             weights = weights * masks.pop(0).mT.flatten(0, 1) if masks else weights
-            table = self._tensor("terms")
-            starts = torch.arange(self._size, device=x.device).repeat_interleave(len(x) // self._size) * table.shape[1]
-            terms = (
-                summed_terms(table.flatten(0, 1), indices + starts[:, None], weights).unflatten(0, (self._size, -1)).mT
-            )
+            starts = torch.arange(self._size, device=x.device).repeat_interleave(len(x) // self._size)
+            indices = indices + starts[:, None] * self._terms.shape[1]
+            terms = summed_terms(self._terms.flatten(0, 1), indices, weights).unflatten(0, (self._size, -1)).mT
         hidden = x.reshape(self._size, len(x) // self._size, -1).mT
+        gradients, at_terms = self._through(hidden, None if terms is None else terms.detach(), masks, answers)
+        torch.cat(gradients, out=self._gradient)
+        if self._terms is not None and terms is not None:
+            (self._terms.grad,) = torch.autograd.grad(terms, self._terms, at_terms)
+
+    def _there_and_back(
+        self, hidden: Tensor, terms: Tensor | None, masks: list[Tensor], answers: Tensor
+    ) -> tuple[list[Tensor], Tensor]:
+        """The flat gradient of each tensor, and that of the first linear layer's outputs."""
+        kept: list[tuple[Tensor, ...]] = []  # by each layer, for the way back
+        unused_masks = list(masks)
         for name, layer in self._layers:
             if isinstance(layer, nn.Linear):
-                hidden = torch.baddbmm(self._tensor(f"{name}.bias")[..., None], self._tensor(f"{name}.weight"), hidden)
-                hidden, terms = hidden if terms is None else hidden + terms, None
+                weight, bias = (self._tensors[f"{name}.{kind}"].to(self._dtype) for kind in ("weight", "bias"))
+                hidden = hidden.to(self._dtype)
+                kept.append((hidden, weight))
+                hidden = torch.baddbmm(bias.unsqueeze(2), weight, hidden)
+                hidden = hidden.add_(terms) if terms is not None and name == self._first_linear else hidden
             elif isinstance(layer, Cosines):
-                weight, bias = (self._tensor(f"{name}.{kind}")[..., None] for kind in ("weight", "bias"))
-                waves = torch.addcmul(bias, weight, hidden[:, None, : weight.shape[2]].contiguous()).cos()
-                hidden = torch.cat([hidden, waves.flatten(1, 2)], dim=1)
+                weight, bias = (self._tensors[f"{name}.{kind}"].unsqueeze(3) for kind in ("weight", "bias"))
+                numbers = hidden[:, None, : weight.shape[2]].contiguous()
+                kept.append((numbers, phases := torch.addcmul(bias, weight, numbers)))
+                hidden = torch.cat([hidden, phases.cos().flatten(1, 2)], dim=1)
             elif isinstance(layer, nn.Dropout):
-                hidden = hidden * masks.pop(0) if masks else hidden
-            elif not isinstance(layer, nn.Flatten):
-                hidden = hidden.relu_() if isinstance(layer, nn.ReLU) else layer(hidden)
-        return hidden
+                kept.append((mask := unused_masks.pop(0),))
+                hidden = hidden.mul_(mask)
+            else:
+                kept.append((hidden,))
+                hidden = hidden.relu_() if isinstance(layer, nn.ReLU) else nn.functional.silu(hidden)
 
-    def parameter_groups(self, lr: float) -> list[dict[str, object]]:
-        return [{"params": list(self.tensors.values()), "lr": lr}]
+        gradient, found = self._errors(hidden, answers).to(self._dtype), {}
+        for name, layer in reversed(self._layers):
+            own = kept.pop()
+            if isinstance(layer, nn.Linear):
+                found[f"{name}.weight"], found[f"{name}.bias"] = torch.bmm(gradient, own[0].mT), gradient.sum(2)
+                at_outputs, gradient = gradient, torch.bmm(own[1].mT, gradient) if kept else gradient
+            elif isinstance(layer, Cosines):
+                numbers, phases = own
+                falls = phases.sin_().mul_(gradient[:, -phases.shape[1:3].numel() :].unflatten(1, phases.shape[1:3]))
+                found[f"{name}.bias"], found[f"{name}.weight"] = -falls.sum(3), -falls.mul_(numbers).sum(3)
+            elif isinstance(layer, nn.Dropout):
+                gradient = gradient.mul_(own[0])
+            elif isinstance(layer, nn.ReLU):
+                gradient = torch.ops.aten.threshold_backward.default(gradient, own[0], 0)
+            else:
+                gradient = torch.ops.aten.silu_backward.default(gradient, own[0])
+        return [found[key].flatten() for key in self._tensors], at_outputs
+
+    def parameter_groups(self, lr: float) -> ParameterGroups:
+        return [{"params": [self._flat] if self._terms is None else [self._flat, self._terms], "lr": lr}]
 
     def state_dicts(self) -> list[dict[str, Tensor]]:
-        return [{key: self._tensor(key)[place] for key in self._shapes} for place in range(self._size)]
+        tensors = self._tensors if self._terms is None else self._tensors | {"terms": self._terms}
+        return [{key: value[place] for key, value in tensors.items()} for place in range(self._size)]
 
-    def _tensor(self, key: str) -> Tensor:
-        tensor, shape = self.tensors[key], self._shapes[key]
-        return (tensor if tensor.shape[1] == shape.numel() else tensor[:, : shape.numel()]).view(self._size, *shape)
+
+def _does_something(layer: nn.Module) -> bool:
+    return bool(layer.p) if isinstance(layer, nn.Dropout) else not isinstance(layer, nn.Flatten)

@@ -6,6 +6,7 @@ Shapes: P learners in the pack, B rows in a batch, N meta-classes, K classes.
 import math
 import time
 from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 import torch
@@ -15,10 +16,12 @@ from ecoc_tune.ensemble.pools import Failed
 from ecoc_tune.spec.recipe import Recipe
 from ecoc_tune.training.augment import augment
 from ecoc_tune.training.building import assemble, build_network, channels_last, load_matching, stored_weights
-from ecoc_tune.training.devices import Rows, evaluate, has_bfloat16
+from ecoc_tune.training.devices import Rows, evaluate, has_bfloat16, rows_in_a_batch
+from ecoc_tune.training.dropout import DropoutMasks
+from ecoc_tune.training.losses import label_errors, teacher_errors
 from ecoc_tune.training.orders import Order, Trained, Weights, Workload, scored_parts
 from ecoc_tune.training.packs import Single, StackedMlps
-from ecoc_tune.training.scaling import make_scaler
+from ecoc_tune.training.scaling import Scaler, make_scaler
 from ecoc_tune.training.schedules import rate_factors
 
 # A finished learner whose loss is this many times that of guessing has blown up, even if it is finite.
@@ -51,62 +54,44 @@ class Trainer:
             networks.append(build_network(recipe, scaler, n + class_outputs, self._workload.functions))
             loaded = load_matching(networks[-1], start) if start else set()
         batch_size, steps = recipe.batch_and_steps(self._dataset.splits.rows_in_training(orders[0].learner.fold))
-        dtype, seeds = torch.bfloat16 if has_bfloat16(self._device) else torch.float32, [order.seed for order in orders]
-        pack: StackedMlps | Single = (
-            StackedMlps(networks, seeds, batch_size, dtype) if recipe.stacks else Single(networks[0], loaded)
-        )
-        channels_last(nn.Sequential(pack), recipe).to(self._device).train()
+        channels_last(nn.Sequential(*networks), recipe).to(self._device)
+        columns = torch.tensor(np.stack([order.column for order in orders]), dtype=torch.long, device=self._device)
+        errors = teacher_errors if self._targets else partial(label_errors, columns=columns, n=n, recipe=recipe)
+        dtype = torch.bfloat16 if has_bfloat16(self._device) else torch.float32
+        pack: StackedMlps | Single
+        if recipe.stacks:
+            masks = DropoutMasks(networks[0], [order.seed for order in orders], batch_size, dtype)
+            pack = StackedMlps(networks, masks, errors, dtype, compiles=bool(recipe.compile))
+        else:
+            pack = Single(networks[0], loaded, errors, dtype, compiles=bool(recipe.compile))
         optimizer = _optimizer(recipe, pack)
         peak_rates = [group["lr"] for group in optimizer.param_groups]
-        columns = torch.tensor(np.stack([order.column for order in orders]), dtype=torch.long, device=self._device)
-        mixed_precision = torch.autocast(self._device.type, torch.bfloat16, has_bfloat16(self._device))
 
-        def cross_entropy(logits: Tensor, targets: Tensor) -> Tensor:
-            log_p = logits.float().log_softmax(dim=1)
-            loss = -log_p.gather(1, targets[:, None])[:, 0]
-            smoothing = recipe.label_smoothing
-            return (1 - smoothing) * loss - smoothing * log_p.mean(dim=1) if smoothing else loss
-
-        def total_loss(x: Tensor, classes: Tensor, masks: list[Tensor]) -> Tensor:
-            with mixed_precision:
-                logits = pack(x, masks)  # [P, N + K, B]
-            meta_logits, *class_logits = logits.split([n, class_outputs], dim=1) if class_outputs else [logits]
-            if self._targets:
-                return -(classes.T * meta_logits[0].float().log_softmax(dim=0)).sum() / batch_size
-            loss = cross_entropy(meta_logits, columns.gather(1, classes))
-            if class_logits:
-                loss = loss + recipe.class_head * cross_entropy(class_logits[0], classes)
-            return loss.sum() / batch_size  # summed over learners, so each has the gradient it would alone
-
-        # On CUDA, "reduce-overhead" replays the step as a CUDA graph.
-        loss_of = torch.compile(total_loss, mode="reduce-overhead") if recipe.compile else total_loss
-        began = time.perf_counter()
-        for factor, (rows, classes) in zip(
-            rate_factors(recipe.schedule, steps), self._batches(orders, batch_size), strict=False
-        ):
+        began, batches = time.perf_counter(), self._batches(orders, batch_size, scaler)
+        for factor, (x, answers) in zip(rate_factors(recipe.schedule, steps), batches, strict=False):
             for group, peak in zip(optimizer.param_groups, peak_rates, strict=True):
                 group["lr"] = peak * factor
-            x, classes = (
-                scaler(self._data[rows]),
-                self._targets[rows.to(self._targets.home)] if self._targets else classes,
-            )
-            loss_of(augment(x, recipe.augment) if recipe.augment else x, classes, pack.masks()).backward()
+            pack.find_gradients(augment(x, recipe.augment) if recipe.augment else x, answers)
             optimizer.step()
-            optimizer.zero_grad()
 
         shapes = build_network(recipe, scaler, n, self._workload.functions).state_dict()
         all_weights = [stored_weights(state, shapes) for state in pack.state_dicts()]
         seconds = (time.perf_counter() - began) / len(orders)
         return [self._score(order, weights, seconds) for order, weights in zip(orders, all_weights, strict=True)]
 
-    def _batches(self, orders: list[Order], batch_size: int) -> Iterator[tuple[Tensor, Tensor]]:
-        """Row numbers [P·B] and their classes [P, B], without end. Each learner has its own order."""
+    def _batches(self, orders: list[Order], batch_size: int, scaler: Scaler) -> Iterator[tuple[Tensor, Tensor]]:
+        """Scaled rows [P·B, ...] and their answers [P, B, ...], without end. Each learner has its own order."""
         epochs = [_epochs(order, self._dataset.splits.training(order.learner.fold)) for order in orders]
         full = self._dataset.splits.rows_in_training(orders[0].learner.fold) // batch_size * batch_size
+        steps_at_once = max(1, rows_in_a_batch(nn.Sequential(scaler)) // (len(orders) * batch_size))
         while True:
             epoch = np.stack([next(own)[:full].reshape(-1, batch_size) for own in epochs], axis=1)
-            rows = self._data.index(epoch)
-            yield from zip(rows.flatten(1), self._labels[rows.to(self._device)], strict=True)
+            for rows in self._data.index(epoch).split(steps_at_once):
+                if self._targets:
+                    answers = self._targets[rows.flatten().to(self._targets.home)].unflatten(0, rows.shape)
+                else:
+                    answers = self._labels[rows.to(self._device)]
+                yield from zip(scaler(self._data[rows.flatten()]).chunk(len(rows)), answers, strict=True)
 
     def _score(self, order: Order, weights: Weights, seconds: float) -> Trained | Failed:
         began, splits, recipe = time.perf_counter(), self._dataset.splits, order.recipe

@@ -10,8 +10,7 @@ import torch
 from ecoc_tune import InputError, load_model
 from ecoc_tune.data.columns.column import Slot
 from ecoc_tune.data.inputs import encoded_pieces
-from ecoc_tune.training.networks import WithBags, mlp, tabular
-from ecoc_tune.training.packs import StackedMlps
+from ecoc_tune.training.networks import WithBags, mlp
 from ecoc_tune.training.scaling import RowScaler
 from tests.support import banked, messages, quick_space, write_encoder
 
@@ -43,16 +42,6 @@ def test_looking_terms_up_is_a_linear_layer_on_their_weights():
     network = WithBags(mlp((1,), 5, []), sparse.terms, sparse.bag_width)
     torch.nn.init.normal_(network.terms)
     torch.testing.assert_close(network(sparse(x)), network[1]((x[:, :1] - 1) / 2) + wide @ network.terms)
-
-
-def test_a_pack_with_terms_is_its_networks():
-    scaler = RowScaler(SLOTS, robust=True, looks_up=True)
-    networks = [WithBags(tabular((1,), 5, [6, 7], 2, 0.0, 1), scaler.terms, scaler.bag_width) for _ in range(3)]
-    for network in networks:
-        torch.nn.init.normal_(network.terms)
-    x = scaler(random_rows(24))
-    alone = torch.stack([network(rows).T for network, rows in zip(networks, x.split(8), strict=True)])
-    torch.testing.assert_close(StackedMlps(networks, [0, 1, 2], 8, torch.float32)(x, []), alone)
 
 
 @pytest.mark.parametrize("alphabet", ["abcdefghijklmnop", "कखगघिीुूचछजझेै"])

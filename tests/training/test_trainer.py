@@ -15,9 +15,7 @@ from ecoc_tune.training.checking import check_network
 from ecoc_tune.training.defaults import resolve_recipe
 from ecoc_tune.training.devices import Rows
 from ecoc_tune.training.featurizer import Featurizer
-from ecoc_tune.training.networks import tabular
 from ecoc_tune.training.orders import Order, Workload
-from ecoc_tune.training.packs import StackedMlps
 from ecoc_tune.training.scaling import make_scaler
 from ecoc_tune.training.schedules import rate_factors
 from ecoc_tune.training.trainer import Trainer
@@ -71,10 +69,12 @@ def test_streamed_data_trains_the_same_learner(device):
 
 
 @pytest.mark.parametrize("device", [pytest.param("cpu", marks=pytest.mark.slow), DEVICES[1]])
-def test_a_compiled_step_learns(device):
-    case = Case(blobs(noise=0.3), **QUICK | {"epochs": 20, "compile": True})
-    orders = case.orders(3, range(2))
-    assert accuracy(case, orders[0], case.train(orders, device)[0]) >= 0.9
+@pytest.mark.parametrize("network", ["tabular", "tests.training.test_terms:own"])
+def test_a_compiled_step_trains_the_same_learner(device, network, monkeypatch):
+    monkeypatch.setattr(trainer_module, "has_bfloat16", lambda device: False)
+    cases = (Case(blobs(), network=network, epochs=4, batch_size=32, lr=3e-3, compile=flag) for flag in (False, True))
+    eager, compiled = (case.train(case.orders(3, range(2)), device)[1].outputs["test"] for case in cases)
+    np.testing.assert_allclose(compiled, eager, atol=1e-3)
 
 
 def test_a_worker_compiles_more_than_eight_shapes():
@@ -115,17 +115,6 @@ def test_a_pack_matches_a_plain_training_loop(optimizer, monkeypatch):
         stepper.step()
     plain = network(x[dataset.splits.test]).log_softmax(dim=1).detach()
     np.testing.assert_allclose(case.train(orders)[1].outputs["test"], plain, atol=1e-4)
-
-
-def test_a_pack_of_table_networks_computes_what_each_does_alone():
-    torch.manual_seed(0)
-    networks = [tabular((7,), 3, [9, 5], frequencies=4, dropout=0.25, numbers=5).eval() for _ in range(3)]
-    pack, x = StackedMlps(networks, [1, 2, 3], 400, torch.float32), torch.randn(3, 400, 7)
-    alone = torch.stack([network(rows).T for network, rows in zip(networks, x, strict=True)])
-    torch.testing.assert_close(pack(x.flatten(0, 1), []), alone)
-    masks = torch.cat(pack.masks(), dim=1)
-    assert masks.shape == (3, 14, 400) and masks.mean() == pytest.approx(1, abs=0.03)
-    assert (masks == 0).float().mean() == pytest.approx(0.25, abs=0.02) and not torch.equal(*masks[:2])
 
 
 def test_an_outlier_does_not_flatten_a_column_for_the_table_network():

@@ -1,0 +1,81 @@
+from functools import partial
+from types import SimpleNamespace
+
+import pytest
+import torch
+from torch import nn
+
+from ecoc_tune.training.dropout import DropoutMasks
+from ecoc_tune.training.losses import label_errors, teacher_errors
+from ecoc_tune.training.networks import WithBags, mlp, tabular
+from ecoc_tune.training.packs import Single, StackedMlps
+
+LEARNERS, ROWS, FEATURES, OUTPUTS, TERMS, BAG = 3, 11, 7, 5, 21, 4
+NETWORKS = {
+    "mlp": lambda: mlp((FEATURES,), OUTPUTS, [9, 6]),
+    "linear": lambda: tabular((FEATURES,), OUTPUTS, [], frequencies=0, dropout=0.0, numbers=5),
+    "cosines alone": lambda: tabular((FEATURES,), OUTPUTS, [], frequencies=2, dropout=0.0, numbers=7),
+    "no dropout": lambda: tabular((FEATURES,), OUTPUTS, [9], frequencies=0, dropout=0.0, numbers=5),
+    "every layer": lambda: tabular((FEATURES,), OUTPUTS, [9, 6], frequencies=4, dropout=0.25, numbers=5),
+}
+
+
+def network_and_rows(kind, has_terms):
+    network, x = NETWORKS[kind](), torch.randn(ROWS, FEATURES)
+    if has_terms:
+        network = WithBags(network, TERMS, BAG)
+        nn.init.normal_(network.terms)
+        x = torch.cat([x, torch.randint(TERMS, (ROWS, BAG)), torch.randn(ROWS, BAG).relu()], dim=1)
+    return network, x
+
+
+def by_autograd(network, x, wanted, masks):
+    """Its weights after one step of gradient descent at a rate of 1."""
+    if masks and isinstance(network, WithBags):
+        x = torch.cat([x[:, :-BAG], x[:, -BAG:] * masks.pop(0).T], dim=1)
+    for layer in network.eval():
+        if masks and isinstance(layer, nn.Dropout):
+            layer.register_forward_hook(lambda *call: call[-1] * masks.pop(0).T)
+    nn.functional.cross_entropy(network(x), wanted).backward()
+    return {key: (value - value.grad).detach() for key, value in network.named_parameters()}
+
+
+@pytest.mark.parametrize(("dtype", "atol"), [(torch.float32, 1e-5), (torch.bfloat16, 1e-2)])
+@pytest.mark.parametrize("has_terms", [False, True])
+@pytest.mark.parametrize("kind", NETWORKS)
+def test_a_stack_takes_the_step_that_autograd_gives_each_network(kind, has_terms, dtype, atol):
+    torch.manual_seed(0)
+    networks, rows = zip(*(network_and_rows(kind, has_terms) for _ in range(LEARNERS)), strict=True)
+    masks, twin = (DropoutMasks(networks[0], range(LEARNERS), ROWS, dtype) for _ in range(2))
+    pack = StackedMlps(networks, masks, teacher_errors, dtype, compiles=False)
+    wanted, drawn = torch.randn(LEARNERS, ROWS, OUTPUTS).softmax(dim=2), twin.draw()
+    pack.find_gradients(torch.cat(rows), wanted)
+    torch.optim.SGD(pack.parameter_groups(1.0)).step()
+    for place, state in enumerate(pack.state_dicts()):
+        expected = by_autograd(networks[place], rows[place], wanted[place], [own[place].float() for own in drawn])
+        state = {key: value[: len(expected[key])] for key, value in state.items()}
+        torch.testing.assert_close(state, expected, atol=atol, rtol=0)
+
+
+@pytest.mark.parametrize(("smoothing", "class_head"), [(0.0, 0.0), (0.1, 0.0), (0.1, 0.3)])
+def test_errors_are_the_gradient_of_cross_entropy(smoothing, class_head):
+    torch.manual_seed(0)
+    n, n_classes = 3, 6
+    network, x = nn.Linear(FEATURES, n + n_classes * bool(class_head)), torch.randn(ROWS, FEATURES)
+    column, classes = torch.randperm(n_classes) % n, torch.randint(n_classes, (ROWS,))
+    loss = partial(nn.functional.cross_entropy, label_smoothing=smoothing)
+    of_head = class_head and class_head * loss(network(x)[:, n:], classes)
+    (expected,) = torch.autograd.grad(loss(network(x)[:, :n], column[classes]) + of_head, network.weight)
+
+    recipe = SimpleNamespace(label_smoothing=smoothing, class_head=class_head)
+    errors = partial(label_errors, columns=column[None], n=n, recipe=recipe)
+    pack = Single(network, (), errors, torch.float32, compiles=False)
+    for _ in range(2):  # a step's gradients replace the last one's
+        pack.find_gradients(x, classes[None])
+    torch.testing.assert_close(network.weight.grad, expected)
+
+
+def test_dropout_masks_keep_the_mean_and_differ_by_learner():
+    masks = torch.cat(DropoutMasks(NETWORKS["every layer"](), [1, 2, 3], 400, torch.float32).draw(), dim=1)
+    assert masks.shape == (3, 15, 400) and masks.mean() == pytest.approx(1, abs=0.03)
+    assert (masks == 0).float().mean() == pytest.approx(0.25, abs=0.02) and not torch.equal(*masks[:2])
