@@ -1,7 +1,7 @@
 """The learners of a pack, which take a step together. [P·B, ...] scaled rows give [P, outputs, B] logits."""
 
 from collections.abc import Callable, Collection
-from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -10,9 +10,16 @@ from ecoc_tune.training.dropout import DropoutMasks
 from ecoc_tune.training.networks import Cosines, WithBags, summed_terms
 
 Errors = Callable[[Tensor, Tensor], Tensor]  # from logits and their answers, the loss's gradient at those logits
-ParameterGroups = list[dict[str, object]]
+ParameterGroups = list[tuple[list[Tensor], float]]  # each with its rate
 
-_compiled = partial(torch.compile, mode="reduce-overhead")  # on CUDA, this mode replays a graph
+_MOST_COMPILED_SHAPES = 10_000
+
+
+def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
+    # After eight, torch would run further shapes uncompiled, and a worker meets many.
+    torch.compiler.config.recompile_limit = _MOST_COMPILED_SHAPES
+    torch.compiler.config.accumulated_recompile_limit = _MOST_COMPILED_SHAPES
+    return torch.compile(function, mode="reduce-overhead")  # on CUDA, this mode replays a graph
 
 
 class Single:
@@ -22,7 +29,7 @@ class Single:
         self, network: nn.Module, pretrained: Collection[str], errors: Errors, dtype: torch.dtype, *, compiles: bool
     ) -> None:
         self._network, self._pretrained, self._errors, self._dtype = network.train(), pretrained, errors, dtype
-        self._forward = _compiled(network) if compiles else network
+        self._forward = compiled(network) if compiles else network
 
     def find_gradients(self, x: Tensor, answers: Tensor) -> None:
         self._network.zero_grad()
@@ -34,9 +41,8 @@ class Single:
         """A new head on a pretrained network learns ten times as fast as the rest."""
         named = [(name, value) for name, value in self._network.named_parameters() if value.requires_grad]
         return [
-            {"params": [value for name, value in named if name in self._pretrained], "lr": lr},
-            {"params": [value for name, value in named if name not in self._pretrained]}
-            | {"lr": 10 * lr if self._pretrained else lr},
+            ([value for name, value in named if name in self._pretrained], lr),
+            ([value for name, value in named if name not in self._pretrained], 10 * lr if self._pretrained else lr),
         ]
 
     def state_dicts(self) -> list[dict[str, Tensor]]:
@@ -73,7 +79,7 @@ class StackedMlps:
         self._tensors = {key: view.view_as(stacked[key]) for key, view in zip(stacked, views, strict=True)}
         self._flat.grad = torch.zeros_like(self._flat)
         self._gradient = self._flat.grad[: len(flat)]
-        self._through = _compiled(self._there_and_back) if compiles else self._there_and_back
+        self._through = compiled(self._there_and_back) if compiles else self._there_and_back
 
     def find_gradients(self, x: Tensor, answers: Tensor) -> None:
         masks, terms = self._masks.draw(), None
@@ -133,7 +139,7 @@ class StackedMlps:
         return [found[key].flatten() for key in self._tensors], at_outputs
 
     def parameter_groups(self, lr: float) -> ParameterGroups:
-        return [{"params": [self._flat] if self._terms is None else [self._flat, self._terms], "lr": lr}]
+        return [([self._flat] if self._terms is None else [self._flat, self._terms], lr)]
 
     def state_dicts(self) -> list[dict[str, Tensor]]:
         tensors = self._tensors if self._terms is None else self._tensors | {"terms": self._terms}

@@ -13,12 +13,12 @@ import torch
 from torch import Tensor, nn
 
 from ecoc_tune.ensemble.pools import Failed
-from ecoc_tune.spec.recipe import Recipe
 from ecoc_tune.training.augment import augment
 from ecoc_tune.training.building import assemble, build_network, channels_last, load_matching, stored_weights
 from ecoc_tune.training.devices import Rows, evaluate, has_bfloat16, rows_in_a_batch
 from ecoc_tune.training.dropout import DropoutMasks
 from ecoc_tune.training.losses import label_errors, teacher_errors
+from ecoc_tune.training.optimizer import Optimizer
 from ecoc_tune.training.orders import Order, Trained, Weights, Workload, scored_parts
 from ecoc_tune.training.packs import Single, StackedMlps
 from ecoc_tune.training.scaling import Scaler, make_scaler
@@ -64,15 +64,13 @@ class Trainer:
             pack = StackedMlps(networks, masks, errors, dtype, compiles=bool(recipe.compile))
         else:
             pack = Single(networks[0], loaded, errors, dtype, compiles=bool(recipe.compile))
-        optimizer = _optimizer(recipe, pack)
-        peak_rates = [group["lr"] for group in optimizer.param_groups]
+        optimizers = [Optimizer(recipe, parameters, lr) for parameters, lr in pack.parameter_groups(recipe.lr)]
 
         began, batches = time.perf_counter(), self._batches(orders, batch_size, scaler)
         for factor, (x, answers) in zip(rate_factors(recipe.schedule, steps), batches, strict=False):
-            for group, peak in zip(optimizer.param_groups, peak_rates, strict=True):
-                group["lr"] = peak * factor
             pack.find_gradients(augment(x, recipe.augment) if recipe.augment else x, answers)
-            optimizer.step()
+            for optimizer in optimizers:
+                optimizer.step(factor)
 
         shapes = build_network(recipe, scaler, n, self._workload.functions).state_dict()
         all_weights = [stored_weights(state, shapes) for state in pack.state_dicts()]
@@ -115,15 +113,6 @@ class Trainer:
         if order.pool.method == "boosting":
             outputs["train"] = log_probabilities(splits.training(fold)).argmax(axis=1).astype(np.int16)
         return Trained(outputs, weights if fold in (0, None) else {}, seconds + time.perf_counter() - began)
-
-
-def _optimizer(recipe: Recipe, pack: StackedMlps | Single) -> torch.optim.Optimizer:
-    groups, decay = ([group for group in pack.parameter_groups(recipe.lr) if group["params"]], recipe.weight_decay)
-    if recipe.optimizer == "sgd":
-        return torch.optim.SGD(groups, momentum=recipe.momentum, weight_decay=decay, fused=True)
-    memory = 0.99 if recipe.learner_network == "tabular" else 0.999  # a short one steadies its high rates
-    kind = torch.optim.AdamW if recipe.optimizer == "adamw" else torch.optim.Adam
-    return kind(groups, betas=(recipe.momentum, memory), weight_decay=decay, fused=True)
 
 
 def _epochs(order: Order, train: np.ndarray) -> Iterator[np.ndarray]:

@@ -18,7 +18,6 @@ from ecoc_tune.training.orders import Method, Order, Trained, Workload
 from ecoc_tune.training.student import Student
 from ecoc_tune.training.trainer import Trainer
 
-_MOST_COMPILED_SHAPES = 10_000
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
@@ -29,9 +28,6 @@ class Worker:
             raise UnusableGpuError(trouble)
         torch.set_num_threads(max(1, int(cpus)))
         _keep_freed_memory()
-        # After eight, torch would run further shapes uncompiled, and a worker meets many.
-        torch.compiler.config.recompile_limit = _MOST_COMPILED_SHAPES
-        torch.compiler.config.accumulated_recompile_limit = _MOST_COMPILED_SHAPES
         if gpus:
             torch.backends.cudnn.deterministic = True
             torch.backends.cudnn.conv.fp32_precision = "ieee"  # type: ignore[attr-defined]

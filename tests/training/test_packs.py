@@ -50,7 +50,7 @@ def test_a_stack_takes_the_step_that_autograd_gives_each_network(kind, has_terms
     pack = StackedMlps(networks, masks, teacher_errors, dtype, compiles=False)
     wanted, drawn = torch.randn(LEARNERS, ROWS, OUTPUTS).softmax(dim=2), twin.draw()
     pack.find_gradients(torch.cat(rows), wanted)
-    torch.optim.SGD(pack.parameter_groups(1.0)).step()
+    torch.optim.SGD(*pack.parameter_groups(1.0)[0]).step()
     for place, state in enumerate(pack.state_dicts()):
         expected = by_autograd(networks[place], rows[place], wanted[place], [own[place].float() for own in drawn])
         state = {key: value[: len(expected[key])] for key, value in state.items()}

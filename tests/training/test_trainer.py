@@ -1,7 +1,14 @@
+import math
+import subprocess
+import sys
+from functools import partial
+from pathlib import Path
+
 import numpy as np
 import pytest
 import torch
 from torch import nn
+from torch.optim import lr_scheduler
 
 from ecoc_tune import InputError
 from ecoc_tune.ensemble.codes import Codebook
@@ -16,6 +23,7 @@ from ecoc_tune.training.defaults import resolve_recipe
 from ecoc_tune.training.devices import Rows
 from ecoc_tune.training.featurizer import Featurizer
 from ecoc_tune.training.orders import Order, Workload
+from ecoc_tune.training.packs import compiled
 from ecoc_tune.training.scaling import make_scaler
 from ecoc_tune.training.schedules import rate_factors
 from ecoc_tune.training.trainer import Trainer
@@ -73,14 +81,18 @@ def test_streamed_data_trains_the_same_learner(device):
 def test_a_compiled_step_trains_the_same_learner(device, network, monkeypatch):
     monkeypatch.setattr(trainer_module, "has_bfloat16", lambda device: False)
     cases = (Case(blobs(), network=network, epochs=4, batch_size=32, lr=3e-3, compile=flag) for flag in (False, True))
-    eager, compiled = (case.train(case.orders(3, range(2)), device)[1].outputs["test"] for case in cases)
-    np.testing.assert_allclose(compiled, eager, atol=1e-3)
+    eager, replayed = (case.train(case.orders(3, range(2)), device)[1].outputs["test"] for case in cases)
+    np.testing.assert_allclose(replayed, eager, atol=1e-3)
 
 
-def test_a_worker_compiles_more_than_eight_shapes():
-    Workload(Case(blobs(), **QUICK).dataset).worker(1, 0)
-    graphs = []
-    doubled = torch.compile(lambda x: 2 * x, dynamic=False, backend=lambda graph, _: graphs.append(graph) or graph)
+def test_a_worker_compiles_more_than_eight_shapes(monkeypatch):
+    graphs, compile = [], torch.compile
+
+    def counted(function, mode):
+        return compile(function, dynamic=False, backend=lambda graph, _: graphs.append(graph) or graph)
+
+    monkeypatch.setattr(torch, "compile", counted)
+    doubled = compiled(lambda x: 2 * x)
     for size in range(1, 13):
         doubled(torch.ones(size))
     assert len(graphs) == 12
@@ -95,17 +107,17 @@ def test_a_learner_is_the_same_in_any_pack(network, monkeypatch):
     np.testing.assert_allclose(outputs[2], outputs[0], atol=1e-5)
 
 
-@pytest.mark.parametrize("optimizer", ["adamw", "sgd"])
+@pytest.mark.parametrize("optimizer", ["adamw", "adam", "sgd"])
 def test_a_pack_matches_a_plain_training_loop(optimizer, monkeypatch):
     monkeypatch.setattr(trainer_module, "has_bfloat16", lambda device: False)
-    case = Case(blobs(), **QUICK | {"optimizer": optimizer, "label_smoothing": 0.1})
+    case = Case(blobs(), **QUICK | {"optimizer": optimizer, "label_smoothing": 0.1, "weight_decay": 0.02})
     dataset, recipe, orders = case.dataset, case.recipe, case.orders(3, range(3))
     x = torch.tensor((dataset.x - dataset.input_format.mean) / dataset.input_format.scale).float()
     y = torch.tensor(orders[1].column[dataset.splits.labels]).long()
     torch.manual_seed(orders[1].seed)
     network = nn.Sequential(nn.Linear(5, 16), nn.ReLU(), nn.Linear(16, 3))
-    kind, extra = (torch.optim.AdamW, {}) if optimizer == "adamw" else (torch.optim.SGD, {"momentum": 0.9})
-    stepper = kind(network.parameters(), lr=recipe.lr, weight_decay=recipe.weight_decay, **extra)
+    kind = {"adamw": torch.optim.AdamW, "adam": torch.optim.Adam, "sgd": partial(torch.optim.SGD, momentum=0.9)}
+    stepper = kind[optimizer](network.parameters(), lr=recipe.lr, weight_decay=recipe.weight_decay)
     rng = np.random.default_rng(orders[1].seed)
     batches = [rows for _ in range(4) for rows in rng.permutation(dataset.splits.train)[:160].reshape(-1, 32)]
     for factor, rows in zip(rate_factors("one_cycle", len(batches)), batches, strict=True):
@@ -217,20 +229,46 @@ def test_a_users_network_may_flatten_with_view_and_is_checked():
 
 
 @pytest.mark.parametrize("steps", [1, 2, 7, 140])
-def test_schedules_match_their_definitions(steps):
-    progress = (np.arange(steps) + 0.5) / steps
+def test_schedules_match_torchs_at_the_middle_of_each_step(steps):
+    ticks = 2 * steps
 
-    def falling(share):
-        return (1 + np.cos(np.pi * share)) / 2
+    def one_cycle(warm_up, shape):
+        keys = {"anneal_strategy": shape, "cycle_momentum": False, "final_div_factor": math.inf}
+        peak = (warm_up * ticks + 1) / (ticks + 1)
+        return partial(lr_scheduler.OneCycleLR, max_lr=1.0, total_steps=ticks + 1, pct_start=peak, **keys)
 
-    defined = {
-        "one_cycle": np.where(progress < 0.3, 1 - 0.96 * falling(progress / 0.3), falling((progress - 0.3) / 0.7)),
-        "linear": np.minimum(0.04 + 0.96 * progress / 0.1, (1 - progress) / 0.9),
-        "cosine": falling(progress),
-        "constant": np.ones(steps),
-        "inverse": (1 + 1e-4 * np.arange(steps)) ** -0.75,
-        "one_drop": 0.1 ** (progress >= 4 / 5),
-        "two_drops": 0.1 ** np.digitize(progress, [12 / 14, 13 / 14]),
+    def drops(*shares):
+        return partial(lr_scheduler.MultiStepLR, milestones=[math.ceil(share * ticks) for share in shares])
+
+    schedulers = {
+        "one_cycle": one_cycle(0.3, "cos"),
+        "linear": one_cycle(0.1, "linear"),
+        "cosine": partial(lr_scheduler.CosineAnnealingLR, T_max=ticks),
+        "constant": drops(),
+        "inverse": partial(lr_scheduler.LambdaLR, lr_lambda=lambda tick: (1 + 1e-4 * (tick // 2)) ** -0.75),
+        "one_drop": drops(4 / 5),
+        "two_drops": drops(12 / 14, 13 / 14),
     }
-    for name, factors in defined.items():
-        np.testing.assert_allclose(list(rate_factors(name, steps)), factors, atol=1e-9, err_msg=name)
+    for name, kind in schedulers.items():
+        scheduler = kind(clock := torch.optim.SGD([torch.zeros(1)], lr=1.0))
+        clock.step()
+        rates = [scheduler.step() or scheduler.get_last_lr()[0] for _ in range(ticks)]
+        np.testing.assert_allclose(list(rate_factors(name, steps)), rates[::2], atol=1e-9, err_msg=name)
+
+
+def test_layers_that_a_network_never_uses_are_left_alone():
+    class Spare(nn.Linear):
+        def __init__(self, input_shape, n_outputs):
+            super().__init__(input_shape[0], n_outputs)
+            self.unused = nn.Parameter(torch.ones(3))
+
+    case = Case(blobs(), {"mine:net": Spare}, network="mine:net", epochs=2, weight_decay=0.5)
+    assert case.train(case.orders(2, [0]))[0].weights["unused"].tolist() == [1, 1, 1]
+
+
+def test_training_does_not_import_torchs_compiler():
+    program = (
+        "import sys; from tests.training.test_trainer import QUICK, Case, blobs; case = Case(blobs(), **QUICK); "
+        "case.train(case.orders(2, [0])); sys.exit('torch._dynamo' in sys.modules)"
+    )
+    assert subprocess.run([sys.executable, "-c", program], cwd=Path(__file__).parents[2]).returncode == 0
