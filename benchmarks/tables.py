@@ -20,16 +20,17 @@ def main():
         truth = test_labels(places, name)
         theirs = {peer: peer_labels(places, name, peer, seconds) for peer in given.peers}
         errors = {peer: int((labels != truth).sum()) for peer, labels in theirs.items()}
-        own, plain = int((ours != truth).sum()), round((1 - run.baseline.test_accuracy) * len(truth))
+        own = int((ours != truth).sum())
+        plain, single = (round((1 - rival.test_accuracy) * len(truth)) for rival in run.comparisons)
         outcomes = {PEERS[peer]: lead(ours, labels, truth).outcome for peer, labels in theirs.items()}
         outcomes["plain"] = run.verdict.outcome
         ratios.append((own + 1) / (min(count for peer, count in errors.items() if peer != "svm") + 1))
         rows.append(
-            [name, len(truth), run.best.n, run.best.learners, f"{seconds:.0f}", own, plain, *errors.values()]
+            [name, len(truth), run.best.n, run.best.learners, f"{seconds:.0f}", own, plain, single, *errors.values()]
             + [", ".join(peer for peer in outcomes if outcomes[peer] == outcome) for outcome in ("better", "worse")]
         )
-    header = ["", "test rows", "N", "L", "seconds", "ecoc-tune", "its plain ensemble", *map(PEERS.get, given.peers)]
-    print_table([*header, "significantly better than", "worse than"], rows)
+    header = ["", "test rows", "N", "L", "seconds", "ecoc-tune", "its plain ensemble", "a single network"]
+    print_table([*header, *map(PEERS.get, given.peers), "significantly better than", "worse than"], rows)
     print(f"Errors against the better of RealMLP-TD and AutoGluon: {statistics.geometric_mean(ratios) - 1:+.1%}")
 
 
