@@ -26,7 +26,9 @@ def test_a_search_with_many_classes_gives_the_pick_of_whole_outputs(search_here,
     monkeypatch.setattr("ecoc_tune.training.worker.compacted", dict)
     whole = search_here(space, data=data, out="whole")
     assert (run.best.n, run.best.learners) == (whole.best.n, whole.best.learners)
-    assert run.baseline.test_accuracy == whole.baseline.test_accuracy > 0.1
+    assert whole.baseline.test_accuracy > 0.1
+    # Rounding can turn a near tie: this allows 3 rows of 1,200.
+    assert run.baseline.test_accuracy == pytest.approx(whole.baseline.test_accuracy, abs=0.003)
     assert run.baseline.test_log_loss == pytest.approx(whole.baseline.test_log_loss, abs=0.005)
     assert run.baseline.test_log_loss != whole.baseline.test_log_loss
 
