@@ -72,13 +72,12 @@ class StackedMlps:
             table, self._apart = stacked.pop("terms"), networks[0].apart
             self._terms = nn.Parameter(nn.functional.pad(table, (0, 0, 0, -table.shape[1] % self._ALIGNMENT)))
         # One tensor for the optimiser, and views of it for the layers.
-        sizes = [own.numel() for own in stacked.values()]
         flat = torch.cat([own.flatten() for own in stacked.values()])
         self._flat = nn.functional.pad(flat, (0, -len(flat) % self._ALIGNMENT))
-        views = self._flat[: len(flat)].split(sizes)
-        self._tensors = {key: view.view_as(stacked[key]) for key, view in zip(stacked, views, strict=True)}
-        self._flat.grad = torch.zeros_like(self._flat)
-        self._gradient = self._flat.grad[: len(flat)]
+        self._flat.grad, self._rounded = torch.zeros_like(self._flat), self._flat.to(dtype)
+        self._tensors, self._gradients, self._operands = (
+            _views(whole, stacked) for whole in (self._flat, self._flat.grad, self._rounded)
+        )
         self._through = compiled(self._there_and_back) if compiles else self._there_and_back
 
     def find_gradients(self, x: Tensor, answers: Tensor) -> None:
@@ -90,20 +89,22 @@ class StackedMlps:
             indices = indices + starts[:, None] * self._terms.shape[1]
             terms = summed_terms(self._terms.flatten(0, 1), indices, weights).unflatten(0, (self._size, -1)).mT
         hidden = x.reshape(self._size, len(x) // self._size, -1).mT
+        self._rounded.copy_(self._flat)
         gradients, at_terms = self._through(hidden, None if terms is None else terms.detach(), masks, answers)
-        torch.cat(gradients, out=self._gradient)
+        for key, gradient in gradients.items():
+            self._gradients[key].copy_(gradient)
         if self._terms is not None and terms is not None:
             (self._terms.grad,) = torch.autograd.grad(terms, self._terms, at_terms)
 
     def _there_and_back(
         self, hidden: Tensor, terms: Tensor | None, masks: list[Tensor], answers: Tensor
-    ) -> tuple[list[Tensor], Tensor]:
-        """The flat gradient of each tensor, and that of the first linear layer's outputs."""
+    ) -> tuple[dict[str, Tensor], Tensor]:
+        """The gradient of each tensor, and that of the first linear layer's outputs."""
         kept: list[tuple[Tensor, ...]] = []  # by each layer, for the way back
         unused_masks = list(masks)
         for name, layer in self._layers:
             if isinstance(layer, nn.Linear):
-                weight, bias = (self._tensors[f"{name}.{kind}"].to(self._dtype) for kind in ("weight", "bias"))
+                weight, bias = self._operands[f"{name}.weight"], self._operands[f"{name}.bias"]
                 hidden = hidden.to(self._dtype)
                 kept.append((hidden, weight))
                 hidden = torch.baddbmm(bias.unsqueeze(2), weight, hidden)
@@ -116,9 +117,12 @@ class StackedMlps:
             elif isinstance(layer, nn.Dropout):
                 kept.append((mask := unused_masks.pop(0),))
                 hidden = hidden.mul_(mask)
+            elif isinstance(layer, nn.ReLU):
+                kept.append((bits := _bits(hidden).relu_(),))
+                hidden = bits.view(self._dtype)
             else:
                 kept.append((hidden,))
-                hidden = hidden.relu_() if isinstance(layer, nn.ReLU) else nn.functional.silu(hidden)
+                hidden = nn.functional.silu(hidden)
 
         gradient, found = self._errors(hidden, answers).to(self._dtype), {}
         for name, layer in reversed(self._layers):
@@ -133,10 +137,10 @@ class StackedMlps:
             elif isinstance(layer, nn.Dropout):
                 gradient = gradient.mul_(own[0])
             elif isinstance(layer, nn.ReLU):
-                gradient = torch.ops.aten.threshold_backward.default(gradient, own[0], 0)
+                gradient = torch.ops.aten.threshold_backward.default(_bits(gradient), own[0], 0).view(self._dtype)
             else:
                 gradient = torch.ops.aten.silu_backward.default(gradient, own[0])
-        return [found[key].flatten() for key in self._tensors], at_outputs
+        return found, at_outputs
 
     def parameter_groups(self, lr: float) -> ParameterGroups:
         return [([self._flat] if self._terms is None else [self._flat, self._terms], lr)]
@@ -144,6 +148,16 @@ class StackedMlps:
     def state_dicts(self) -> list[dict[str, Tensor]]:
         tensors = self._tensors if self._terms is None else self._tensors | {"terms": self._terms}
         return [{key: value[place] for key, value in tensors.items()} for place in range(self._size)]
+
+
+def _views(flat: Tensor, like: dict[str, Tensor]) -> dict[str, Tensor]:
+    sizes = [own.numel() for own in like.values()]
+    return {key: view.view_as(like[key]) for key, view in zip(like, flat[: sum(sizes)].split(sizes), strict=True)}
+
+
+def _bits(values: Tensor) -> Tensor:
+    """Integers with the same signs, which is all that ReLU reads. A CPU would widen each bfloat16 to compare it."""
+    return values.view(torch.int16 if values.dtype == torch.bfloat16 else torch.int32)
 
 
 def _does_something(layer: nn.Module) -> bool:
