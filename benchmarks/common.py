@@ -72,7 +72,7 @@ def arguments(description, **parts):
     parser.add_argument("--data", type=Path, default=Path("data"), help="the folder of data files")
     parser.add_argument("--out", type=Path, default=Path("runs/benchmarks"), help="where work is kept")
     for name, choices in parts.items():
-        parser.add_argument(f"--{name}", nargs="+", default=list(choices), type=type(next(iter(choices))))
+        parser.add_argument(f"--{name}", nargs="*", default=list(choices), type=type(next(iter(choices))))
     parsed = parser.parse_args()
     parsed.out.mkdir(parents=True, exist_ok=True)
     parsed.places = Places(parsed.data.absolute(), parsed.out.absolute())

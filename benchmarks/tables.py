@@ -1,6 +1,6 @@
 """Every default on seven clean tables, beside RealMLP-TD, AutoGluon and an RBF SVM.
 
-PEERS_PYTHON names the interpreter of an environment that has the peers.
+PEERS_PYTHON names the interpreter of an environment that has the peers. A bare --peers leaves them out.
 """
 
 import statistics
@@ -24,14 +24,16 @@ def main():
         plain, single = (round((1 - rival.test_accuracy) * len(truth)) for rival in run.comparisons)
         outcomes = {PEERS[peer]: lead(ours, labels, truth).outcome for peer, labels in theirs.items()}
         outcomes["plain"] = run.verdict.outcome
-        ratios.append((own + 1) / (min(count for peer, count in errors.items() if peer != "svm") + 1))
+        if {"realmlp", "autogluon"} <= errors.keys():
+            ratios.append((own + 1) / (min(errors["realmlp"], errors["autogluon"]) + 1))
         rows.append(
             [name, len(truth), run.best.n, run.best.learners, f"{seconds:.0f}", own, plain, single, *errors.values()]
             + [", ".join(peer for peer in outcomes if outcomes[peer] == outcome) for outcome in ("better", "worse")]
         )
     header = ["", "test rows", "N", "L", "seconds", "ecoc-tune", "its plain ensemble", "a single network"]
     print_table([*header, *map(PEERS.get, given.peers), "significantly better than", "worse than"], rows)
-    print(f"Errors against the better of RealMLP-TD and AutoGluon: {statistics.geometric_mean(ratios) - 1:+.1%}")
+    if ratios:
+        print(f"Errors against the better of RealMLP-TD and AutoGluon: {statistics.geometric_mean(ratios) - 1:+.1%}")
 
 
 if __name__ == "__main__":

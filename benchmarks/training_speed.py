@@ -25,20 +25,17 @@ from ecoc_tune.training.scaling import make_scaler
 from ecoc_tune.training.worker import Worker
 
 DEVICE = named_device(None)
-REPEATS = 3
+REPEATS = 5
 TABULAR = {"network": "tabular", "epochs": 10}
 QUICK = {"network": "cifar10_quick", "steps": 1000 if DEVICE.type == "cuda" else 40, "augment": ["shift", "flip"]}
 
 
 def seconds_of(work):
-    def once():
-        began = time.perf_counter()
-        work()
-        if DEVICE.type == "cuda":
-            torch.cuda.synchronize()
-        return time.perf_counter() - began
-
-    return statistics.median(once() for _ in range(REPEATS))
+    began = time.perf_counter()
+    work()
+    if DEVICE.type == "cuda":
+        torch.cuda.synchronize()
+    return time.perf_counter() - began
 
 
 def plain_loop(model, loader, optimizer, steps, smoothing):
@@ -88,20 +85,18 @@ def plain_quick(dataset, recipe, steps):
 
 
 def ours(dataset, training, pack):
-    """Seconds for each learner. The plain loops score nothing, so here two rows are scored."""
+    """What trains one pack. The plain loops score nothing, so here two rows are scored."""
     splits = dataclasses.replace(dataset.splits, validation=dataset.splits.validation[:1], test=dataset.splits.test[:1])
     worker = Worker(Workload(dataclasses.replace(dataset, splits=splits)), 1, DEVICE.type == "cuda")
     orders = orders_of(recipe_of(dataset, training), len(dataset.classes), len(dataset.classes), range(pack))
-    began = time.perf_counter()
-    worker.train(orders)
-    first = time.perf_counter() - began
-    return seconds_of(lambda: worker.train(orders)) / pack, first / pack
+    return functools.partial(worker.train, orders)
 
 
 def peak_flops():
     side = 8192 if DEVICE.type == "cuda" else 1024
     matrix = torch.randn(side, side, device=DEVICE, dtype=torch.bfloat16 if has_bfloat16(DEVICE) else torch.float32)
-    return 10 * 2 * side**3 / seconds_of(lambda: [matrix @ matrix for _ in range(10)])
+    product = functools.partial(torch.mm, matrix, matrix, out=matrix @ matrix)
+    return 50 * 2 * side**3 / seconds_of(lambda: [product() for _ in range(50)])
 
 
 def flops_of_a_step(model, *shape):
@@ -113,10 +108,8 @@ def flops_of_a_step(model, *shape):
 def main():
     given = arguments(__doc__, steps=["eager", "compiled"])
     torch.set_num_threads(1)
-    peak, rows = peak_flops(), []
-    precision = "bfloat16" if has_bfloat16(DEVICE) else "float32"
-    print(f"{DEVICE}, {precision}; matrix products peak at {peak / 1e9:.0f} GFLOP/s")
-    rng = np.random.default_rng(0)
+    print(f"{DEVICE}, {'bfloat16' if has_bfloat16(DEVICE) else 'float32'}")
+    rng, rows = np.random.default_rng(0), []
     table = dataset_from(Data(folds=1), (rng.random((20_000, 16), np.float32), np.arange(20_000) % 26))
     images = dataset_from(Data(folds=1), (rng.integers(0, 256, (18_000, 32, 32, 3), np.uint8), np.arange(18_000) % 100))
     for dataset, training, pack, plain, shape in [
@@ -127,23 +120,19 @@ def main():
         recipe = recipe_of(dataset, training)
         batch, steps = recipe.batch_and_steps(len(dataset.splits.train))
         step_flops = flops_of_a_step(network_of(dataset, recipe), batch, *shape)
-        theirs = seconds_of(functools.partial(plain, dataset, recipe, steps))
+        works = {kind: ours(dataset, training | {"compile": kind == "compiled"}, pack) for kind in given.steps}
+        firsts = {kind: seconds_of(work) for kind, work in works.items()}
+        works["plain"] = functools.partial(plain, dataset, recipe, steps)
+        # A shared machine's speed drifts, so they take turns, the peak included.
+        turns = [{"peak": peak_flops()} | {kind: seconds_of(works[kind]) for kind in works} for _ in range(REPEATS)]
+        medians = {kind: statistics.median(turn[kind] for turn in turns) for kind in turns[0]}
         for kind in given.steps:
-            seconds, first = ours(dataset, training | {"compile": kind == "compiled"}, pack)
-            figures = [
-                f"{theirs:.2f}",
-                f"{seconds:.2f}",
-                f"{theirs / seconds:.1f}",
-                f"{steps * step_flops / seconds / peak:.0%}",
-            ]
-            rows.append(
-                [
-                    f"{training['network']}, {steps} steps, {kind}",
-                    *figures,
-                    f"{np.maximum(first - seconds, 0) * pack:.0f}",
-                ]
-            )
-    print_table(["", "plain loop, s", "ecoc-tune, s", "times as fast", "share of peak", "warm-up, s"], rows)
+            seconds, theirs, peak = medians[kind] / pack, medians["plain"], medians["peak"]
+            figures = [f"{theirs:.2f}", f"{seconds:.2f}", f"{theirs / seconds:.1f}", f"{peak / 1e9:.0f}"]
+            figures += [f"{steps * step_flops / seconds / peak:.0%}", f"{max(firsts[kind] - medians[kind], 0):.0f}"]
+            rows.append([f"{training['network']}, {steps} steps, {kind}", *figures])
+    header = ["", "plain loop, s", "ecoc-tune, s", "times as fast", "peak, GFLOP/s", "share of peak", "warm-up, s"]
+    print_table(header, rows)
 
 
 if __name__ == "__main__":

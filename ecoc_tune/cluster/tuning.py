@@ -145,7 +145,8 @@ class _PackSearcher(tune.search.Searcher):
         if self._slots[0] != before[0]:
             waiting = " Waiting for the cluster to add nodes." * (self._slots[0] == 0)
             each = f"{self._demand.cpus:g} CPU and {self._demand.gpus:g} GPU"
-            log.info(f"Room for {self._slots[0]} trials at once, with {each} each.{waiting}")
+            trials = f"{self._slots[0]} trial{'s' * (self._slots[0] != 1)}"
+            log.info(f"Room for {trials} at once, with {each} each.{waiting}")
         if len(self._open) > self._slots[0]:
             for kind, details in failed_launches().items():
                 if kind not in self._launch_failures:

@@ -141,8 +141,12 @@ def overview(manifest: Manifest, splits: Splits) -> str:
     )
 
 
+def _learners(count: int) -> str:
+    return f"{count} learner{'s' * (count != 1)}"
+
+
 def status_line(results: Results) -> str:
-    done = f"{results.trainings} learners trained in {duration(results.seconds)}"
+    done = f"{_learners(results.trainings)} trained in {duration(results.seconds)}"
     if results.state != "running":
         return f"{results.state.capitalize()}: {str(results.ended_because).rstrip('.')}. {done}."
     time_left = "" if results.seconds_left is None else f" (about {duration(results.seconds_left)})"
@@ -243,7 +247,9 @@ def student_board(figures: dict[str, Any]) -> str:
 def leaderboard(results: Results) -> str:
     blocks = [status_line(results)]
     if failures := results.ledger.failures:
-        blocks[0] += f"\n{len(failures)} learners failed, the first because {failures[0].reason}."
+        blocks[0] += (
+            f"\n{_learners(len(failures))} failed{', the first' * (len(failures) > 1)} because {failures[0].reason}."
+        )
     where = f"{results.rows['validation']:,} validation rows" + f" in {results.folds} folds" * (results.folds > 1)
     if results.recipes and results.stage != "recipes":
         blocks.append(

@@ -157,6 +157,8 @@ def _views(flat: Tensor, like: dict[str, Tensor]) -> dict[str, Tensor]:
 
 def _bits(values: Tensor) -> Tensor:
     """Integers with the same signs, which is all that ReLU reads. A CPU would widen each bfloat16 to compare it."""
+    if torch.compiler.is_compiling():  # a change of type would keep it from fusing
+        return values
     return values.view(torch.int16 if values.dtype == torch.bfloat16 else torch.int32)
 
 

@@ -182,7 +182,7 @@ def test_no_ensemble_is_scored_across_a_failed_learner(search_here, n):
     Path("run/results.json").unlink()  # the bank alone remembers the failure
     run = search_here(quick_space(tolerance=0), data=DATA)
     assert [n, 6] not in [row[:2] for row in scores(run)] and run.baseline.learners == run.best.learners
-    assert "1 learners failed" in str(run)
+    assert "1 learner failed because" in str(run)
 
 
 def test_weights_can_be_kept_for_the_best_alone(search_here):
