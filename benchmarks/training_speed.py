@@ -108,6 +108,7 @@ def flops_of_a_step(model, *shape):
 def main():
     given = arguments(__doc__, steps=["eager", "compiled"])
     torch.set_num_threads(1)
+    torch.compiler.config.force_disable_caches = True  # so that warm-ups are those of a new worker
     print(f"{DEVICE}, {'bfloat16' if has_bfloat16(DEVICE) else 'float32'}")
     rng, rows = np.random.default_rng(0), []
     table = dataset_from(Data(folds=1), (rng.random((20_000, 16), np.float32), np.arange(20_000) % 26))
