@@ -1,4 +1,4 @@
-"""Which training aids make better ensembles? Judged on validation rows alone."""
+"""Which training aids make better ensembles? EvaluatedEnsemble on validation rows alone."""
 
 import numpy as np
 from common import arguments, dataset_of, print_table, train_pools, trained_pool

@@ -21,7 +21,7 @@ from ecoc_tune.ensemble.pools import Pool
 from ecoc_tune.spec.recipe import RecipeKeys
 from ecoc_tune.spec.schema import Baseline, Data
 from ecoc_tune.training.defaults import resolve_recipe
-from ecoc_tune.training.orders import Order, Workload
+from ecoc_tune.training.tasks import TrainingTask, Workload
 
 # Sized for two CPU cores.
 TRAINING = {
@@ -96,10 +96,10 @@ def recipe_of(dataset, training):
     return resolve_recipe(RecipeKeys(**training), dataset.input_format, len(dataset.splits.train), None)
 
 
-def orders_of(recipe, n, n_classes, indices, seed=0, code="optimised"):
+def tasks_of(recipe, n, n_classes, indices, seed=0, code="optimised"):
     pool = Pool.of(n, n_classes, code, (recipe.name,))
     codebook = Codebook(pool, n_classes, seed)
-    return [Order(pool, pool.learner(i), recipe, codebook.column(i), pool.seed(seed, i)) for i in indices]
+    return [TrainingTask(pool, pool.learner(i), recipe, codebook.column(i), pool.seed(seed, i)) for i in indices]
 
 
 def trained_pool(places, name, n, learners, seed=0, changes=None):
@@ -111,16 +111,16 @@ def trained_pool(places, name, n, learners, seed=0, changes=None):
     recipe = recipe_of(dataset, training | ({"class_head": 0.0} if n == n_classes else {}))
     folder = places.out / "pools" / f"{name}-{recipe.name}-{n}-{seed}"
     folder.mkdir(parents=True, exist_ok=True)
-    orders = orders_of(recipe, n, n_classes, range(learners), seed)
-    files = {order.learner: folder / f"{order.learner.index}.npz" for order in orders}
-    missing = [order for order in orders if not files[order.learner].exists()]
+    tasks = tasks_of(recipe, n, n_classes, range(learners), seed)
+    files = {task.learner: folder / f"{task.learner.index}.npz" for task in tasks}
+    missing = [task for task in tasks if not files[task.learner].exists()]
     worker, size = Worker(Workload(dataset), 1, 0), 8 if recipe.stacks else 1
     for start in range(0, len(missing), size):
         pack = missing[start : start + size]
-        for order, trained in zip(pack, worker.train(pack), strict=True):
-            np.savez(files[order.learner], **trained.outputs)
+        for task, trained in zip(pack, worker.train(pack), strict=True):
+            np.savez(files[task.learner], **trained.outputs)
     return {
-        part: [Output(order.column, np.load(files[order.learner])[part]) for order in orders]
+        part: [Output(task.column, np.load(files[task.learner])[part]) for task in tasks]
         for part in ("validation", "test")
     }
 
@@ -131,7 +131,7 @@ def _train_only(request):
 
 def train_pools(requests):
     """Fills the store for many `trained_pool` calls, on every core."""
-    with ProcessPoolExecutor(mp_context=get_context("spawn")) as processes:
+    with ProcessPoolExecutor(len(os.sched_getaffinity(0)), mp_context=get_context("spawn")) as processes:
         list(processes.map(_train_only, requests))
 
 

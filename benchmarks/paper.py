@@ -7,11 +7,11 @@ from typing import get_args
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
-from common import arguments, dataset_of, letters_run, orders_of, print_table, recipe_of, searched, space_of
+from common import arguments, dataset_of, letters_run, print_table, recipe_of, searched, space_of, tasks_of
 
 from ecoc_tune.api.seeds import summary_of_seeds
 from ecoc_tune.spec.schema import Baseline
-from ecoc_tune.training.orders import Workload
+from ecoc_tune.training.tasks import Workload
 from ecoc_tune.training.worker import Worker
 
 # As in the paper: no training aids, and plain random codes.
@@ -34,7 +34,7 @@ def first_learners(places, name, training, ns, learners):
 def train_few(places, name, training, n, learners):
     dataset = dataset_of(places, name)
     n_classes, labels = len(dataset.classes), dataset.splits.labels[dataset.splits.test]
-    orders = orders_of(recipe_of(dataset, training | NO_AIDS), n, n_classes, range(learners), code="random")
+    orders = tasks_of(recipe_of(dataset, training | NO_AIDS), n, n_classes, range(learners), code="random")
     trained = Worker(Workload(dataset), 1, 0).train(orders)
     right = [
         result.outputs["test"].argmax(axis=1) == order.column[labels]

@@ -3,7 +3,7 @@
 import dataclasses
 
 import numpy as np
-from common import arguments, orders_of, print_table, searched
+from common import arguments, print_table, searched, tasks_of
 
 from ecoc_tune.api.preparing import prepare_afresh
 from ecoc_tune.ensemble.combiners import Decoder, Output
@@ -22,7 +22,7 @@ def every_accuracy(space, folder):
     def accuracy(recipe, n):
         file = folder / f"{recipe.name}-{n}-{grid.most_learners}"
         if not file.exists():
-            orders = orders_of(recipe, n, grid.n_classes, range(grid.most_learners))
+            orders = tasks_of(recipe, n, grid.n_classes, range(grid.most_learners))
             orders = [dataclasses.replace(one, learner=one.pool.learner(one.learner.index, None)) for one in orders]
             results = [result for at in range(0, len(orders), 8) for result in worker.train(orders[at : at + 8])]
             outputs = (Output(one.column, result.outputs["test"]) for one, result in zip(orders, results, strict=True))

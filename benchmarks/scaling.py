@@ -13,7 +13,7 @@ from scipy.special import log_softmax
 
 from ecoc_tune.api.functions import search_with
 from ecoc_tune.cluster.executor import TuneExecutor
-from ecoc_tune.training.orders import Trained, Workload
+from ecoc_tune.training.tasks import TrainedLearner, Workload
 from tests.cluster.local import Cluster, free_port
 
 
@@ -34,13 +34,13 @@ class Waiting(Workload):
             with self.diary.open("a") as file:
                 file.write(f"{began} {time.time()}\n")
         results = []
-        for order in pack:
-            rng, outputs = np.random.default_rng(order.seed), {}
+        for task in pack:
+            rng, outputs = np.random.default_rng(task.seed), {}
             for part in ("validation", "test"):
-                labels = order.column[splits.labels[getattr(splits, part)]]
-                logits = rng.normal(size=(len(labels), order.pool.n)) + 2 * np.eye(order.pool.n)[labels]
+                labels = task.column[splits.labels[getattr(splits, part)]]
+                logits = rng.normal(size=(len(labels), task.pool.n)) + 2 * np.eye(task.pool.n)[labels]
                 outputs[part] = log_softmax(logits, axis=1).astype(np.float32)
-            results.append(Trained(outputs, {"weights": np.zeros(25_000, np.float32)}, self.seconds))
+            results.append(TrainedLearner(outputs, {"weights": np.zeros(25_000, np.float32)}, self.seconds))
         return results
 
 

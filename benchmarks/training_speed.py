@@ -10,7 +10,7 @@ import time
 
 import numpy as np
 import torch
-from common import TRAINING, arguments, dataset_from, orders_of, print_table, recipe_of, scaled_parts
+from common import TRAINING, arguments, dataset_from, print_table, recipe_of, scaled_parts, tasks_of
 from PIL import Image
 from torch import nn
 from torch.utils.data import DataLoader, Dataset, TensorDataset
@@ -20,8 +20,8 @@ from torchvision import transforms
 from ecoc_tune.spec.schema import Data
 from ecoc_tune.training.building import build_network
 from ecoc_tune.training.devices import has_bfloat16, named_device
-from ecoc_tune.training.orders import Workload
 from ecoc_tune.training.scaling import make_scaler
+from ecoc_tune.training.tasks import Workload
 from ecoc_tune.training.worker import Worker
 
 DEVICE = named_device(None)
@@ -88,8 +88,8 @@ def ours(dataset, training, pack):
     """What trains one pack. The plain loops score nothing, so here two rows are scored."""
     splits = dataclasses.replace(dataset.splits, validation=dataset.splits.validation[:1], test=dataset.splits.test[:1])
     worker = Worker(Workload(dataclasses.replace(dataset, splits=splits)), 1, DEVICE.type == "cuda")
-    orders = orders_of(recipe_of(dataset, training), len(dataset.classes), len(dataset.classes), range(pack))
-    return functools.partial(worker.train, orders)
+    tasks = tasks_of(recipe_of(dataset, training), len(dataset.classes), len(dataset.classes), range(pack))
+    return functools.partial(worker.train, tasks)
 
 
 def peak_flops():

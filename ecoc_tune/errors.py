@@ -28,7 +28,7 @@ class UnusableGpuError(EcocTuneError):
 
 
 def nearest_hint(word: str, valid: Iterable[str]) -> str:
-    """A sentence that offers the closest valid word, or else lists them."""
+    """Returns a sentence that offers the closest valid word, or else lists them."""
     choices = list(valid)
     by_lower_case = {choice.lower(): choice for choice in choices}
     if close := difflib.get_close_matches(word.lower(), by_lower_case, n=1):
@@ -37,10 +37,15 @@ def nearest_hint(word: str, valid: Iterable[str]) -> str:
 
 
 def some_of(items: Iterable[object], most: int = 5) -> str:
-    """The first few items, and how many more there are."""
+    """Returns the first few items as text, and how many more there are."""
     names = [repr(item) for item in items]
     rest = f" and {len(names) - most} more" if len(names) > most else ""
     return ", ".join(names[:most]) + rest
+
+
+def counted(count: int, noun: str) -> str:
+    """Returns such as "1 row" or "2,000 rows"."""
+    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
 
 
 def is_out_of_memory(error: BaseException) -> bool:
@@ -54,6 +59,6 @@ def is_disk_full(error: OSError) -> bool:
 
 
 def first_line(error: BaseException) -> str:
-    """Another library's exception, cut to fit in one of our messages."""
+    """Returns another library's exception, cut to fit in one of our messages."""
     lines = str(error).strip().splitlines()
     return f"{type(error).__name__}: {lines[0]}" if lines else type(error).__name__

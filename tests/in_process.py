@@ -32,5 +32,5 @@ class InProcess:
             snapshot()
 
 
-def search_in_process(space, *, data=None, out="run", train=Worker.train):
-    return search_with(InProcess(train), space, data, out)
+def search_in_process(space, *, data=None, out="run", train=Worker.train, sampler=None):
+    return search_with(InProcess(train), space, data, out, sampler=sampler)

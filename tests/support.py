@@ -13,7 +13,8 @@ import pytest
 import torch
 from PIL import Image
 
-from ecoc_tune.data.dataset import make_dataset, warn_of_doubts
+from ecoc_tune.data.checks import warn_of_doubts
+from ecoc_tune.data.dataset import make_dataset
 from ecoc_tune.data.sources import read_parts
 
 ROOT = Path(__file__).parents[1]

@@ -2,129 +2,164 @@
 
 import dataclasses
 import math
+import statistics
 import time
 
 import joblib
 import numpy as np
 import torch
 
-from ecoc_tune.api.preparing import Prepared, prepare_afresh
+from ecoc_tune.api.preparing import PreparedSearch, prepare_afresh
 from ecoc_tune.data.formats import TableFormat
 from ecoc_tune.data.splits import Splits
 from ecoc_tune.ensemble.codes import Codebook
 from ecoc_tune.ensemble.compact import compacted
 from ecoc_tune.errors import InputError, some_of
-from ecoc_tune.planning.budget import refit_cost
-from ecoc_tune.planning.plan import POOLS_WITH_WEIGHTS
-from ecoc_tune.report.text import aligned, columns, duration, overview, size
+from ecoc_tune.planning.budget import SearchCosts
+from ecoc_tune.planning.stages.pools import POOLS_WITH_WEIGHTS
+from ecoc_tune.report.formatting import aligned, duration, size
+from ecoc_tune.report.tables import column_table
+from ecoc_tune.report.terminal import overview
 from ecoc_tune.spec.recipe import Recipe
 from ecoc_tune.spec.schema import SearchSpace
 from ecoc_tune.training.classic import CLASSIC_MODELS
 from ecoc_tune.training.featurizer import Featurizer
-from ecoc_tune.training.orders import Order, Trained, Workload
+from ecoc_tune.training.tasks import TrainedLearner, TrainingTask, Workload
 from ecoc_tune.training.worker import Worker
 
 _START_UP_SECONDS = 15.0  # Ray, and torch in each worker
 _TIMED_SECONDS = 1.0
 _SAMPLE_ROWS = 32
-_MOST_TIMED = 6  # recipes
+_MOST_TIMED_RECIPES = 6
+_SCORING_COST = 1 / 3  # of a training step, since it has no backward pass
+
+
+@dataclasses.dataclass(frozen=True)
+class _LearnerCost:
+    seconds: float
+    weight_bytes: float
+    output_bytes: float
 
 
 def describe_plan(space: SearchSpace) -> str:
     prepared = prepare_afresh(space)
-    manifest, grid, dataset = prepared.manifest, prepared.grid, prepared.workload.dataset
-    if (budget := manifest.resolved.budget.trainings or 0) < (least := grid.least_cost * manifest.folds):
-        raise InputError(f"budget.trainings should be at least {least}, for one point and its baseline; got {budget}.")
-    counts = np.bincount(dataset.splits.labels[dataset.splits.fitting])
+    manifest = prepared.manifest
+    grid = prepared.grid
+    dataset = prepared.workload.dataset
+    costs = SearchCosts.of(manifest.resolved, grid, manifest.folds, prepared.recipe_space)
+    costs.require_one_candidate(manifest.resolved.budget.trainings or 0, costs.of_one_candidate())
+
+    class_rows = np.bincount(dataset.splits.labels[dataset.splits.fitting])
     lines = [
         overview(manifest, dataset.splits),
-        f"Classes: {some_of(dataset.classes, 12)}; {counts.min():,} to {counts.max():,} training rows each",
+        f"Classes: {some_of(dataset.classes, 12)}; {class_rows.min():,} to {class_rows.max():,} training rows each",
     ]
     if isinstance(dataset.input_format, TableFormat):
-        lines.append(f"\n{aligned(columns(dataset.input_format), words=True)}\n")
-    lines.append(
-        f"Points: {sum(map(len, grid.sizes.values())):,}; "
-        f"scoring them all takes {grid.whole_cost * manifest.folds:,} trainings"
-    )
-    return "\n".join([*lines, *_costs(prepared)])
+        lines.append(f"\n{aligned(column_table(dataset.input_format), words=True)}")
+        lines.append(
+            "To read a column as another kind, set data.columns, as in --set 'data.columns={NAME: category}'.\n"
+        )
+    points = sum(map(len, grid.sizes.values()))
+    lines.append(f"Points: {points:,}; scoring them all takes {grid.whole_cost * manifest.folds:,} trainings")
+    return "\n".join([*lines, *_time_and_disk(prepared, costs)])
 
 
-def _costs(prepared: Prepared) -> list[str]:
-    space, grid, workload = prepared.manifest.resolved, prepared.grid, prepared.workload
+def _time_and_disk(prepared: PreparedSearch, costs: SearchCosts) -> list[str]:
+    space = prepared.manifest.resolved
+    workload = prepared.workload
     gpus = torch.cuda.device_count() if space.resources.gpus != 0 else 0
     slots = gpus or max(1, int(joblib.cpu_count() / space.resources.cpus))
     slots = min(slots, space.resources.max_trials or slots)
-    seconds, shared_bytes = _START_UP_SECONDS, 0
+
+    fixed_seconds = _START_UP_SECONDS
+    shared_bytes = 0
     if prepared.featurizer.has_network:
         featurizer = prepared.featurizer.with_encoder_weights(space.data.encoder)
-        workload, seconds_for_features = _with_sample_features(workload, featurizer, space.resources.cpus, bool(gpus))
-        seconds += seconds_for_features / slots
-        shared_bytes = sum(tensor.nbytes for tensor in [*featurizer.weights.values(), workload.dataset.x])
-    timed = [_one_learner(prepared, workload, recipe, bool(gpus)) for recipe in prepared.manifest.recipes[:_MOST_TIMED]]
-    each, weight_bytes, output_bytes = np.mean(timed, axis=0)
-    folds, refit = prepared.manifest.folds, refit_cost(grid, grid.most_learners) * bool(space.refit)
-    screened = prepared.recipe_space.trainings if prepared.recipe_space else 0
-    searched = min(space.budget.trainings or 0, (grid.whole_cost + screened) * folds + refit)
+        workload, feature_seconds = _with_sample_features(workload, featurizer, space.resources.cpus, bool(gpus))
+        fixed_seconds += feature_seconds / slots
+        shared_bytes = workload.dataset.x.nbytes + sum(tensor.nbytes for tensor in featurizer.weights.values())
+    recipes = prepared.manifest.recipes[:_MOST_TIMED_RECIPES]
+    timed = [_learner_cost(prepared, workload, recipe, bool(gpus)) for recipe in recipes]
+    seconds_each = statistics.fmean(cost.seconds for cost in timed)
+
+    trainings = costs.most_trainings(space.budget.trainings or 0)
     if space.budget.time:
-        searched = min(searched, math.ceil(space.budget.time * slots / each))
-    trainings = searched + (folds + bool(refit)) * grid.most_learners * sum(
-        name not in CLASSIC_MODELS for name in space.compare
-    )
-    kept = refit + max(trainings - refit, 0) // folds  # only one fold keeps its weights
-    kept = kept if space.keep_weights == "all" else min(kept, (POOLS_WITH_WEIGHTS + 1) * grid.most_learners)
+        trainings = min(trainings, math.ceil(space.budget.time * slots / seconds_each))
+    most_learners = prepared.grid.most_learners
+    compared_ensembles = sum(name not in CLASSIC_MODELS for name in space.compare)
+    trainings += compared_ensembles * most_learners * (costs.folds + costs.refit)
+
+    refit = min(costs.of_refit(most_learners), trainings)
+    with_weights = refit + (trainings - refit) // costs.folds  # only one fold keeps its weights
+    if space.keep_weights == "best":
+        with_weights = min(with_weights, (POOLS_WITH_WEIGHTS + 1) * most_learners)
+    weight_bytes = with_weights * statistics.fmean(cost.weight_bytes for cost in timed)
+    output_bytes = trainings * statistics.fmean(cost.output_bytes for cost in timed)
     return [
-        f"Time: about {duration(seconds + trainings * each / slots)} for up to {trainings:,} trainings of "
-        f"{each:.2g} s, on {slots} {'GPUs' if gpus else 'CPU workers'} of this machine",
-        f"Disk: about {size(shared_bytes + kept * weight_bytes + trainings * output_bytes)}",
+        f"Time: about {duration(fixed_seconds + trainings * seconds_each / slots)} for up to {trainings:,} trainings "
+        f"of {seconds_each:.2g} s, on {slots} {'GPUs' if gpus else 'CPU workers'} of this machine",
+        f"Disk: about {size(shared_bytes + weight_bytes + output_bytes)}",
     ]
 
 
-def _one_learner(prepared: Prepared, workload: Workload, recipe: Recipe, on_gpu: bool) -> tuple[float, float, float]:
-    """Seconds, bytes of weights and bytes of outputs, from a short training in a pool of middling N."""
-    space, splits, grid = prepared.manifest.resolved, workload.dataset.splits, prepared.grid
+def _learner_cost(prepared: PreparedSearch, workload: Workload, recipe: Recipe, on_gpu: bool) -> _LearnerCost:
+    """Measures a short training in a pool of middling N."""
+    space = prepared.manifest.resolved
+    splits = workload.dataset.splits
+    grid = prepared.grid
     pool = grid.pool(list(grid.sizes)[len(grid.sizes) // 2], (recipe.name,))
-    column, indices = (
-        Codebook(pool, grid.n_classes, space.seed).column(0),
-        range(min(space.resources.pack or 1, grid.most_learners)),
-    )
-    few_rows = Splits(splits.training(0), splits.validation[:2], splits.test[:2], splits.labels)
-    short = dataclasses.replace(workload, dataset=dataclasses.replace(workload.dataset, splits=few_rows))
-    worker = Worker(short, space.resources.cpus, on_gpu)
+    column = Codebook(pool, grid.n_classes, space.seed).column(0)
+    pack_size = min(space.resources.pack or 1, grid.most_learners)
+    few_scored_rows = Splits(splits.training(0), splits.validation[:2], splits.test[:2], splits.labels)
+    dataset = dataclasses.replace(workload.dataset, splits=few_scored_rows)
+    worker = Worker(dataclasses.replace(workload, dataset=dataset), space.resources.cpus, on_gpu)
 
-    def trained_for(steps: int) -> Trained:
-        # A rate near zero: a few steps at the real one can look like divergence.
+    def train_for(steps: int) -> TrainedLearner:
+        # The learning rate is near zero, because a few steps at the real one can look like divergence.
         brief = recipe.model_copy(update={"steps": steps, "lr": 1e-9, "compile": False})
-        result = worker.train([Order(pool, pool.learner(index), brief, column, index) for index in indices])[0]
-        if not isinstance(result, Trained):
+        result = worker.train([TrainingTask(pool, pool.learner(i), brief, column, i) for i in range(pack_size)])[0]
+        if not isinstance(result, TrainedLearner):
             raise InputError(f"training.network: {recipe.network} gives outputs that are not finite on these data.")
         return result
 
-    batch, all_steps = recipe.batch_and_steps(splits.rows_in_training(0))
-    steps, result = 1, trained_for(1)  # the first also warms up
-    timed_seconds = _TIMED_SECONDS / min(len(prepared.manifest.recipes), _MOST_TIMED)
-    while steps == 1 or (result.seconds * len(indices) < timed_seconds and steps < all_steps):
+    batch_size, all_steps = recipe.batch_and_steps(splits.rows_in_training(0))
+    seconds_to_time = _TIMED_SECONDS / min(len(prepared.manifest.recipes), _MOST_TIMED_RECIPES)
+    train_for(1)  # to warm up
+    steps = 3
+    result = train_for(steps)
+    while result.seconds * pack_size < seconds_to_time and steps < all_steps:
         steps *= 3
-        result = trained_for(steps)
+        result = train_for(steps)
+
     scored_rows = (len(splits.validation) + len(splits.test)) / len(splits.folds)
-    seconds = result.seconds / steps * (all_steps + scored_rows / batch / 3)  # scoring has no backward pass
-    rows = (compacted({"one": np.zeros((1, n), np.float32)}) for n in [*grid.sizes, grid.n_classes])
-    row_bytes = np.mean([sum(array.nbytes for array in row.values()) for row in rows])
-    return seconds, sum(tensor.nbytes for tensor in result.weights.values()), float(scored_rows * row_bytes)
+    row_bytes = statistics.fmean(_bytes_of_an_output_row(n) for n in [*grid.sizes, grid.n_classes])
+    return _LearnerCost(
+        seconds=result.seconds / steps * (all_steps + _SCORING_COST * scored_rows / batch_size),
+        weight_bytes=sum(tensor.nbytes for tensor in result.weights.values()),
+        output_bytes=scored_rows * row_bytes,
+    )
+
+
+def _bytes_of_an_output_row(n: int) -> int:
+    return sum(array.nbytes for array in compacted({"row": np.zeros((1, n), np.float32)}).values())
 
 
 def _with_sample_features(
     workload: Workload, featurizer: Featurizer, cpus: float, on_gpu: bool
 ) -> tuple[Workload, float]:
-    """Features of the right shape, a sample repeated, and the seconds that the real ones would take."""
-    dataset, worker = workload.dataset, Worker(workload, cpus, on_gpu)
+    """Returns the workload with a sample's features repeated for every row, and the time that the real ones take."""
+    dataset = workload.dataset
+    worker = Worker(workload, cpus, on_gpu)
     sample = np.arange(min(_SAMPLE_ROWS, len(dataset.x)))
-    seconds = []
-    for blocks in ([sample], [sample], [sample] * 3):  # the difference leaves out building the trunk
+
+    def seconds_for(samples: int) -> float:
         began = time.perf_counter()
-        features = np.concatenate([*worker.features(featurizer, blocks)])
-        seconds.append(time.perf_counter() - began)
+        list(worker.features(featurizer, [sample] * samples))
+        return time.perf_counter() - began
+
+    features = next(worker.features(featurizer, [sample]))  # this also warms up
+    seconds_for_a_sample = max(seconds_for(3) - seconds_for(1), 0) / 2  # the difference leaves out building the trunk
     x = np.resize(features, (len(dataset.x), features.shape[1]))
-    stand_in = dataclasses.replace(
-        dataset, x=x, input_format=featurizer.fitted_to(x, dataset.splits.fitting).output_format
-    )
-    return dataclasses.replace(workload, dataset=stand_in), max(seconds[2] - seconds[1], 0) / 2 * len(x) / len(sample)
+    input_format = featurizer.fitted_to(x, dataset.splits.fitting).output_format
+    stand_in = dataclasses.replace(dataset, x=x, input_format=input_format)
+    return dataclasses.replace(workload, dataset=stand_in), seconds_for_a_sample * len(x) / len(sample)

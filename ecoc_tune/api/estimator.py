@@ -42,6 +42,8 @@ class EcocTuneClassifier(ClassifierMixin, BaseEstimator):
         classes_: The labels, sorted.
     """
 
+    __module__ = "ecoc_tune"  # so that pickles name the public class
+
     def __init__(
         self, space: SpaceLike | None = None, *, out: PathLike | None = None, address: str | None = None
     ) -> None:
@@ -57,21 +59,21 @@ class EcocTuneClassifier(ClassifierMixin, BaseEstimator):
         classes, numbers = np.unique(y, return_inverse=True)
         if len(classes) < 2:
             raise ValueError("A search needs two classes or more; y has 1 class.")
-        # Where a search would take two labels for one, or one for none, it gets their numbers.
-        names = (
-            classes
-            if len({meaning(text_of(name)) for name in classes} - {""}) == len(classes)
-            else np.arange(len(classes))
-        )
+        # A search takes `1` and `1.0` for one label, and an empty one for none. Such labels are numbered for it.
+        meanings = {meaning(text_of(label)) for label in classes} - {""}
+        names = classes if len(meanings) == len(classes) else np.arange(len(classes))
         self.run_ = self._search((inputs, names[numbers]))
-        self._model, self.classes_ = self.run_.model(), classes
-        self._columns = match_labels(names, self._model._description.classes)[0]
+        self.classes_ = classes
+        self._model = self.run_.model()
+        self._columns, _ = match_labels(names, self._model.classes_.tolist())  # of each class, in the model's output
         return self
 
     def predict_proba(self, X: Any) -> np.ndarray:
         check_is_fitted(self)
         probabilities = self._model.predict_proba(self._inputs(X, "no_validation", reset=False))
-        return np.pad(probabilities, ((0, 0), (0, 1)))[:, self._columns.clip(max=probabilities.shape[1])]
+        # A class that the model lacks, as when all its rows were test rows, reads an added column of zeros.
+        with_zeros = np.pad(probabilities, ((0, 0), (0, 1)))
+        return with_zeros[:, self._columns.clip(max=probabilities.shape[1])]
 
     def predict(self, X: Any) -> np.ndarray:
         """It never abstains."""
@@ -103,29 +105,25 @@ class EcocTuneClassifier(ClassifierMixin, BaseEstimator):
         return run
 
     def _inputs(self, x: Any, y: Any, *, reset: bool) -> Any:
-        """A table's columns are matched by name, so only arrays have their width checked."""
-        if (
-            not is_frame(x)
-            and not sparse.issparse(x)
-            and _holds_text(cells := x if isinstance(x, np.ndarray) else np.asarray(x, object))
-        ):
-            names = getattr(self, "feature_names_in_", None) if not reset else None
-            x = pd.DataFrame(
-                cells.reshape(len(cells), -1), columns=["text"] if cells.ndim == 1 and names is None else names
-            )
+        """Returns a frame or an array. A frame's columns are matched by name, so only an array's width is checked."""
+        names = None if reset else getattr(self, "feature_names_in_", None)
+        if not is_frame(x) and not sparse.issparse(x):
+            cells = x if isinstance(x, np.ndarray) else np.asarray(x, object)
+            if _holds_text(cells):
+                columns = ["text"] if cells.ndim == 1 and names is None else names
+                x = pd.DataFrame(cells.reshape(len(cells), -1), columns=columns)
         if is_frame(x):
             if reset:
                 validate_data(self, x, y, skip_check_array=True)
             return x
-        x = validate_data(self, x, y, reset=reset, accept_sparse="csr", allow_nd=True)
-        x = x[0] if reset else x
+
+        checked = validate_data(self, x, y, reset=reset, accept_sparse="csr", allow_nd=True)
+        x = checked[0] if reset else checked
         if sparse.issparse(x):
             require_room(4 * x.shape[0] * x.shape[1], "This sparse matrix, made dense,")
             x = x.astype(np.float32).toarray()
-        table = None if reset else self._model._description.input_format
-        return (
-            pd.DataFrame(x, columns=getattr(self, "feature_names_in_", None)) if table and table.kind == "table" else x
-        )
+        was_fitted_on_a_table = not reset and bool(self.run_.columns)
+        return pd.DataFrame(x, columns=names) if was_fitted_on_a_table else x
 
 
 def _holds_text(cells: np.ndarray) -> bool:

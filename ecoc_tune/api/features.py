@@ -8,7 +8,7 @@ from ecoc_tune.planning.executor import Executor
 from ecoc_tune.storage.files import read_tensors, tensor_bytes, write_whole
 from ecoc_tune.storage.run_folder import Manifest, RunFolder
 from ecoc_tune.training.featurizer import Featurizer
-from ecoc_tune.training.orders import Workload
+from ecoc_tune.training.tasks import Workload
 
 log = logging.getLogger(__name__)
 
@@ -16,15 +16,15 @@ log = logging.getLogger(__name__)
 def featurized(
     workload: Workload, featurizer: Featurizer, folder: RunFolder, manifest: Manifest, executor: Executor
 ) -> Workload:
-    """The workload with the rows that learners take. A trunk runs once, and its features stay in the run."""
+    """Returns the workload with the rows that learners take. A trunk runs once, and its features stay in the run."""
     if not featurizer.has_network:
         return workload
-    dataset, file, trunk_file = (
-        workload.dataset,
-        *(folder.shared_file(name, manifest) for name in ("features", "trunk")),
-    )
+    dataset = workload.dataset
+    features_file = folder.shared_file("features", manifest)
+    trunk_file = folder.shared_file("trunk", manifest)
     try:
-        features, featurizer = read_tensors(file)["features"], featurizer.with_tensors(read_tensors(trunk_file))
+        features = read_tensors(features_file)["features"]
+        featurizer = featurizer.with_tensors(read_tensors(trunk_file))
     except InputError:
         log.info(
             f"Computing the {'trunk' if featurizer.trunk else 'encoder'}'s features of {len(dataset.x):,} rows, once."
@@ -32,7 +32,7 @@ def featurized(
         featurizer = featurizer.with_encoder_weights(manifest.given.data.encoder)
         features = executor.features(workload, featurizer)
         featurizer = featurizer.fitted_to(features, dataset.splits.fitting)
-        write_whole(file, tensor_bytes({"features": features}))
+        write_whole(features_file, tensor_bytes({"features": features}))
         write_whole(trunk_file, tensor_bytes(featurizer.tensors()))
     return dataclasses.replace(
         workload,

@@ -9,13 +9,21 @@ from ecoc_tune.api.run import Run
 from ecoc_tune.spec.loading import SpaceLike, load_space
 
 if TYPE_CHECKING:
+    from ecoc_tune.inference.model import Model
     from ecoc_tune.planning.executor import Executor
-    from ecoc_tune.predictor import Model
+    from ecoc_tune.planning.samplers import Sampler
 
 PathLike = str | os.PathLike[str]
 
 
-def search(space: SpaceLike, *, data: Any = None, out: PathLike | None = None, address: str | None = None) -> Run:
+def search(
+    space: SpaceLike,
+    *,
+    data: Any = None,
+    out: PathLike | None = None,
+    address: str | None = None,
+    sampler: "Sampler | None" = None,
+) -> Run:
     """Starts, resumes or extends a search, and returns when it has finished.
 
     Args:
@@ -24,18 +32,24 @@ def search(space: SpaceLike, *, data: Any = None, out: PathLike | None = None, a
             `train`, `validation` and `test`.
         out: The run's folder or `s3://` address. By default, a folder in `runs/`.
         address: A Ray cluster to join. By default, Ray starts here and stops with the search.
+        sampler: Any Optuna sampler, in place of `strategy`. It proposes the parameters `n` and `learners`.
     """
     from ecoc_tune.cluster.executor import TuneExecutor
 
     with TuneExecutor(address) as executor:
-        return search_with(executor, space, data, out)
+        return search_with(executor, space, data, out, sampler=sampler)
 
 
 def search_with(
-    executor: "Executor", space: SpaceLike, data: Any, out: PathLike | None, runs: PathLike = "runs"
+    executor: "Executor",
+    space: SpaceLike,
+    data: Any,
+    out: PathLike | None,
+    runs: PathLike = "runs",
+    sampler: "Sampler | None" = None,
 ) -> Run:
     """With no `out`, the run gets a folder in `runs`."""
-    from ecoc_tune.api.searching import run_search
+    from ecoc_tune.api.searching import SearchRequest, run_search
 
     functions: dict[str, Callable[..., Any]] = {}
     if isinstance(space, Mapping):
@@ -43,15 +57,29 @@ def search_with(
     elif out is None and data is None:
         out = default_folder(space)
 
-    def call(out: str) -> str:
-        return f"ecoc_tune.search(space, {'' if data is None else 'data=data, '}out={out!r})"
+    def command(out: str) -> str:
+        arguments = ["space"]
+        if data is not None:
+            arguments.append("data=data")
+        arguments.append(f"out={out!r}")
+        if sampler is not None:
+            arguments.append(f"sampler={type(sampler).__name__}(...)")
+        return f"ecoc_tune.search({', '.join(arguments)})"
 
-    folder = None if out is None else os.fspath(out)
-    return Run(run_search(load_space(space), data, functions, folder, executor, call, os.fspath(runs)), functions)
+    request = SearchRequest(
+        load_space(space),
+        command,
+        out=None if out is None else os.fspath(out),
+        runs=os.fspath(runs),
+        data=data,
+        functions=functions,
+        sampler=sampler,
+    )
+    return Run(run_search(request, executor), functions)
 
 
 def open_run(path: PathLike) -> Run:
-    """The run in a folder or at an `s3://` address, also while its search is running."""
+    """Returns the run in a folder or at an `s3://` address, also while its search is running."""
     return Run(path)
 
 
@@ -61,16 +89,22 @@ def load_model(
     network: Callable[..., Any] | Sequence[Callable[..., Any]] | None = None,
     device: str | None = None,
 ) -> "Model":
-    """An exported model.
+    """Returns an exported model.
 
     Args:
         path: An export, or a model folder in it.
         network: A function of your own, or a list of them, that cannot be imported by name.
         device: torch's, such as `cuda:1`. By default, the folder's ONNX graph runs, or else torch on any GPU.
     """
-    from ecoc_tune.predictor import read_model
+    from ecoc_tune.inference.model import Model
+    from ecoc_tune.inference.model_files import predictor_from, read_model_folder
 
-    return read_model(path, network, device)
+    if isinstance(path, Mapping):  # the files of a pickled model
+        return Model(predictor_from(path, network, device))
+    return Model(read_model_folder(path, network, device))
+
+
+load_model.__module__ = "ecoc_tune"  # so that pickles name the public function
 
 
 def default_folder(space: PathLike) -> Path:
@@ -88,9 +122,8 @@ def _with_names(value: Any, functions: dict[str, Callable[..., Any]]) -> Any:
     if not callable(value):
         return value
     name = f"{value.__module__}:{getattr(value, '__name__', '')}"
-    if functions.get(name, value) is not value:  # partials, or closures of one function
-        name = next(
-            (known for known, function in functions.items() if function is value), f"{name}#{len(functions) + 1}"
-        )
+    if functions.get(name, value) is not value:  # partials, or closures of one function, share a name
+        known_names = [known for known, function in functions.items() if function is value]
+        name = known_names[0] if known_names else f"{name}#{len(functions) + 1}"
     functions[name] = value
     return name

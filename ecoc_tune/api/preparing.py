@@ -8,87 +8,104 @@ from dataclasses import dataclass
 from typing import Any
 
 from ecoc_tune.api.recipes import RecipeResolver
-from ecoc_tune.api.resuming import Earlier, changed_settings, refuse_changes
-from ecoc_tune.api.sizing import folds_that_fit, with_defaults
+from ecoc_tune.api.resuming import StoredRun, changed_settings, refuse_changes
+from ecoc_tune.api.sizing import SearchSizer
 from ecoc_tune.data.cells import Table
-from ecoc_tune.data.dataset import make_dataset, warn_of_doubts
+from ecoc_tune.data.checks import warn_of_doubts
+from ecoc_tune.data.dataset import Dataset, make_dataset
 from ecoc_tune.data.sources import Examples, read_parts
 from ecoc_tune.planning.grid import Grid
+from ecoc_tune.planning.model_limits import ModelLimits
 from ecoc_tune.planning.screening import RecipeSpace
-from ecoc_tune.planning.serving import Serving
 from ecoc_tune.settings import log_level
 from ecoc_tune.spec.schema import SearchSpace
 from ecoc_tune.storage.run_folder import Manifest
 from ecoc_tune.training.featurizer import Featurizer
-from ecoc_tune.training.orders import Functions, Workload
+from ecoc_tune.training.tasks import Functions, Workload
+
+ReadParts = Callable[[], dict[str, Examples]]
 
 
 @dataclass(frozen=True)
-class Prepared:
+class PreparedSearch:
     manifest: Manifest
     grid: Grid
     recipe_space: RecipeSpace | None
     featurizer: Featurizer
     workload: Workload  # of encoded inputs
-    serving: Serving
+    limits: ModelLimits
 
 
-def prepare_afresh(space: SearchSpace) -> Prepared:
+def prepare_afresh(space: SearchSpace) -> PreparedSearch:
     with read_parts(space.data, None) as parts:
         return prepare(space, lambda: parts, {}, None)
 
 
-def prepare(
-    space: SearchSpace, read: Callable[[], dict[str, Examples]], functions: Functions, earlier: Earlier | None
-) -> Prepared:
-    """The data are `read` only once the keys have passed their checks."""
-    if earlier:
-        refuse_changes(changed_settings(earlier.manifest, space))
+def prepare(space: SearchSpace, read: ReadParts, functions: Functions, stored: StoredRun | None) -> PreparedSearch:
+    """`stored` is the run that is resumed, if any. The data are `read` only once the keys have passed their checks."""
+    if stored:
+        refuse_changes(changed_settings(stored.manifest, space))
     resolver = RecipeResolver(space, functions)
-    before = earlier.manifest if earlier else None
-    data = space.data.model_copy(update={"folds": before.folds}) if before else space.data
-    stored = (earlier.splits, earlier.manifest.input_format, earlier.manifest.classes) if earlier else (None,) * 3
-    dataset = make_dataset(read(), data, resolver.sizing, *stored)
-    if before and dataset.fingerprint != before.data_fingerprint:
-        refuse_changes([f"the data in {space.data.source or 'the `data` argument'}"])
-    recipes, recipe_space = resolver.resolve(dataset, before)
-    if (
-        not before
-        and not data.folds
-        and (folds := folds_that_fit(space, dataset, recipes, recipe_space)) < len(dataset.splits.folds)
-    ):
-        with log_level("ecoc_tune.data", logging.ERROR):  # its warnings have been given
-            dataset = make_dataset(read(), data.model_copy(update={"folds": folds}), resolver.sizing)
-        recipes, recipe_space = resolver.resolve(dataset, None)
-    if not before:
-        warn_of_doubts(dataset, read())
-    resolved, grid = with_defaults(space, dataset, recipes, recipe_space, resolver.turns(recipe_space), earlier)
+    dataset = _stored_dataset(space, read, resolver, stored) if stored else _new_dataset(space, read, resolver)
+    recipes, recipe_space = resolver.resolve(dataset, stored.manifest if stored else None)
+    leaking_columns = stored.manifest.leaking_columns if stored else warn_of_doubts(dataset, read())
+    sized = SearchSizer(space, dataset, recipes, recipe_space).with_defaults(stored)
+
     manifest = Manifest(
-        run_id=earlier.manifest.run_id if earlier else uuid.uuid4().hex[:12],
+        run_id=stored.manifest.run_id if stored else uuid.uuid4().hex[:12],
         given=space,
-        resolved=resolved,
+        resolved=sized.space,
+        usual_learners=sized.usual_learners,
         recipes=recipes,
         classes=dataset.classes,
         input_format=dataset.input_format,
         data_fingerprint=dataset.fingerprint,
+        leaking_columns=leaking_columns,
         portfolio=resolver.portfolio,
-        chooses_as_format_1=bool(before and before.chooses_as_format_1 and before.given.score == space.score),
     )
+    if stored and stored.manifest.given.score == space.score:  # a run keeps its rules for the pick
+        manifest.tolerance_in_standard_errors = stored.manifest.tolerance_in_standard_errors
+        manifest.fits_class_biases = stored.manifest.fits_class_biases
+
     featurizer = resolver.featurizer(recipes, dataset)
-    whole = functools.cache(
-        lambda: featurizer.with_encoder_weights(space.data.encoder).with_stand_in_features(dataset.x)
-    )
-    manifest.shared_bytes = (before and before.shared_bytes) or whole().stored_bytes
-    serving = Serving(
-        manifest, whole, resolver.functions, _first_row(read()["train"]), earlier.latencies if earlier else {}
-    )
-    serving.require_a_point(grid, [[recipe] for recipe in recipes] if recipe_space else [recipes])
-    return Prepared(
-        manifest, grid, recipe_space, featurizer, Workload(dataset, resolver.pretrained, resolver.functions), serving
-    )
+
+    @functools.cache
+    def measurable_featurizer() -> Featurizer:
+        return featurizer.with_encoder_weights(space.data.encoder).with_stand_in_features(dataset.x)
+
+    manifest.shared_bytes = (stored and stored.manifest.shared_bytes) or measurable_featurizer().stored_bytes
+    latencies = stored.ledger.latencies if stored else {}
+    limits = ModelLimits(manifest, measurable_featurizer, resolver.functions, _first_row(read()["train"]), latencies)
+    limits.require_a_point(sized.grid, [[recipe] for recipe in recipes] if recipe_space else [recipes])
+    workload = Workload(dataset, resolver.pretrained, resolver.functions)
+    return PreparedSearch(manifest, sized.grid, recipe_space, featurizer, workload, limits)
+
+
+def _new_dataset(space: SearchSpace, read: ReadParts, resolver: RecipeResolver) -> Dataset:
+    """Splits the data, and splits them again into fewer folds if the default number would cost too much."""
+    dataset = make_dataset(read(), space.data, resolver.image_sizing)
+    if space.data.folds or len(dataset.splits.folds) == 1:
+        return dataset
+    folds = SearchSizer(space, dataset, *resolver.resolve(dataset, None)).affordable_folds()
+    if folds == len(dataset.splits.folds):
+        return dataset
+    with log_level("ecoc_tune.data", logging.ERROR):  # its warnings have been given
+        return make_dataset(read(), space.data.model_copy(update={"folds": folds}), resolver.image_sizing)
+
+
+def _stored_dataset(space: SearchSpace, read: ReadParts, resolver: RecipeResolver, stored: StoredRun) -> Dataset:
+    """Encodes the data as the run did, and refuses them if they have changed."""
+    manifest = stored.manifest
+    keys = space.data.model_copy(update={"folds": manifest.folds})
+    dataset = make_dataset(read(), keys, resolver.image_sizing, stored.splits, manifest.input_format, manifest.classes)
+    if dataset.fingerprint != manifest.data_fingerprint:
+        refuse_changes([f"the data in {space.data.source or 'the `data` argument'}"])
+    return dataset
 
 
 def _first_row(examples: Examples) -> Any:
-    """As a caller would give it to a model."""
+    """Returns it as a caller would give it to a model."""
     row = examples.inputs[:1]
-    return {name: values[0].as_py() for name, values in row.columns.items()} if isinstance(row, Table) else row
+    if isinstance(row, Table):
+        return {name: values[0].as_py() for name, values in row.columns.items()}
+    return row

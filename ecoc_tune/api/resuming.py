@@ -15,10 +15,11 @@ from ecoc_tune.storage.bank import Bank
 from ecoc_tune.storage.files import DamagedError
 from ecoc_tune.storage.results import Ledger
 from ecoc_tune.storage.run_folder import Manifest, RunFolder
+from ecoc_tune.storage.upgrades import failures_outside_the_bank, has_spare_copies
 
 log = logging.getLogger(__name__)
 
-_SPLITTING_KEYS = (
+_FIXED_DATA_KEYS = (
     "label",
     "test",
     "validation",
@@ -31,90 +32,84 @@ _SPLITTING_KEYS = (
     "columns",
     "encoder",
 )
+_DIGESTS = {
+    "weights_digest": "the pretrained weights",
+    "layers_digest": "the layers of a network",
+    "arguments_digest": "the arguments of a network",
+}
 
 
 @dataclass(frozen=True)
-class Earlier:
+class StoredRun:
     """The run that is being resumed."""
 
     manifest: Manifest
-    splits: Splits | None
+    splits: Splits | None  # None if they have to be drawn again
     bank: Bank
-    latencies: dict[str, list[float]]
+    ledger: Ledger
 
 
-def earlier_run(folder: RunFolder) -> Earlier | None:
-    """A run with nothing banked has nothing to lose, and starts afresh."""
+def stored_run(folder: RunFolder) -> StoredRun | None:
+    """Returns None for a run with nothing banked, which has nothing to lose and starts afresh."""
     if not folder.has_learners():
         return None
     folder.restore()
-    manifest, splits = folder.manifest(), None
+    manifest = folder.manifest()
     try:
         splits = folder.splits()
     except DamagedError:
-        if manifest.format_version > 1:
+        if has_spare_copies(manifest.format_version):
             raise
-        log.warning("The run's splits were damaged, and are drawn again from their seed.")  # it has no spare
-    latencies = {}
-    with suppress(InputError):
-        latencies = folder.results().ledger.latencies
-    return Earlier(manifest, splits, folder.bank(manifest), latencies)
-
-
-def carried_over(
-    folder: RunFolder, earlier: Earlier | None, manifest: Manifest
-) -> tuple[Ledger, dict[Learner, Failed]]:
-    """The ledger, and the failures that another try would not mend."""
-    if earlier is None:
-        return Ledger(), {}
-    ledger, bank, rotation = Ledger(), earlier.bank, manifest.rotation
-    with suppress(InputError):  # results are derived, so a damaged file costs only the account of time
+        log.warning("The run's splits were damaged, and are drawn again from their seed.")
+        splits = None
+    ledger = Ledger()
+    with suppress(InputError):  # results are derived from the bank, so a damaged file costs only the account of time
         ledger = folder.results().ledger
-    failures = dict(bank.failures)
-    if earlier.manifest.format_version == 1:  # which kept them in the ledger alone
-        for old in ledger.failures:
-            learner = Learner(old.pool, old.learner, rotation[old.learner % len(rotation)], 0)
-            failures[learner] = Failed(old.reason, old.diverged)
-    lasting = {learner: failed for learner, failed in failures.items() if failed.diverged}
-    before, now = earlier.manifest.given, manifest.given
-    if (
-        any(getattr(before, key) != getattr(now, key) for key in ("grid", "strategy", "budget", "limit"))
-        or lasting != failures
-    ):
+    return StoredRun(manifest, splits, folder.bank(manifest), ledger)
+
+
+def carried_over(stored: StoredRun, manifest: Manifest) -> tuple[Ledger, dict[Learner, Failed]]:
+    """Returns the ledger, less the decisions that no longer hold, and the failures that another try would not mend."""
+    ledger = stored.ledger
+    bank = stored.bank
+    failures = bank.failures | failures_outside_the_bank(stored.manifest.format_version, ledger, manifest.rotation)
+    lasting_failures = {learner: failed for learner, failed in failures.items() if failed.diverged}
+
+    before = stored.manifest.given
+    now = manifest.given
+    changed = {key for key in ("grid", "strategy", "budget", "limit") if getattr(before, key) != getattr(now, key)}
+    if changed or stored.manifest.sampler != manifest.sampler or lasting_failures != failures:
         ledger.ended_because = None
-    if (before.grid, before.limit) != (now.grid, now.limit):
+    if changed & {"grid", "limit"}:
         ledger.lengths = {}
-    if manifest.searches_recipes and (before.budget, before.limit) != (now.budget, now.limit):  # others may now do
-        ledger.rotation, ledger.lengths = (), {}
+    if "budget" in changed:
+        ledger.folds = None
+    if manifest.searches_recipes and changed & {"budget", "limit"}:  # other recipes may now be tried
+        ledger.rotation = ()
+        ledger.lengths = {}
     if not set(ledger.rotation) <= bank.recipes(manifest.recipes).keys():  # a proposal's file was damaged
-        ledger.rotation, ledger.ended_because = (), None
+        ledger.rotation = ()
+        ledger.ended_because = None
     if bank.damaged:
         log.warning(
             f"{len(bank.damaged)} banked learners are damaged and will be trained again: "
             f"{some_of(map(str, bank.damaged), 2)}."
         )
         ledger.retrained += len(bank.damaged)
-    return ledger, lasting
+    return ledger, lasting_failures
 
 
 def changed_settings(manifest: Manifest, now: SearchSpace) -> list[str]:
-    """Files may move, so they are compared by their content, later."""
-
-    def settings(space: SearchSpace) -> dict[str, object]:
-        values = {f"data.{key}": getattr(space.data, key) for key in _SPLITTING_KEYS}
-        files = {key: "a file" for key in ("data.test", "data.validation") if isinstance(values[key], str)}
-        files |= {"data.encoder": os.path.basename(space.data.encoder or "not set")}
-        unset = {key: "not set" for key, value in values.items() if value is None}
-        return values | files | unset | {"seed": space.seed}
-
-    old, new = settings(manifest.given), settings(now)
-    old["data.folds"], new["data.folds"] = manifest.folds, now.data.folds or manifest.folds
+    """Returns the changes to the data's keys and the seed. Files may move, so their content is compared later."""
+    old = _fixed_settings(manifest.given) | {"data.folds": manifest.folds}
+    new = _fixed_settings(now) | {"data.folds": now.data.folds or manifest.folds}
     return [f"{key} ({old[key]} before, {new[key]} now)" for key in old if old[key] != new[key]]
 
 
 def changed_ranges(before: SearchSpace, now: SearchSpace) -> list[str]:
-    """For a run that searches recipes. Its pretrained files may move too."""
-    old, new = (space.training.model_dump(mode="json", exclude_none=True) for space in (before, now))
+    """Returns the changes to `training`, for a run that searches recipes."""
+    old = before.training.model_dump(mode="json", exclude_none=True)
+    new = now.training.model_dump(mode="json", exclude_none=True)
     return [
         f"training.{key} ({old.get(key, 'not set')} before, {new.get(key, 'not set')} now)"
         for key in old | new
@@ -122,28 +117,27 @@ def changed_ranges(before: SearchSpace, now: SearchSpace) -> list[str]:
     ]
 
 
-def _without_paths(value: Any) -> Any:
-    if isinstance(value, dict | list):
-        return {
-            key: _without_paths(item) for key, item in (value.items() if isinstance(value, dict) else enumerate(value))
-        }
-    return "a file" if isinstance(value, str) and os.path.isabs(value) else value
-
-
-def as_before(fresh: Recipe, member: RecipeKeys, stored: Recipe, member_before: RecipeKeys) -> Recipe:
-    """The stored recipe. What the user never set keeps its stored value, whatever today's default is."""
-    old, new = stored.model_dump(), fresh.model_dump()
-    touched = [key for key in RecipeKeys.model_fields if getattr(member, key) != getattr(member_before, key)]
-    paths = {key for key in ("network", "weights") if os.path.isabs(new[key] or "") and os.path.isabs(old[key] or "")}
-    changes = [
-        f"training.{key} ({old[key]} before, {new[key]} now)"
-        for key in touched
-        if old[key] != new[key] and key not in paths
+def changed_digests(before: list[Recipe], now: list[Recipe]) -> list[str]:
+    return [
+        what
+        for digest, what in _DIGESTS.items()
+        if {getattr(recipe, digest) for recipe in before} != {getattr(recipe, digest) for recipe in now}
     ]
-    refuse_changes(changes or ["the pretrained weights"] * (stored.weights_digest != fresh.weights_digest))
-    if stored.arguments_digest not in (None, fresh.arguments_digest) and fresh.arguments_digest:
+
+
+def stored_recipe(fresh: Recipe, keys: RecipeKeys, stored: Recipe, keys_before: RecipeKeys) -> Recipe:
+    """Returns the stored recipe, unless the user has changed it. So a new default does not change a run."""
+    old = stored.model_dump()
+    new = fresh.model_dump()
+    moved = {key for key in ("network", "weights") if os.path.isabs(new[key] or "") and os.path.isabs(old[key] or "")}
+    edited = [key for key in RecipeKeys.model_fields if getattr(keys, key) != getattr(keys_before, key)]
+    changed = [key for key in edited if old[key] != new[key] and key not in moved]
+    refuse_changes([f"training.{key} ({old[key]} before, {new[key]} now)" for key in changed])
+    if stored.weights_digest != fresh.weights_digest:
+        refuse_changes(["the pretrained weights"])
+    if fresh.arguments_digest and stored.arguments_digest not in (None, fresh.arguments_digest):
         refuse_changes([f"the layers of {stored.network}, or the values that it has bound"])
-    return stored.model_copy(update={key: new[key] for key in paths})
+    return stored.model_copy(update={key: new[key] for key in moved})
 
 
 def refuse_changes(changes: list[str]) -> None:
@@ -152,3 +146,25 @@ def refuse_changes(changes: list[str]) -> None:
             f"This run was started with other settings; what changed: {', '.join(changes)}.\n"
             "Its learners would not be comparable with new ones. Change it back, or choose another --out."
         )
+
+
+def _fixed_settings(space: SearchSpace) -> dict[str, object]:
+    settings: dict[str, object] = {}
+    for key in _FIXED_DATA_KEYS:
+        value = getattr(space.data, key)
+        if value is None:
+            value = "not set"
+        elif key in ("test", "validation") and isinstance(value, str):
+            value = "a file"
+        elif key == "encoder":
+            value = os.path.basename(value)
+        settings[f"data.{key}"] = value
+    return settings | {"seed": space.seed}
+
+
+def _without_paths(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _without_paths(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_without_paths(item) for item in value]
+    return "a file" if isinstance(value, str) and os.path.isabs(value) else value

@@ -6,16 +6,17 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ecoc_tune.errors import InputError
-from ecoc_tune.report.text import leaderboard
+from ecoc_tune.report.terminal import leaderboard
 from ecoc_tune.spec.loading import is_remote
-from ecoc_tune.storage.results import Candidate, Record
-from ecoc_tune.storage.run_folder import RunFolder
+from ecoc_tune.storage.results import Candidate, Record, Results
+from ecoc_tune.storage.run_folder import FORMAT_VERSION, RunFolder, manifest_from
+from ecoc_tune.storage.snapshot import RunSnapshot
+from ecoc_tune.storage.upgrades import from_old_pickle
 
 if TYPE_CHECKING:
     import pandas as pd
 
-    from ecoc_tune.export.ensembles import Shelf
-    from ecoc_tune.predictor import Model
+    from ecoc_tune.inference.model import Model
 
 log = logging.getLogger(__name__)
 
@@ -36,21 +37,35 @@ def _figures(record: Record | None) -> Figures | None:
 class Run:
     """A run as it stood when it was opened. `print(run)` gives its leaderboard."""
 
+    __module__ = "ecoc_tune"  # so that pickles name the public class
+
     def __init__(self, path: str | os.PathLike[str], functions: dict[str, Any] | None = None) -> None:
         self.path = os.fspath(path)
         self._functions = functions or {}
-        self._mirror = None
-        if is_remote(self.path):
-            from ecoc_tune.storage.mirror import Mirror
-
-            self._mirror = Mirror(self.path, "copies")
-            if not self._mirror.pull(with_bank=False):
-                raise InputError(f"There is no run at {self.path}.")
-        self._folder = self._mirror.folder if self._mirror else RunFolder(Path(path).expanduser().absolute())
-        self._manifest, self._results = self._folder.manifest(), self._folder.results()
+        self._snapshot = RunSnapshot.of(self.path)
 
     def __repr__(self) -> str:
         return leaderboard(self._results)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A pickle holds the content of the run's two JSON files, which every later release can read."""
+        return {
+            "path": self.path,
+            "folder": str(self._snapshot.folder.path),
+            "functions": self._functions,
+            "manifest": self._snapshot.manifest.model_dump(mode="json") | {"format_version": FORMAT_VERSION},
+            "results": self._results.figures(),
+        }
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if "_manifest" in state:  # earlier releases pickled the objects themselves
+            state = {name.lstrip("_"): from_old_pickle(value) for name, value in state.items()}
+            state["folder"] = state["folder"].path
+        self.path = state["path"]
+        self._functions = state["functions"]
+        manifest = manifest_from(state["manifest"])
+        results = Results.model_validate(state["results"])
+        self._snapshot = RunSnapshot(self.path, RunFolder(Path(state["folder"])), manifest, results)
 
     @property
     def state(self) -> str:
@@ -63,7 +78,7 @@ class Run:
 
     @property
     def best(self) -> Figures | None:
-        """The pick; until the search has finished, the leader, with no test figures."""
+        """The pick. Until the search has finished, it is the leader, and has no test figures."""
         return _figures(self._results.best)
 
     @property
@@ -77,24 +92,27 @@ class Run:
 
     @property
     def comparisons(self) -> list[Figures]:
-        return [Figures(row.figures()) for row in self._results.comparisons]
+        return [Figures(comparison.figures()) for comparison in self._results.comparisons]
 
     @property
     def columns(self) -> dict[str, str]:
         """The kind of each of a table's columns."""
-        table = self._manifest.input_format
-        return {name: finding.kind for name, finding in table.kinds().items()} if table.kind == "table" else {}
+        return self._snapshot.column_kinds()
 
     @property
     def candidates(self) -> "pd.DataFrame":
         """A row for each point of the space that was scored, with its figures on validation rows."""
         import pandas as pd
 
-        return pd.DataFrame([row.figures() for row in self._results.candidates])
+        return pd.DataFrame([candidate.figures() for candidate in self._results.candidates])
 
     def model(self, *, n: int | None = None, learners: int | None = None) -> "Model":
-        """The pick, or another candidate, ready to predict."""
-        return self._shelf().model(self._candidate(n, learners))
+        """Returns the pick, or another candidate, ready to predict."""
+        from ecoc_tune.export.candidates import CandidateModels
+        from ecoc_tune.inference.model import Model
+
+        candidate = self._candidate(n, learners)
+        return Model(CandidateModels(self._snapshot, self._functions).predictor(candidate))
 
     def export(
         self,
@@ -114,64 +132,67 @@ class Run:
         With `distil`, it also trains one network on the ensemble's probabilities, as student/ and student.json.
         That reads the source again, or takes the `data` that the search was given, and runs on Ray at `address`.
         """
-        chosen, candidates = self._candidate(n, learners), self._results.candidates
+        chosen = self._candidate(n, learners)
+        out = Path(folder).expanduser()
         if test_scores and self.state != "finished":
             raise InputError(f"Test scores wait until the pick is final, and this run is {self.state}.")
         if test_scores and not self._results.rows["test"]:
             raise InputError("There are no test scores: this run kept no rows back (data.test: 0).")
         if is_remote(os.fspath(folder)):
             raise InputError(f"An export goes to a local folder; got {os.fspath(folder)}.")
-        from ecoc_tune.export.folders import write_export
-
-        if (out := Path(folder).expanduser()).is_file():
+        if out.is_file():
             raise InputError(f"{out} is a file; the export needs a folder.")
-        shelf, student = self._shelf(), None
+
+        from ecoc_tune.export import folders
+        from ecoc_tune.export.candidates import CandidateModels
+
+        models = CandidateModels(self._snapshot, self._functions)
+        student = None
         if distil:
             from ecoc_tune.api import distilling
             from ecoc_tune.cluster.executor import TuneExecutor
 
             with TuneExecutor(address) as executor:
-                student = distilling.distil(self._folder, self._manifest, shelf, chosen, data, executor)
-        write_export(
-            shelf,
-            out,
-            chosen=chosen,
-            candidates=candidates,
-            front=[row for row in candidates if pareto and row.pareto],
-            onnx=onnx,
-            test_scores=test_scores,
-            student=student,
-        )
-        if (verdict := self._results.verdict) and verdict.ship != "pick":
-            log.warning(verdict.sentence)
+                student = distilling.distil(self._snapshot, models, chosen, data, executor)
+        candidates = self._results.candidates
+        folders.write_candidate(models, chosen, out, onnx=onnx)
+        folders.write_student(student, out, onnx=onnx)
+        if pareto:
+            folders.write_front(models, [candidate for candidate in candidates if candidate.pareto], out, onnx=onnx)
+        folders.write_candidate_table(models, candidates, out, test_scores=test_scores)
+        self._repeat_doubts()
         return out
 
     def report(self, out: str | os.PathLike[str] | None = None) -> Path:
         """Writes one HTML file, by default report.html in the run's folder, and returns its path."""
         from ecoc_tune.report.page import write_report
 
-        path = Path(out or self._folder.path).expanduser()
-        return write_report(self._manifest, self._results, path / "report.html" if path.is_dir() else path)
+        path = Path(out or self._snapshot.folder.path).expanduser()
+        return write_report(self._snapshot.manifest, self._results, path / "report.html" if path.is_dir() else path)
+
+    @property
+    def _results(self) -> Results:
+        return self._snapshot.results
+
+    def _repeat_doubts(self) -> None:
+        verdict = self._results.verdict
+        advice = self._results.advice
+        has_cautions = bool(advice and advice.cautions)
+        if verdict and (verdict.ship != "pick" or has_cautions):
+            log.warning(verdict.sentence)
+        elif advice and has_cautions:
+            log.warning(advice.text())
 
     def _candidate(self, n: int | None, learners: int | None) -> Candidate:
         best = self._results.best
         if best is None:
             raise InputError(f"{self.path} has no complete ensemble yet; it is {self.state}.")
-        of_n = {row.learners: row for row in self._results.candidates if row.n == (n or best.n)}
-        if not of_n:
-            scored = sorted({row.n for row in self._results.candidates})
+        n = n or best.n
+        by_size = {candidate.learners: candidate for candidate in self._results.candidates if candidate.n == n}
+        if not by_size:
+            scored = sorted({candidate.n for candidate in self._results.candidates})
             raise InputError(f"N={n} was not scored in this run. Choose from {scored}.")
-        learners = learners or (best.learners if n in (None, best.n) else max(of_n))
-        if learners not in of_n:
-            raise InputError(f"L={learners} was not scored for N={n or best.n}. Choose from {list(of_n)}.")
-        return of_n[learners]
-
-    def _shelf(self) -> "Shelf":
-        """With the manifest of the moment of opening: a later search may have another combiner or code."""
-        from ecoc_tune.export.ensembles import Shelf
-
-        if self._mirror:
-            self._mirror.pull()
-        if self._folder.manifest().run_id != self._manifest.run_id:
-            raise InputError(f"{self.path} now holds another run. Open it again.")
-        return Shelf(self._folder, self._manifest, self._functions)
+        learners = learners or (best.learners if n == best.n else max(by_size))
+        if learners not in by_size:
+            raise InputError(f"L={learners} was not scored for N={n}. Choose from {list(by_size)}.")
+        return by_size[learners]

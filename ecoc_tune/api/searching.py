@@ -1,4 +1,4 @@
-"""One invocation of a search: start, resume or extend."""
+"""One invocation of a search, which starts, resumes or extends a run."""
 
 import dataclasses
 import functools
@@ -14,54 +14,63 @@ from pathlib import Path
 from typing import Any
 
 from ecoc_tune.api.features import featurized
-from ecoc_tune.api.preparing import Prepared, prepare
-from ecoc_tune.api.resuming import Earlier, carried_over, earlier_run
+from ecoc_tune.api.preparing import PreparedSearch, prepare
+from ecoc_tune.api.resuming import StoredRun, carried_over, stored_run
 from ecoc_tune.cluster.job_driver import COMMAND_VARIABLE, current_job, with_submitted_paths
 from ecoc_tune.data.sources import read_parts
 from ecoc_tune.errors import EcocTuneError, first_line, is_disk_full
+from ecoc_tune.planning.conclusion import final_results
 from ecoc_tune.planning.executor import Executor
 from ecoc_tune.planning.plan import Plan
-from ecoc_tune.planning.reporting import final_results, interim_results
+from ecoc_tune.planning.reporting import interim_results
+from ecoc_tune.planning.samplers import Sampler, sampler_name
+from ecoc_tune.planning.state import SearchState
 from ecoc_tune.report.progress import Progress
-from ecoc_tune.report.text import overview, status_line
+from ecoc_tune.report.terminal import overview, status_line
 from ecoc_tune.spec.loading import is_remote
 from ecoc_tune.spec.schema import SearchSpace
 from ecoc_tune.storage.mirror import Mirror
-from ecoc_tune.storage.results import Results, State
+from ecoc_tune.storage.results import Ledger, Results, State
 from ecoc_tune.storage.run_folder import JOURNAL, LOG, Manifest, RunFolder
+from ecoc_tune.storage.upgrades import keys_left_out_of_run_names
 from ecoc_tune.training.defaults import is_small
-from ecoc_tune.training.orders import Functions
+from ecoc_tune.training.tasks import Functions
 
 log = logging.getLogger(__name__)
 
-_LATER_DATA_KEYS = ("folds", "time", "columns", "encoder", "encoding")
 _QUICK_SECONDS = 3.0
 _SNAPSHOT_SECONDS = 1.0
 _SNAPSHOT_SHARE = 0.02  # of the driver's time, however many candidates there are
 
 
-def run_search(
-    space: SearchSpace,
-    data: Any,
-    functions: Functions,
-    out: str | None,
-    executor: Executor,
-    command: Callable[[str], str],
-    runs: str = "runs",
-) -> str:
-    """Returns `out`, which by default is named after the settings and the data. `command` of it repeats the search."""
-    began = time.monotonic()
-    with Progress() as progress, ExitStack() as stack:
-        parts = functools.cache(lambda: stack.enter_context(read_parts(space.data, data)))
+@dataclasses.dataclass(frozen=True)
+class SearchRequest:
+    space: SearchSpace
+    command: Callable[[str], str]  # given the run's folder, the command that repeats the search
+    out: str | None = None  # by default, a folder in `runs` that is named after the settings and the data
+    runs: str = "runs"
+    data: Any = None
+    functions: Functions = dataclasses.field(default_factory=dict)
+    sampler: Sampler | None = None
 
-        def prepared_after(earlier: Earlier | None) -> Prepared:
+
+def run_search(request: SearchRequest, executor: Executor) -> str:
+    """Returns the run's folder or address, once the search has finished."""
+    began = time.monotonic()
+    sampler = sampler_name(request.sampler)
+    with Progress() as progress, ExitStack() as stack:
+        read = functools.cache(lambda: stack.enter_context(read_parts(request.space.data, request.data)))
+
+        def prepare_after(stored: StoredRun | None) -> PreparedSearch:
             # A resumed run may have nothing left to train, and so no use for Ray.
-            return _overlapped(lambda: prepare(space, parts, functions, earlier), None if earlier else executor.start)
+            start_ray = None if stored else executor.start
+            return _overlapped(lambda: prepare(request.space, read, request.functions, stored), if_slow=start_ray)
 
         prepared = None
+        out = request.out
         if out is None:
-            prepared = prepared_after(None)
-            out = os.path.join(runs, _default_name(prepared.manifest, with_data=data is not None))
+            prepared = prepare_after(None)
+            out = os.path.join(request.runs, _default_name(prepared.manifest, with_data=request.data is not None))
         mirror = Mirror(out, "runs") if is_remote(out) else None
         folder = mirror.folder if mirror else RunFolder(Path(out).expanduser())
         try:
@@ -69,21 +78,16 @@ def run_search(
             if mirror:
                 stack.enter_context(mirror.mirroring())
                 folder.mark_as_copy(of_live_run=False)
-            earlier = earlier_run(folder)
-            prepared = prepared_after(earlier) if earlier or not prepared else prepared
-            notes = earlier.manifest.notes if earlier else list(progress.warnings)
-            manifest = prepared.manifest.model_copy(update={"command": command(out), "notes": notes})
-            splits, bank = prepared.workload.dataset.splits, earlier.bank if earlier else folder.bank(manifest)
-            if not earlier:
-                bank.forget_proposals()
-            ledger, failures = carried_over(folder, earlier, manifest)
-            ledger.seconds += time.monotonic() - began
-            ledger.latencies = prepared.serving.latencies
-            plan = Plan(
-                manifest, prepared.grid, prepared.recipe_space, splits, bank, ledger, failures, prepared.serving
-            )
-            log.info(f"{overview(manifest, splits)}\nRun: {out}")
-            _Invocation(folder, dataclasses.replace(prepared, manifest=manifest), plan, executor, progress).run()
+            stored = stored_run(folder)
+            if stored or prepared is None:
+                prepared = prepare_after(stored)
+            prepared.manifest.command = request.command(out)
+            prepared.manifest.sampler = sampler
+            prepared.manifest.notes = stored.manifest.notes if stored else list(progress.warnings)
+            state = _search_state(prepared, folder, stored, request.sampler, time.monotonic() - began)
+            plan = Plan(state)
+            log.info(f"{overview(prepared.manifest, state.splits)}\nRun: {out}")
+            _Invocation(folder, prepared, plan, executor, progress).run()
         except OSError as error:
             if is_disk_full(error):
                 advice = "Every finished learner is kept: free some space and run the same command to resume."
@@ -92,18 +96,48 @@ def run_search(
     return out
 
 
+def _search_state(
+    prepared: PreparedSearch, folder: RunFolder, stored: StoredRun | None, sampler: Sampler | None, seconds: float
+) -> SearchState:
+    """`seconds` have gone into preparing this invocation."""
+    if stored:
+        bank = stored.bank
+        ledger, failures = carried_over(stored, prepared.manifest)
+    else:
+        bank = folder.bank(prepared.manifest)
+        bank.forget_proposals()
+        (folder.path / JOURNAL).unlink(missing_ok=True)  # its trials may be of other settings
+        ledger = Ledger()
+        failures = {}
+    ledger.seconds += seconds
+    ledger.latencies = prepared.limits.latencies
+    return SearchState(
+        manifest=prepared.manifest,
+        grid=prepared.grid,
+        recipe_space=prepared.recipe_space,
+        limits=prepared.limits,
+        splits=prepared.workload.dataset.splits,
+        bank=bank,
+        ledger=ledger,
+        failures=failures,
+        journal=folder.path / JOURNAL,
+        sampler=sampler,
+    )
+
+
 def _default_name(manifest: Manifest, *, with_data: bool) -> str:
-    """Differs whenever two searches could not share learners."""
-    # Keys that format 1 lacked count only when they are set, so that its runs are still found.
-    unset = {key for key in _LATER_DATA_KEYS if not getattr(manifest.given.data, key)}
-    settings = manifest.given.model_dump_json(include={"seed", "data", "training"}, exclude={"data": unset})
-    settings += manifest.data_fingerprint * with_data + "".join(r.arguments_digest or "" for r in manifest.recipes)
+    """Returns a name that differs whenever two searches could not share learners."""
+    left_out = keys_left_out_of_run_names(manifest.given.data)
+    settings = manifest.given.model_dump_json(include={"seed", "data", "training"}, exclude={"data": left_out})
+    if with_data:
+        settings += manifest.data_fingerprint
+    settings += "".join(recipe.arguments_digest or "" for recipe in manifest.recipes)
     return f"search-{hashlib.sha256(settings.encode()).hexdigest()[:8]}"
 
 
-def _overlapped(work: Callable[[], Prepared], if_slow: Callable[[], None] | None) -> Prepared:
-    """Ray starts while slow data loads. A quick refusal never waits for it."""
-    outcome: Future[Prepared] = Future()
+def _overlapped(work: Callable[[], PreparedSearch], if_slow: Callable[[], None] | None) -> PreparedSearch:
+    """Calls `if_slow` beside `work`, unless that ends quickly. So Ray starts while data load, but never for a typo."""
+    outcome: Future[PreparedSearch] = Future()
 
     def attempt() -> None:
         try:
@@ -119,7 +153,7 @@ def _overlapped(work: Callable[[], Prepared], if_slow: Callable[[], None] | None
 
 
 def _as_submitted(manifest: Manifest) -> Manifest:
-    """A fetched run should speak of the user's own files and command."""
+    """A fetched run should name the user's own files and command, and not the job's copies."""
     restored = Manifest.model_validate_json(with_submitted_paths(manifest.model_dump_json()))
     return restored.model_copy(update={"command": os.environ[COMMAND_VARIABLE]})
 
@@ -127,46 +161,70 @@ def _as_submitted(manifest: Manifest) -> Manifest:
 @dataclasses.dataclass
 class _Invocation:
     folder: RunFolder
-    prepared: Prepared
+    prepared: PreparedSearch
     plan: Plan
     executor: Executor
     progress: Progress
-    next_snapshot: float = 0.0
+    is_reserved: bool = False
+    next_snapshot_at: float = 0.0
 
     def run(self) -> None:
-        plan, manifest, folder = self.plan, self.prepared.manifest, self.folder
-        packs = plan.most_packs_at_once if all(map(is_small, manifest.recipes)) else 1
-        reserve = functools.cache(lambda: self.executor.reserve(plan.space.resources, sharing=packs))
+        plan = self.plan
         # A run with results must not change if the cluster refuses. A new one can be shown while Ray starts.
-        if plan.has_work and len(plan.bank):
-            reserve()
+        if plan.has_work and len(plan.state.bank):
+            self._reserve()
         try:
-            folder.begin(_as_submitted(manifest) if current_job() else manifest, plan.splits, interim_results(plan))
-            self.progress.log_to(folder.path / LOG)
-            plan.begin(folder.path / JOURNAL)
-            self.executor.announce(folder.path)
-            if not plan.is_finished:
-                reserve()
-                workload = featurized(self.prepared.workload, self.prepared.featurizer, folder, manifest, self.executor)
-                self.executor.run(plan, workload, self._snapshot)
-            results = final_results(plan)
-        except BaseException as error:
-            state: State = "failed"
-            reason = str(error) if isinstance(error, EcocTuneError) else first_line(error)
-            if isinstance(error, KeyboardInterrupt):
-                state, reason = "interrupted", "it was stopped"
-            with suppress(OSError):  # on a full disk, readers see a run whose process is gone
-                folder.save_results(interim_results(plan, state, reason))
-                log.debug(f"{state.capitalize()}: {reason}")
+            results = self._search()
+        except KeyboardInterrupt:
+            self._save_ending("interrupted", "it was stopped")
             raise
-        folder.save_results(results)
-        log.debug(f"{status_line(results)}\n{results.verdict.sentence if results.verdict else ''}")
+        except BaseException as error:
+            self._save_ending("failed", str(error) if isinstance(error, EcocTuneError) else first_line(error))
+            raise
+        self.folder.save_results(results)
+        log.debug(status_line(results))
+        if results.verdict:
+            log.debug(results.verdict.sentence)
+
+    def _search(self) -> Results:
+        plan = self.plan
+        manifest = self.prepared.manifest
+        stored_manifest = _as_submitted(manifest) if current_job() else manifest
+        self.folder.begin(stored_manifest, plan.state.splits, interim_results(plan))
+        self.progress.log_to(self.folder.path / LOG)
+        plan.begin()
+        self.executor.announce(self.folder.path)
+        if not plan.is_finished:
+            self._reserve()
+            workload = featurized(
+                self.prepared.workload, self.prepared.featurizer, self.folder, manifest, self.executor
+            )
+            self.executor.run(plan, workload, self._snapshot)
+        return final_results(plan)
+
+    def _reserve(self) -> None:
+        if self.is_reserved:
+            return
+        state = self.plan.state
+        resources = state.space.resources
+        sharing = 1
+        if all(map(is_small, state.manifest.recipes)):
+            sharing = state.budget.most_packs_at_once(resources.pack or 1)
+        self.executor.reserve(resources, sharing=sharing)
+        self.is_reserved = True
+
+    def _save_ending(self, state: State, reason: str) -> None:
+        with suppress(OSError):  # on a full disk, readers see a run whose process is gone
+            self.folder.save_results(interim_results(self.plan, state, reason))
+            log.debug(f"{state.capitalize()}: {reason}")
 
     def _snapshot(self) -> Results | None:
-        if (began := time.monotonic()) < self.next_snapshot and not self.plan.is_finished:
+        began = time.monotonic()
+        if began < self.next_snapshot_at and not self.plan.is_finished:
             return None
         results = interim_results(self.plan)
         self.folder.save_results(results)
         self.progress.update(results)
-        self.next_snapshot = began + max(_SNAPSHOT_SECONDS, (time.monotonic() - began) / _SNAPSHOT_SHARE)
+        seconds_taken = time.monotonic() - began
+        self.next_snapshot_at = began + max(_SNAPSHOT_SECONDS, seconds_taken / _SNAPSHOT_SHARE)
         return results

@@ -1,130 +1,155 @@
-"""The defaults that depend on the size of the data and the cost of a learner."""
+"""The defaults that depend on the size of the data, the cost of a learner and the user's budget."""
 
 import itertools
 import math
+from dataclasses import dataclass
 from typing import Any
 
 from ecoc_tune.api.recipes import learners_format
-from ecoc_tune.api.resuming import Earlier
-from ecoc_tune.data.columns.column import Slot
+from ecoc_tune.api.resuming import StoredRun
 from ecoc_tune.data.dataset import Dataset
-from ecoc_tune.planning.budget import refit_cost
+from ecoc_tune.planning.budget import SearchCosts
 from ecoc_tune.planning.grid import Grid, check_grid, default_grid
 from ecoc_tune.planning.screening import RecipeSpace
 from ecoc_tune.spec.recipe import Recipe
-from ecoc_tune.spec.schema import Limit, SearchSpace
+from ecoc_tune.spec.schema import GridKeys, Range, SearchSpace, values_of
 
-_MOST_PACKED = 8
-_FLOPS_IN_A_SECOND = 5e10  # on one core with bfloat16
+# Rough costs on one core with bfloat16.
+_FLOPS_IN_A_SECOND = 5e10
+_SECONDS_FOR_A_TERM_WEIGHT = 2.5e-9  # in each step
+_SECONDS_FOR_A_LOOK_UP = 5.5e-8
+_TRUNK_FEATURES = 1000
+
 _SECONDS_IN_A_PACK = 20
 _SECONDS_IN_A_SEARCH = 500  # what the default L of the default recipes aims at
-_TRUNK_FEATURES = 1000
-_USUAL_SLOTS = 2
-_SECONDS_FOR_A_TERM_WEIGHT, _SECONDS_FOR_A_LOOK_UP = 2.5e-9, 5.5e-8  # in each step
 _MOST_TERM_BYTES = 80e6  # in an ensemble of the default size
+_MOST_FOLDS_BEYOND_MLPS = 3
 
 
-def folds_that_fit(
-    space: SearchSpace, dataset: Dataset, recipes: list[Recipe], recipe_space: RecipeSpace | None
-) -> int:
-    """The data's own default, or fewer where the user's budget could not hold a whole search in each."""
-    folds, seconds = len(dataset.splits.folds), _dearest_seconds(dataset, recipes)
-    most = space.budget.trainings or math.inf
-    if space.budget.time:
-        most = min(most, space.budget.time * _USUAL_SLOTS / seconds if seconds else 0)
-    grid = Grid.of(space.model_copy(update={"grid": _points(space, dataset, recipes)}), len(dataset.classes))
-    if not grid.sizes:
-        return folds  # it is refused later
-    fitting = (
-        count for count in range(folds, 1, -1) if _default_trainings(space, grid, count, recipe_space, 1) <= most
-    )
-    return min(next(fitting, 1), folds if seconds else 3)
+@dataclass(frozen=True)
+class SizedSearch:
+    space: SearchSpace  # with its defaults filled in
+    grid: Grid
+    usual_learners: int  # the largest L before the user's budget raised it
 
 
-def with_defaults(
-    space: SearchSpace,
-    dataset: Dataset,
-    recipes: list[Recipe],
-    recipe_space: RecipeSpace | None,
-    turns: int,
-    earlier: Earlier | None,
-) -> tuple[SearchSpace, Grid]:
-    """Fills in the folds, the refit, the points, the budget and the pack size. A run keeps those that it had."""
-    points, trainings, pack = _points(space, dataset, recipes), space.budget.trainings, space.resources.pack
-    folds, refit = len(dataset.splits.folds), space.refit is not False
-    if earlier:
-        given, resolved = earlier.manifest.given, earlier.manifest.resolved
-        pack = pack or resolved.resources.pack
-        if space.refit is None and given.refit is None:
-            refit = bool(resolved.refit)
-        if (given.grid, given.strategy, given.limit) == (space.grid, space.strategy, space.limit):
-            points = resolved.grid
-            if trainings is None and given.budget.trainings is None:
-                trainings = resolved.budget.trainings
-    data = space.data.model_copy(update={"folds": folds})
-    filled = space.model_copy(update={"grid": points, "data": data, "refit": refit})
-    grid = Grid.of(filled, len(dataset.classes))
-    check_grid(grid, filled, space.grid)
-    # Each new space has an allowance of its own.
-    trainings = trainings or _default_trainings(filled, grid, folds, recipe_space, turns) + (
-        earlier.bank.searched() if earlier else 0
-    )
-    seconds = _dearest_seconds(dataset, recipes) or math.inf
-    pack = pack or next((size for size in (_MOST_PACKED, 4, 2) if size * seconds <= _SECONDS_IN_A_PACK), 1)
-    budget = space.budget.model_copy(update={"trainings": trainings})
-    return filled.model_copy(
-        update={"budget": budget, "resources": space.resources.model_copy(update={"pack": pack})}
-    ), grid
+class SearchSizer:
+    def __init__(
+        self, space: SearchSpace, dataset: Dataset, recipes: list[Recipe], recipe_space: RecipeSpace | None
+    ) -> None:
+        self._space = space
+        self._dataset = dataset
+        self._recipes = recipes
+        self._recipe_space = recipe_space
+        self._folds = len(dataset.splits.folds)
+        input_format = learners_format(dataset)
+        self._slots = [] if input_format.kind == "image" else input_format.slots()
+        # The cost of other networks is not known beforehand.
+        are_mlps = all(recipe.stacks for recipe in recipes)
+        self._seconds_for_a_learner = max(map(self._rough_seconds, recipes)) if are_mlps else None
 
+    def affordable_folds(self) -> int:
+        """Returns the data's own number of folds, or fewer where budget.trainings could not pay for a whole search.
 
-def _default_trainings(space: SearchSpace, grid: Grid, folds: int, recipe_space: RecipeSpace | None, turns: int) -> int:
-    in_a_fold = grid.default_trainings(space.strategy) + (recipe_space.trainings * turns if recipe_space else 0)
-    return folds * in_a_fold + refit_cost(grid, grid.most_learners) * (space.refit is not False)
+        What a time budget can pay for is known only once a learner has been timed.
+        """
+        folds = self._folds if self._seconds_for_a_learner else min(self._folds, _MOST_FOLDS_BEYOND_MLPS)
+        grid = self._grid(self._default_points())
+        if not grid.sizes:  # the space is refused later
+            return folds
+        costs = SearchCosts.of(self._space, grid, folds, self._recipe_space)
+        return costs.folds_within(self._space.budget.trainings or math.inf)
 
+    def with_defaults(self, stored: StoredRun | None) -> SizedSearch:
+        """Fills in the folds, the refit, the points, the budget and the pack size. A run keeps those that it had."""
+        space = self._space
+        refit = space.refit is not False
+        if stored and space.refit is None and stored.manifest.given.refit is None:
+            refit = bool(stored.manifest.resolved.refit)
+        space = space.model_copy(update={"refit": refit, "data": space.data.model_copy(update={"folds": self._folds})})
 
-def _points(space: SearchSpace, dataset: Dataset, recipes: list[Recipe]) -> Any:
-    """Well-trained learners gain little past eight, so their L grows only while it is cheap."""
-    seconds = _dearest_seconds(dataset, recipes)
-    most = 32 if seconds else 16
-    if seconds and any(recipe.learner_network == "tabular" for recipe in recipes):
-        weight = 2 * max(_term_weights(dataset, recipe) for recipe in recipes)
-        for_each_l = seconds * (3.5 * len(dataset.splits.folds) + 2)
-        most = next(
-            (
-                size
-                for size in (32, 16)
-                if size * for_each_l <= _SECONDS_IN_A_SEARCH and size * weight <= _MOST_TERM_BYTES
-            ),
-            8,
-        )
-    return default_grid(space.grid, len(dataset.classes), most, is_limited=space.limit != Limit())
+        same_space = stored.manifest if stored and self._has_same_points(stored.manifest.given) else None
+        points = same_space.resolved.grid if same_space else self._default_points()
+        grid = self._grid(points)
+        check_grid(grid, space.model_copy(update={"grid": points}), space.grid)
+        usual_learners = (same_space and same_space.usual_learners) or grid.most_learners
+        has_same_budget = same_space is not None and same_space.given.budget == space.budget
+        if space.grid.learners is None and not has_same_budget:
+            points = self._with_more_learners(space, points, grid.up_to(usual_learners))
+            grid = self._grid(points)
 
+        trainings = space.budget.trainings
+        if trainings is None and same_space and has_same_budget:
+            trainings = same_space.resolved.budget.trainings
+        elif trainings is None:
+            trainings = SearchCosts.of(space, grid, self._folds, self._recipe_space).default_trainings(space.budget)
+            if same_space and same_space.given.budget.trainings is None:
+                trainings = max(trainings, same_space.resolved.budget.trainings or 0)
+            elif stored:  # each new space has an allowance of its own
+                trainings += stored.bank.searched()
 
-def _dearest_seconds(dataset: Dataset, recipes: list[Recipe]) -> float | None:
-    """A rough figure for one learner, from its arithmetic. None unless all are MLPs."""
-    if not all(recipe.stacks for recipe in recipes):
-        return None
+        pack = space.resources.pack or (stored and stored.manifest.resolved.resources.pack) or self._default_pack_size()
+        filled = {
+            "grid": points,
+            "budget": space.budget.model_copy(update={"trainings": trainings}),
+            "resources": space.resources.model_copy(update={"pack": pack}),
+        }
+        return SizedSearch(space.model_copy(update=filled), grid, usual_learners)
 
-    slots = _slots(dataset)
+    def _has_same_points(self, before: SearchSpace) -> bool:
+        now = self._space
+        return (before.grid, before.strategy, before.limit) == (now.grid, now.strategy, now.limit)
 
-    def seconds(recipe: Recipe) -> float:
+    def _grid(self, points: GridKeys) -> Grid:
+        return Grid.of(self._space.model_copy(update={"grid": points}), len(self._dataset.classes))
+
+    def _with_more_learners(self, space: SearchSpace, points: GridKeys, usual_grid: Grid) -> GridKeys:
+        """L grows with the user's budget. The values of N stay, so a larger budget extends the same pools."""
+        assert points.learners
+        sizes = values_of(points.learners)
+        most = SearchCosts.of(space, usual_grid, self._folds, self._recipe_space).learners_within(space.budget)
+        return points.model_copy(update={"learners": Range(low=sizes[0], high=max(most, sizes[-1]))})
+
+    def _default_points(self) -> GridKeys:
+        n_classes = len(self._dataset.classes)
+        return default_grid(self._space.grid, n_classes, self._default_learners(), is_limited=self._space.limit.is_set)
+
+    def _default_learners(self) -> int:
+        """Well-trained learners gain little past eight, so L grows only while they are cheap."""
+        if self._seconds_for_a_learner is None:
+            return 16
+        if all(recipe.learner_network != "tabular" for recipe in self._recipes):
+            return 32
+        term_bytes = 2 * max(map(self._term_weights, self._recipes))
+        trainings_for_each_l = 3.5 * self._folds + 2
+        for learners in (32, 16):
+            seconds = learners * trainings_for_each_l * self._seconds_for_a_learner
+            if seconds <= _SECONDS_IN_A_SEARCH and learners * term_bytes <= _MOST_TERM_BYTES:
+                return learners
+        return 8
+
+    def _default_pack_size(self) -> int:
+        seconds = self._seconds_for_a_learner or math.inf
+        return next((size for size in (8, 4, 2) if size * seconds <= _SECONDS_IN_A_PACK), 1)
+
+    def _rough_seconds(self, recipe: Recipe) -> float:
+        """Estimates the time to train one MLP, from its arithmetic."""
         options: Any = recipe.options
-        inputs = sum(slot.levels or 1 + options.get("frequencies", 0) for slot in slots if not slot.is_sparse)
-        inputs = _TRUNK_FEATURES if recipe.freeze else inputs if slots else dataset.x[0].size
-        weights = sum(map(math.prod, itertools.pairwise([inputs, *options["hidden"], len(dataset.classes)])))
-        batch, steps = recipe.batch_and_steps(dataset.splits.rows_in_training(0))
-        looked_up = batch * sum(slot.width for slot in slots if slot.is_sparse)
-        for_terms = _term_weights(dataset, recipe) * _SECONDS_FOR_A_TERM_WEIGHT + looked_up * _SECONDS_FOR_A_LOOK_UP
-        return steps * (6 * weights * batch / _FLOPS_IN_A_SECOND + for_terms)
+        if recipe.freeze:
+            inputs = _TRUNK_FEATURES
+        elif self._slots:
+            features_of_a_number = 1 + options.get("frequencies", 0)
+            inputs = sum(slot.levels or features_of_a_number for slot in self._slots if not slot.is_sparse)
+        else:
+            inputs = self._dataset.x[0].size
+        widths = [inputs, *options["hidden"], len(self._dataset.classes)]
+        weights = sum(map(math.prod, itertools.pairwise(widths)))
+        batch_size, steps = recipe.batch_and_steps(self._dataset.splits.rows_in_training(0))
+        look_ups = batch_size * sum(slot.width for slot in self._slots if slot.is_sparse)
+        for_terms = self._term_weights(recipe) * _SECONDS_FOR_A_TERM_WEIGHT + look_ups * _SECONDS_FOR_A_LOOK_UP
+        return steps * (6 * weights * batch_size / _FLOPS_IN_A_SECOND + for_terms)
 
-    return max(map(seconds, recipes))
-
-
-def _term_weights(dataset: Dataset, recipe: Recipe) -> int:
-    hidden: Any = recipe.options["hidden"]
-    return sum(slot.levels for slot in _slots(dataset) if slot.is_sparse) * [*hidden, len(dataset.classes)][0]
-
-
-def _slots(dataset: Dataset) -> list[Slot]:
-    input_format = learners_format(dataset)
-    return [] if input_format.kind == "image" else input_format.slots()
+    def _term_weights(self, recipe: Recipe) -> int:
+        hidden: Any = recipe.options["hidden"]
+        first_width = hidden[0] if hidden else len(self._dataset.classes)
+        return first_width * sum(slot.levels for slot in self._slots if slot.is_sparse)

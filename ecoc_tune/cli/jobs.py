@@ -6,10 +6,12 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Exit, Option
 
-from ecoc_tune.api.functions import default_folder, open_run
+from ecoc_tune.api.functions import default_folder
 from ecoc_tune.cli.options import Label, Overrides, SpacePath, search_command
-from ecoc_tune.report.text import aligned, status_line
+from ecoc_tune.report.formatting import aligned
+from ecoc_tune.report.terminal import status_line
 from ecoc_tune.spec.loading import load_space
+from ecoc_tune.storage.snapshot import RunSnapshot
 
 if TYPE_CHECKING:
     from ecoc_tune.cluster.jobs import JobClient
@@ -63,7 +65,10 @@ def logs(
 ) -> None:
     """Print a job's log, which holds its leaderboard."""
     cluster = _cluster(url)
-    cluster.follow(job, sys.stdout) if follow else print(cluster.log_of(job), end="")
+    if follow:
+        cluster.follow(job, sys.stdout)
+    else:
+        print(cluster.log_of(job), end="")
 
 
 def stop(job: JobName, url: Url) -> None:
@@ -76,7 +81,7 @@ def fetch(job: JobName, url: Url, out: Annotated[str, Option(metavar="RUN", help
     from ecoc_tune.cluster.fetching import fetch_run
 
     fetch_run(_cluster(url), job, Path(out).expanduser())
-    print(status_line(open_run(out)._results), file=sys.stderr)
+    print(status_line(RunSnapshot.of(out).results), file=sys.stderr)
     print(out)
 
 

@@ -40,6 +40,6 @@ def main() -> None:
         print(f"Error: {error}", file=sys.stderr)
         sys.exit(2 if isinstance(error, InputError) else 1)
     except OSError as error:
-        said = f"Cannot use {error.filename} ({error.strerror})." if error.filename else error
-        print(f"Error: {said}", file=sys.stderr)
+        message = f"Cannot use {error.filename} ({error.strerror})." if error.filename else error
+        print(f"Error: {message}", file=sys.stderr)
         sys.exit(2 if error.errno in _ABOUT_A_PATH else 1)

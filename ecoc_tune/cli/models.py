@@ -5,8 +5,8 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from ecoc_tune.api.functions import load_model
-from ecoc_tune.cli.options import Device, Encoding, Label, Mark, ModelPath
+from ecoc_tune.cli.options import DayFirst, Decimal, Device, Encoding, Label, ModelPath
+from ecoc_tune.data.cells import ReadOptions
 from ecoc_tune.errors import InputError
 from ecoc_tune.spec.loading import load_space
 
@@ -16,17 +16,19 @@ def predict(
     inputs: Annotated[str, Argument(metavar="INPUT", help="A table, an .npz file, an image or a folder of images.")],
     top: Annotated[int, Option(metavar="K", min=1, help="The K likeliest classes of each row.")] = 1,
     min_probability: Annotated[float, Option(metavar="P", min=0, max=1, help="Below P, the label is empty.")] = 0.0,
-    decimal: Mark = None,
+    decimal: Decimal = None,
+    day_first: DayFirst = None,
     encoding: Encoding = None,
     device: Device = None,
 ) -> None:
     """Write each row's label and probability as CSV."""
     from ecoc_tune.export.predictions import write_predictions
+    from ecoc_tune.inference.model_files import read_model_folder
 
-    _check(encoding)
-    loaded = load_model(model, device=device)
-    pieces = loaded._stream(inputs, min_probability, decimal, encoding)
-    rows, abstentions = write_predictions(pieces, loaded._description.classes, sys.stdout, top)
+    options = _read_options(decimal, day_first, encoding)
+    predictor = read_model_folder(model, None, device)
+    batches = predictor.batches(inputs, min_probability, options)
+    rows, abstentions = write_predictions(batches, predictor.description.classes, sys.stdout, top)
     if rows == 0:
         raise InputError(f"{inputs} has no rows.")
     if min_probability:
@@ -38,17 +40,20 @@ def evaluate(
     data: Annotated[str, Argument(metavar="DATA", help="A table, an .npz file or folders of images, with labels.")],
     label: Label = None,
     as_json: Annotated[bool, Option("--json", help="The same figures, as fractions.")] = False,
-    decimal: Mark = None,
+    decimal: Decimal = None,
+    day_first: DayFirst = None,
     encoding: Encoding = None,
     device: Device = None,
 ) -> None:
     """Score a model on newly labelled data."""
     from ecoc_tune.api import evaluating
+    from ecoc_tune.inference.model_files import read_model_folder
 
-    _check(encoding)
-    evaluation = evaluating.evaluate(load_model(model, device=device), data, label, decimal, encoding)
+    options = _read_options(decimal, day_first, encoding)
+    evaluation = evaluating.evaluate(read_model_folder(model, None, device), data, label, options)
     print(evaluation.model_dump_json(indent=2) if as_json else evaluation)
 
 
-def _check(encoding: str | None) -> None:
-    load_space({"data": {"encoding": encoding}})
+def _read_options(decimal: Decimal, day_first: DayFirst, encoding: Encoding) -> ReadOptions:
+    load_space({"data": {"encoding": encoding}})  # refuses an unknown encoding
+    return ReadOptions(decimal=decimal, day_first=day_first, encoding=encoding)

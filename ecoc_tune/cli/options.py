@@ -10,10 +10,14 @@ SpacePath = Annotated[
 ]
 Label = Annotated[str | None, Option(metavar="COLUMN", help="The table's column of classes.")]
 ModelPath = Annotated[str, Argument(metavar="MODEL", help="An export, or its model folder.")]
-Mark = Annotated[Literal[".", ","] | None, Option(help="The decimal mark, where it is ambiguous.")]
+Decimal = Annotated[Literal[".", ","] | None, Option(help="The decimal mark. Default: as in training.")]
+DayFirst = Annotated[
+    bool | None,
+    Option("--day-first/--month-first", help="How to read dates such as 03/04/2025. Default: as in training."),
+]
 Encoding = Annotated[str | None, Option(help="A text file's encoding. Default: as in training.")]
 Device = Annotated[
-    str | None, Option(help="torch's, such as cpu or cuda:1. Default: the ONNX graph, else a GPU if any.")
+    str | None, Option(help="A torch device, such as cpu or cuda:1. Default: the ONNX graph, else a GPU if any.")
 ]
 Address = Annotated[str | None, Option(help="A Ray cluster to join: HOST:PORT or auto.")]
 RunPath = Annotated[str, Argument(metavar="RUN", help="A run's folder or s3:// address.")]
@@ -23,6 +27,10 @@ Overrides = Annotated[
 
 
 def search_command(space: str, label: str | None, overrides: list[str] | None) -> str:
-    """The command that repeats a search, for its report."""
-    options = [*[("--label", label or "")] * (label is not None), *(("--set", pair) for pair in overrides or [])]
-    return shlex.join(["ecoc-tune", "search", space, *(word for option in options for word in option)])
+    """Returns the command that repeats a search, for its report."""
+    words = ["ecoc-tune", "search", space]
+    if label is not None:
+        words += ["--label", label]
+    for override in overrides or []:
+        words += ["--set", override]
+    return shlex.join(words)

@@ -10,8 +10,9 @@ from typer import Argument, Option
 from ecoc_tune.api.functions import default_folder, open_run
 from ecoc_tune.cli.options import Address, Label, Overrides, RunPath, SpacePath, search_command
 from ecoc_tune.report.seeds import seeds_board
-from ecoc_tune.report.text import student_board
+from ecoc_tune.report.terminal import leaderboard, student_board
 from ecoc_tune.spec.loading import load_space
+from ecoc_tune.storage.snapshot import RunSnapshot
 
 
 def search(
@@ -22,14 +23,15 @@ def search(
     address: Address = None,
 ) -> None:
     """Start, resume or extend a search."""
-    checked, out = load_space(space, overrides or [], label), out or str(default_folder(space))
-    from ecoc_tune.api.searching import run_search
+    checked = load_space(space, overrides or [], label)
+    out = out or str(default_folder(space))
+    from ecoc_tune.api.searching import SearchRequest, run_search
     from ecoc_tune.cluster.executor import TuneExecutor
     from ecoc_tune.report.progress import discard
 
     try:
         with redirect_stdout(sys.stderr), TuneExecutor(address) as executor:  # Ray prints some of its messages
-            run_search(checked, None, {}, out, executor, lambda out: search_command(space, label, overrides))
+            run_search(SearchRequest(checked, lambda _: search_command(space, label, overrides), out), executor)
     except KeyboardInterrupt:
         print("Interrupted. Every finished learner is kept: run the same command to resume.", file=sys.stderr)
         raise
@@ -52,15 +54,16 @@ def show(
     as_json: Annotated[bool, Option("--json", help="Every figure of every candidate.")] = False,
 ) -> None:
     """Print the leaderboard, also while the search runs."""
-    opened = [open_run(run) for run in runs]
-    if len(opened) == 1:
-        shown = {key: value for key, value in opened[0]._results.figures().items() if key != "ledger"}
-        shown["columns"] = opened[0].columns
-        print(json.dumps(shown, indent=2) if as_json else opened[0])
+    snapshots = [RunSnapshot.of(run) for run in runs]
+    if len(snapshots) == 1:
+        results = snapshots[0].results
+        figures = results.figures() | {"columns": snapshots[0].column_kinds()}
+        del figures["ledger"]
+        print(json.dumps(figures, indent=2) if as_json else leaderboard(results))
         return
     from ecoc_tune.api.seeds import summary_of_seeds
 
-    summary = summary_of_seeds(opened)
+    summary = summary_of_seeds(snapshots)
     print(json.dumps(summary, indent=2) if as_json else seeds_board(summary))
 
 
@@ -82,7 +85,7 @@ def export(
     distil: Annotated[bool, Option("--distil", help="Also DIR/student: one network, taught by the ensemble.")] = False,
     address: Address = None,
 ) -> None:
-    """Take the pick, or another candidate, away."""
+    """Write the pick, or another candidate, as a model that predicts offline."""
     opened = open_run(run)
     with redirect_stdout(sys.stderr):
         folder = opened.export(

@@ -21,17 +21,19 @@ _TRIALS_BEYOND_CAPACITY = 8
 
 
 @dataclass(frozen=True)
-class Demand:
+class TrialResources:
     cpus: float
     gpus: float
     max_trials: int | None
     most_after_scaling: int | None = 0  # None for an autoscaler whose limits cannot be seen
 
     @staticmethod
-    def of(resources: Resources, *, sharing: int) -> "Demand":
+    def of(resources: Resources, *, sharing: int) -> "TrialResources":
         """Refuses at once what neither the cluster nor its autoscaler can give, since Ray would wait for ever."""
         possible = _possible_nodes()
-        nodes, cpus, gpus = _live_nodes() + (possible or []), resources.cpus, resources.gpus
+        nodes = _live_nodes() + (possible or [])
+        cpus = resources.cpus
+        gpus = resources.gpus
         if gpus == "auto":
             has_gpus = any(node.get("GPU") for node in nodes)
             gpus = _share_of_a_gpu(cpus, min(sharing, resources.max_trials or sharing)) if has_gpus else 0
@@ -41,10 +43,12 @@ class Demand:
                 f"A trial asks for {cpus:g} CPUs and {gpus:g} GPUs, but the most available on one node "
                 f"is {most_cpus:g} CPUs and {most_gpus:g} GPUs. Lower resources.cpus or resources.gpus."
             )
-        return Demand(cpus, gpus, resources.max_trials, None if possible is None else _trials_on(possible, cpus, gpus))
+        return TrialResources(
+            cpus, gpus, resources.max_trials, None if possible is None else _trials_on(possible, cpus, gpus)
+        )
 
     def slots(self) -> tuple[int, int]:
-        """The trials that can run now, and the trials to ask for so that an autoscaler adds nodes."""
+        """Returns the trials that can run now, and the trials to ask for so that an autoscaler adds nodes."""
         now = _trials_on(_live_nodes(), self.cpus, self.gpus)
         later = now + _TRIALS_BEYOND_CAPACITY if self.most_after_scaling is None else self.most_after_scaling
         wanted = max(now, later, 1)
@@ -52,8 +56,9 @@ class Demand:
 
 
 def _share_of_a_gpu(cpus: float, trials: int) -> float:
-    """The largest that lets all the trials run. Ray fills one GPU before the next, so less would leave some idle."""
-    nodes, shares = _live_nodes(), [math.floor(100 / count) / 100 for count in range(1, _MOST_TRIALS_ON_A_GPU + 1)]
+    """Returns the largest share that lets all the trials run. With less, Ray would leave some GPUs idle."""
+    nodes = _live_nodes()
+    shares = [math.floor(100 / count) / 100 for count in range(1, _MOST_TRIALS_ON_A_GPU + 1)]
     at_once = min(trials, _trials_on(nodes, cpus, shares[-1]))
     if not at_once:  # the autoscaler adds only what is asked for
         return shares[min(trials, len(shares)) - 1]
@@ -75,7 +80,7 @@ def _live_nodes() -> list[Node]:
 
 
 def _possible_nodes() -> list[Node] | None:
-    """The cluster at its largest; empty with no autoscaler, and None with one that cannot be seen.
+    """Returns the cluster at its largest: no nodes without an autoscaler, and None with one that cannot be seen.
 
     Ray has no call for this. On the head, the autoscaler's own command line names its configuration.
     """

@@ -16,7 +16,8 @@ from typing import Any
 
 import joblib
 
-from ecoc_tune.cluster.job_driver import current_job, keep_uploads_on_the_head
+from ecoc_tune.cluster.job_driver import current_job
+from ecoc_tune.cluster.private_ray import keep_uploads_on_the_head
 from ecoc_tune.errors import EcocTuneError, InputError, first_line
 from ecoc_tune.scratch import scratch_folder
 from ecoc_tune.settings import environment, log_level
@@ -57,7 +58,10 @@ def ray_session(address: str | None, *, keep: bool) -> Iterator[None]:
         stack.enter_context(log_level("ray", logging.CRITICAL))
         if not ray.is_initialized():
             until_it_stops = ExitStack()
-            (atexit.register if keep else stack.callback)(until_it_stops.close)
+            if keep:
+                atexit.register(until_it_stops.close)
+            else:
+                stack.callback(until_it_stops.close)
             if address is None:
                 folder = until_it_stops.enter_context(scratch_folder(_short_temporary_path()))
                 stack.enter_context(environment({"RAY_TMPDIR": str(folder)}))

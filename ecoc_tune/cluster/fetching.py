@@ -13,7 +13,8 @@ _SECONDS_FOR_A_FILE = 86_400  # Ray's own 30 would cut a large one short
 
 def fetch_run(cluster: JobClient, job: str, out: Path) -> None:
     details = cluster.find(job)
-    root, node = f"{RUNS_IN_LOGS}/{details.submission_id}/", details.driver_node_id
+    root = f"{RUNS_IN_LOGS}/{details.submission_id}/"
+    node = details.driver_node_id
 
     def matching(pattern: str) -> list[str]:
         answer = cluster.get("/api/v0/logs", node_id=node, glob=root + pattern)

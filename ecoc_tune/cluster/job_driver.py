@@ -13,7 +13,6 @@ JOB_VARIABLE = "ECOC_TUNE_JOB"
 RUNS_IN_LOGS = "ecoc-tune"
 COMMAND_VARIABLE = "ECOC_TUNE_COMMAND"
 ORIGINS_FILE = "origins.json"
-_JOB_CONFIG_VARIABLE = "RAY_JOB_CONFIG_JSON_ENV_VAR"
 
 
 def current_job() -> str | None:
@@ -21,17 +20,10 @@ def current_job() -> str | None:
 
 
 def with_submitted_paths(text: str) -> str:
-    """JSON text with the paths that the user gave, in place of those of the job's short-lived copies."""
+    """Returns JSON text with the paths that the user gave, in place of those of the job's short-lived copies."""
     for sent, original in json.loads(Path(ORIGINS_FILE).read_bytes()).items():
         text = text.replace(json.dumps(os.path.abspath(sent), ensure_ascii=False), json.dumps(original))
     return text
-
-
-def keep_uploads_on_the_head() -> None:
-    """Workers would inherit the job's working folder, and so download the data a second time."""
-    config = json.loads(os.environ[_JOB_CONFIG_VARIABLE])
-    config["runtime_env"].pop("working_dir", None)
-    os.environ[_JOB_CONFIG_VARIABLE] = json.dumps(config)
 
 
 def offer_for_fetching(job: str, run_folder: Path) -> None:

@@ -76,13 +76,12 @@ class JobClient:
         return known[job_or_name]
 
     def listing(self) -> list[list[str]]:
-        return [
-            [
-                *(str(job.submission_id), (job.metadata or {})["job_name"], job.status.value.lower()),
-                *(time.strftime("%Y-%m-%d %H:%M", time.localtime((job.start_time or 0) / 1000)), _run_of(job)),
-            ]
-            for job in self._searches()
-        ]
+        rows = []
+        for job in self._searches():
+            started = time.strftime("%Y-%m-%d %H:%M", time.localtime((job.start_time or 0) / 1000))
+            name = (job.metadata or {})["job_name"]
+            rows.append([str(job.submission_id), name, job.status.value.lower(), started, _run_of(job)])
+        return rows
 
     def log_of(self, job: str) -> str:
         with self.explained():
@@ -92,7 +91,8 @@ class JobClient:
         """Copies the log to `out` until the job ends, and returns the exit status that the search had."""
         shown = 0
         while True:
-            details, text = self.find(job), self.log_of(job)
+            details = self.find(job)
+            text = self.log_of(job)
             print(text[shown:], end="", file=out, flush=True)
             shown = max(shown, len(text))
             if details.status.is_terminal():

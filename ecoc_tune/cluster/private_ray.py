@@ -1,11 +1,15 @@
 """The calls into Ray that have no public twin. A test holds each to the installed release."""
 
+import json
+import os
 import re
 from pathlib import Path
 
+_JOB_CONFIG_VARIABLE = "RAY_JOB_CONFIG_JSON_ENV_VAR"
+
 
 def log_folder() -> Path:
-    """This node's. The dashboard serves what lies there, and jobs have no other way to return files."""
+    """Returns this node's log folder. The dashboard serves it, and jobs have no other way to return files."""
     from ray._private.worker import global_worker
 
     assert global_worker.node is not None
@@ -13,7 +17,7 @@ def log_folder() -> Path:
 
 
 def failed_launches() -> dict[str, str]:
-    """Why the cloud refused nodes, such as for quota or capacity: a node type and kind of refusal, with its details.
+    """Returns why the cloud refused nodes, such as for quota: each node type and kind of refusal, with its details.
 
     Only the text of `ray status` has that for both generations of the autoscaler.
     """
@@ -28,7 +32,14 @@ def failed_launches() -> dict[str, str]:
 
 
 def token_headers() -> dict[str, str]:
-    """What Ray's own clients send to the dashboard, wherever the user keeps the token."""
+    """Returns what Ray's own clients send to the dashboard, wherever the user keeps the token."""
     from ray._private.authentication.http_token_authentication import get_auth_headers_if_auth_enabled
 
     return get_auth_headers_if_auth_enabled({})
+
+
+def keep_uploads_on_the_head() -> None:
+    """Edits the job's configuration. Workers would inherit its working folder, and so download the data again."""
+    config = json.loads(os.environ[_JOB_CONFIG_VARIABLE])
+    config["runtime_env"].pop("working_dir", None)
+    os.environ[_JOB_CONFIG_VARIABLE] = json.dumps(config)

@@ -24,15 +24,18 @@ _ZIP_OVERHEAD = 250  # for each file
 
 
 def stage(space: SearchSpace, folder: Path, *, send_files: bool) -> None:
-    keys, total = space.model_dump(mode="json", exclude_defaults=True), 0
-    origins: dict[str, str] = {}
-    places: list[tuple[Any, Any]] = [(keys.get("data", {}), key) for key in ("source", "validation", "test", "encoder")]
+    """Fills `folder` with the search space, the local files that it names, and the modules of the user's networks."""
+    keys = space.model_dump(mode="json", exclude_defaults=True)
+    data = keys.get("data", {})
+    places: list[tuple[Any, Any]] = [(data, key) for key in ("source", "validation", "test", "encoder") if key in data]
     places += _file_places(keys.get("training", {}))
+    origins: dict[str, str] = {}
+    total = 0
     for section, key in places if send_files else []:
-        if (
-            not isinstance(section[key] if isinstance(section, list) else section.get(key), str)
-            or not (path := Path(section[key]).expanduser()).is_absolute()
-        ):
+        if not isinstance(section[key], str):
+            continue
+        path = Path(section[key]).expanduser()
+        if not path.is_absolute():
             continue
         if not path.exists():
             log.warning(f"{section[key]} is not on this machine, so the cluster will look for it on its head.")
@@ -57,7 +60,7 @@ def stage(space: SearchSpace, folder: Path, *, send_files: bool) -> None:
 
 
 def _file_places(value: Any) -> list[tuple[Any, Any]]:
-    """Each container and key in `training` that may name a file, within lists of networks and choices too."""
+    """Returns each container and key in `training` that may name a file, within lists of networks and choices too."""
     if not isinstance(value, dict | list):
         return []
     keys = range(len(value)) if isinstance(value, list) else value.keys() & {"network", "weights", "choices"}

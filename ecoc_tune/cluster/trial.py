@@ -9,17 +9,17 @@ from ray import tune
 
 from ecoc_tune.ensemble.pools import Failed
 from ecoc_tune.errors import UnusableGpuError, first_line, is_out_of_memory
-from ecoc_tune.training.orders import Trained
+from ecoc_tune.training.tasks import TrainedLearner
 
 
 @dataclass(frozen=True)
-class Delivery:
-    results: list[Trained | Failed]
+class TrialResult:
+    results: list[TrainedLearner | Failed]
     place: str  # for the log
 
 
 @dataclass(frozen=True)
-class Mishap:
+class TrialError:
     reason: str
     out_of_memory: bool
 
@@ -32,25 +32,30 @@ class LearnerTrial(tune.Trainable):
 
     def setup(self, config: dict[str, Any]) -> None:
         # Until this returns, Tune counts the trial as pending. So torch and the data wait for `step`.
-        self._desk = ray.get_actor(config["desk"])
+        self._mailbox = ray.get_actor(config["mailbox"])
         self._worker: Any = None
 
     def step(self) -> dict[str, Any]:
-        ticket = self.config["ticket"]
-        place = f"node {ray.get_runtime_context().get_node_id()[:8]}" + "".join(f", GPU {i}" for i in ray.get_gpu_ids())
-        collected: ray.ObjectRef[bytes] = self._desk.collect.remote(ticket)
+        trial_id = self.config["id"]
+        node = ray.get_runtime_context().get_node_id()[:8]
+        place = ", ".join([f"node {node}", *(f"GPU {gpu}" for gpu in ray.get_gpu_ids())])
+        collected: ray.ObjectRef[bytes] = self._mailbox.collect.remote(trial_id)
         pack = pickle.loads(ray.get(collected))
         try:
             if self._worker is None:
-                (shared,) = ray.get(self._desk.workload.remote())
-                self._worker = ray.get(shared).worker(self.config["cpus"], self.config["gpus"])
-            delivery: Delivery | UnusableGpuError = Delivery(self._worker.train(pack), place)
+                workload, make_worker = ray.get(ray.get(self._mailbox.shared.remote()))
+                self._worker = make_worker(workload, self.config["cpus"], self.config["gpus"])
+            outcome: TrialResult | UnusableGpuError = TrialResult(self._worker.train(pack), place)
         except UnusableGpuError as error:
-            delivery = UnusableGpuError(f"{place}; {error.args[0]}")
+            outcome = UnusableGpuError(f"{place}; {error.args[0]}")
         except Exception as error:
-            ray.get(self._desk.deliver.remote(ticket, pickle.dumps(Mishap(first_line(error), is_out_of_memory(error)))))
+            ray.get(
+                self._mailbox.deliver.remote(
+                    trial_id, pickle.dumps(TrialError(first_line(error), is_out_of_memory(error)))
+                )
+            )
             raise  # a new process is the only sure way back to a clean device
-        ray.get(self._desk.deliver.remote(ticket, pickle.dumps(delivery)))
+        ray.get(self._mailbox.deliver.remote(trial_id, pickle.dumps(outcome)))
         return {"done": True}
 
     def reset_config(self, new_config: dict[str, Any]) -> bool:

@@ -12,14 +12,14 @@ from ray import tune
 from ray.tune.schedulers import FIFOScheduler
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from ecoc_tune.cluster.capacity import Demand
-from ecoc_tune.cluster.desk import Desk
+from ecoc_tune.cluster.capacity import TrialResources
+from ecoc_tune.cluster.mailbox import Mailbox
 from ecoc_tune.cluster.private_ray import failed_launches
-from ecoc_tune.cluster.trial import Delivery, LearnerTrial, Mishap
-from ecoc_tune.errors import EcocTuneError
+from ecoc_tune.cluster.trial import LearnerTrial, TrialError, TrialResult
+from ecoc_tune.errors import EcocTuneError, counted
 from ecoc_tune.planning.executor import Work
 from ecoc_tune.scratch import scratch_folder
-from ecoc_tune.training.orders import Order, Trained, Workload, describe
+from ecoc_tune.training.tasks import TrainedLearner, TrainingTask, WorkerFactory, Workload, describe_pack
 from ecoc_tune.training.user_code import local_modules
 
 log = logging.getLogger(__name__)
@@ -28,13 +28,19 @@ _CAPACITY_SECONDS = 2.0
 _PATIENCE_SECONDS = 30.0
 
 
-def run_trials(plan: Work, workload: Workload, demand: Demand, on_step: Callable[[], None]) -> None:
+def run_trials(
+    plan: Work, workload: Workload, make_worker: WorkerFactory, resources: TrialResources, on_step: Callable[[], None]
+) -> None:
     """Returns when the plan is finished. `on_step` is called several times a second."""
     here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
     name = f"ecoc-tune-{uuid.uuid4().hex[:8]}"
-    desk_class = ray.remote(Desk).options(name=name, num_cpus=0, scheduling_strategy=here, max_concurrency=100_000)
-    desk: Any = desk_class.remote([share(workload)])
-    searcher = _PackSearcher(plan, desk, demand, on_step, {"desk": name, "cpus": demand.cpus, "gpus": demand.gpus})
+    mailbox_class = ray.remote(Mailbox).options(
+        name=name, num_cpus=0, scheduling_strategy=here, max_concurrency=100_000
+    )
+    mailbox: Any = mailbox_class.remote([share(workload), ray.put(make_worker)])
+    searcher = _PackSearcher(
+        plan, mailbox, resources, on_step, {"mailbox": name, "cpus": resources.cpus, "gpus": resources.gpus}
+    )
     try:
         with scratch_folder() as scratch:
             tune.Tuner(
@@ -58,7 +64,7 @@ def run_trials(plan: Work, workload: Workload, demand: Demand, on_step: Callable
     except Exception as error:
         raise searcher.error or error from None
     finally:
-        ray.kill(desk)
+        ray.kill(mailbox)
     if not plan.is_finished:
         raise EcocTuneError("Ray Tune stopped before the search was over. Run the same command to resume.")
 
@@ -77,15 +83,20 @@ def share(workload: Workload) -> Any:
 
 class _PackSearcher(tune.search.Searcher):
     def __init__(
-        self, plan: Work, desk: Any, demand: Demand, on_step: Callable[[], None], config: dict[str, Any]
+        self, plan: Work, mailbox: Any, resources: TrialResources, on_step: Callable[[], None], config: dict[str, Any]
     ) -> None:
         """`config` is what every trial's has."""
         super().__init__(metric="done", mode="max")
         self._config = config
-        self._plan, self._desk, self._demand, self._on_step = plan, desk, demand, on_step
-        self._open: dict[str, tuple[list[Order], Any]] = {}
+        self._plan = plan
+        self._mailbox = mailbox
+        self._resources = resources
+        self._on_step = on_step
+        self._open: dict[str, tuple[list[TrainingTask], Any]] = {}  # by trial: its pack, and its future results
         self._ended: list[str] = []
-        self._slots, self._slots_counted_at = (-1, 0), -_CAPACITY_SECONDS
+        self._slots_now: int | None = None
+        self._slots_wanted = 0  # more than there are, where an autoscaler can add nodes
+        self._slots_counted_at = -_CAPACITY_SECONDS
         self._launch_failures: set[str] = set()
         self.error: Exception | None = None
 
@@ -94,18 +105,17 @@ class _PackSearcher(tune.search.Searcher):
         return {}
 
     def suggest(self, trial_id: str) -> Any:
-        self.settle()
-        if len(self._open) >= self._slots[1] or (pack := self._guarded(self._plan.next_pack)) is None:
+        self.bank_results()
+        if len(self._open) >= self._slots_wanted or (pack := self._guarded(self._plan.next_pack)) is None:
             return self.FINISHED if self._plan.is_finished else None
-        order = self._desk.order.options(name=describe(pack)).remote(trial_id, pickle.dumps(pack))
-        self._open[trial_id] = pack, order
-        return self._config | {"ticket": trial_id, "pack": describe(pack)}
+        results = self._mailbox.post.options(name=describe_pack(pack)).remote(trial_id, pickle.dumps(pack))
+        self._open[trial_id] = pack, results
+        return self._config | {"id": trial_id, "pack": describe_pack(pack)}
 
     def on_trial_complete(self, trial_id: str, result: Any = None, error: bool = False) -> None:
         self._ended.append(trial_id)  # only noted, because Tune swallows what is raised here
 
-    def settle(self) -> None:
-        """Banks what has come back."""
+    def bank_results(self) -> None:
         while self._ended:
             self._guarded(lambda: self._take_results(self._ended.pop(0)))
         self._count_slots()
@@ -118,36 +128,37 @@ class _PackSearcher(tune.search.Searcher):
             self.error = error  # Tune wraps it in one of its own
             raise
 
-    def _take_results(self, ticket: str) -> None:
-        if ticket not in self._open:
+    def _take_results(self, trial_id: str) -> None:
+        if trial_id not in self._open:
             return
-        pack, order = self._open.pop(ticket)
-        self._desk.deliver.remote(ticket, None)  # in case the worker died and never will
-        content = ray.get(order)
-        self._desk.forget.remote(ticket)
-        outcome: Delivery | Mishap | EcocTuneError | None = content and pickle.loads(content)
+        pack, results = self._open.pop(trial_id)
+        self._mailbox.deliver.remote(trial_id, None)  # in case the worker died and never will
+        content = ray.get(results)
+        self._mailbox.forget.remote(trial_id)
+        outcome: TrialResult | TrialError | EcocTuneError | None = content and pickle.loads(content)
         if isinstance(outcome, EcocTuneError):
             raise outcome
         if outcome is None:
             self._plan.record_loss(pack, "its worker was lost", "lost")
-        elif isinstance(outcome, Mishap):
+        elif isinstance(outcome, TrialError):
             self._plan.record_loss(pack, outcome.reason, "memory" if outcome.out_of_memory else "error")
         else:
             self._plan.record(pack, outcome.results)
-            if times := [result.seconds for result in outcome.results if isinstance(result, Trained)]:
-                log.debug(f"Trained {describe(pack)} in {sum(times):.1f} s on {outcome.place}.")
+            if times := [result.seconds for result in outcome.results if isinstance(result, TrainedLearner)]:
+                log.debug(f"Trained {describe_pack(pack)} in {sum(times):.1f} s on {outcome.place}.")
 
     def _count_slots(self) -> None:
         if time.monotonic() - self._slots_counted_at < _CAPACITY_SECONDS:
             return
-        before, self._slots, self._slots_counted_at = self._slots, self._demand.slots(), time.monotonic()
-        self._plan.resize(self._slots[0])
-        if self._slots[0] != before[0]:
-            waiting = " Waiting for the cluster to add nodes." * (self._slots[0] == 0)
-            each = f"{self._demand.cpus:g} CPU and {self._demand.gpus:g} GPU"
-            trials = f"{self._slots[0]} trial{'s' * (self._slots[0] != 1)}"
-            log.info(f"Room for {trials} at once, with {each} each.{waiting}")
-        if len(self._open) > self._slots[0]:
+        slots, self._slots_wanted = self._resources.slots()
+        self._slots_counted_at = time.monotonic()
+        self._plan.resize(slots)
+        if slots != self._slots_now:
+            self._slots_now = slots
+            each = f"{self._resources.cpus:g} CPU and {self._resources.gpus:g} GPU"
+            waiting = "" if slots else " Waiting for the cluster to add nodes."
+            log.info(f"Room for {counted(slots, 'trial')} at once, with {each} each.{waiting}")
+        if len(self._open) > slots:
             for kind, details in failed_launches().items():
                 if kind not in self._launch_failures:
                     log.warning(f"The autoscaler could not add a node, and will keep trying. {kind}: {details}")
@@ -159,7 +170,7 @@ class _EachStep(tune.Callback):
         self._searcher = searcher
 
     def on_step_end(self, iteration: int, trials: Any, **info: Any) -> None:
-        self._searcher.settle()
+        self._searcher.bank_results()
 
 
 class _NewestFirst(FIFOScheduler):

@@ -26,6 +26,15 @@ _WHOLE = re.compile(r"(-?\d+)\.0+")
 
 
 @dataclass(frozen=True)
+class ReadOptions:
+    """How the user says that a table is spelled."""
+
+    decimal: Decimal | None = None
+    day_first: bool | None = None
+    encoding: str | None = None
+
+
+@dataclass(frozen=True)
 class Source:
     """What the pieces of one table share."""
 

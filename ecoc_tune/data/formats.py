@@ -4,8 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import BaseModel, Field
 
-from ecoc_tune.data.cells import Decimal
-from ecoc_tune.data.columns import AnyColumn, Number
+from ecoc_tune.data.columns import AnyColumn
 from ecoc_tune.data.columns.column import Slot
 from ecoc_tune.data.tokens import Encoder
 from ecoc_tune.spec.schema import ColumnKind
@@ -28,20 +27,10 @@ class TableFormat(BaseModel):
     unused: list[str] = []  # ids, and columns with nothing to learn from
     findings: dict[str, Finding] = {}
     encoder: Encoder | None = None
-    decimal: Decimal | None = None  # format 1's, for all columns
     encoding: str | None = None  # of the files that it was trained on
 
     def slots(self) -> list[Slot]:
         return [slot for column in self.columns for slot in column.slots()]
-
-    def kinds(self) -> dict[str, Finding]:
-        """Format 1 kept no reasons."""
-        return self.findings or {column.name: Finding(kind=column.shown_as, reason="") for column in self.columns}
-
-    def model_post_init(self, _: object) -> None:
-        for column in self.columns if self.decimal else []:
-            if isinstance(column, Number):
-                column.decimal = self.decimal
 
 
 class VectorFormat(BaseModel):

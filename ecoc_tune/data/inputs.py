@@ -9,7 +9,7 @@ import numpy as np
 from PIL import Image
 
 from ecoc_tune.data.arrays import numeric_array, read_npz
-from ecoc_tune.data.cells import Decimal, Table
+from ecoc_tune.data.cells import ReadOptions, Table
 from ecoc_tune.data.encoding import Inputs, encode
 from ecoc_tune.data.formats import ImageFormat, InputFormat, TableFormat, encoded_shape
 from ecoc_tune.data.images import image_files, is_image
@@ -41,7 +41,7 @@ def is_frame(values: Any) -> bool:
 
 
 def encoded_pieces(
-    given: Any, input_format: InputFormat, decimal: Decimal | None = None, encoding: str | None = None
+    given: Any, input_format: InputFormat, options: ReadOptions | None = None
 ) -> Iterator[tuple[np.ndarray, list[str] | None]]:
     """Input to predict on, a piece at a time, each with the names of its files if it has any."""
     if not isinstance(given, str | os.PathLike):
@@ -50,10 +50,11 @@ def encoded_pieces(
         yield from _pieces(_in_memory(given, input_format), input_format, "The input")
         return
     origin = os.fspath(given)
+    options = options or ReadOptions()
     with local_path(origin) as path:
         if isinstance(input_format, TableFormat) and (file := table_path(path)):
             wanted = [column.name for column in input_format.columns]
-            for table in read_pieces(file, origin, wanted, decimal, encoding or input_format.encoding):
+            for table in read_pieces(file, origin, wanted, options.decimal, options.encoding or input_format.encoding):
                 yield from _pieces(table, input_format, origin)
         elif isinstance(input_format, ImageFormat) and (path.is_dir() or is_image(path.name)):
             files = image_files([path])[0] if path.is_dir() else [str(path)]

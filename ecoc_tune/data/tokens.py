@@ -76,6 +76,10 @@ class Encoder(BaseModel):
                     tokens[row, place, : len(found)] = found.ids
         return tokens.reshape(len(table), -1)
 
+    def token_counts(self, x: np.ndarray) -> np.ndarray:
+        """Returns [m] the tokens in each encoded row."""
+        return (x[:, -len(self.columns) * self.width :] >= 0).sum(axis=1)
+
     @cached_property
     def _tokenizer(self) -> Any:
         from tokenizers import Tokenizer

@@ -14,7 +14,7 @@ _EXPECTED_STRENGTH = {"balanced_accuracy": 1.0, "macro_f1": 0.5}
 def with_biases(
     scores: np.ndarray, labels: np.ndarray, folds: np.ndarray, class_rows: np.ndarray, score: str
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The scores [m, K], each row with the biases that the other folds chose; and the biases [K] for new rows.
+    """Returns the scores [m, K], each row with the biases that the other folds chose, and the biases [K] for new rows.
 
     A bias is a multiple of the class's log rarity. One number is fitted, so a few rare rows cannot mislead it far.
     """
@@ -26,8 +26,12 @@ def with_biases(
     biases = np.outer(strengths, fit_temperature(scores, labels) * rarity).astype(scores.dtype)
     predictions = [(scores + bias).argmax(axis=1) for bias in biases]
 
-    def best_on(rows: np.ndarray) -> int:
-        return int(np.argmax([prediction_scores(one[rows], labels[rows], n_classes)[score] for one in predictions]))
+    def best_strength_on(rows: np.ndarray) -> int:
+        if not rows.any():
+            return 0
+        values = [prediction_scores(predicted[rows], labels[rows], n_classes)[score] for predicted in predictions]
+        return int(np.argmax(values))
 
-    best = np.array([best_on(folds != fold) if (folds != fold).any() else 0 for fold in range(FOLDS + 1)])
-    return scores + biases[best[folds]], biases[best[FOLDS]]
+    without_each_fold = np.array([best_strength_on(folds != fold) for fold in range(FOLDS)])
+    on_all_rows = best_strength_on(np.ones(len(labels), bool))
+    return scores + biases[without_each_fold[folds]], biases[on_all_rows]

@@ -15,13 +15,16 @@ class Codebook:
 
     def __init__(self, pool: Pool, n_classes: int, seed: int, stored: Mapping[int, np.ndarray] = {}) -> None:
         """`stored` holds the columns of banked learners, which are never made again."""
-        self._pool, self._n_classes, self._seed, self._stored = pool, n_classes, seed, stored
+        self._pool = pool
+        self._n_classes = n_classes
+        self._seed = seed
+        self._stored = stored
         self._columns: list[np.ndarray] = []
-        self._agreements = np.zeros((0, 0), np.int16)
+        self._agreements = np.zeros((0, 0), np.int16)  # [K, K] the columns in which two classes share a group
         self._used_splits: set[bytes] = set()
 
     def column(self, index: int) -> np.ndarray:
-        """[K] meta-class of each class."""
+        """Returns [K] the meta-class of each class."""
         if self._pool.method != "ecoc":
             return np.arange(self._n_classes, dtype=np.int16)
         while len(self._columns) <= index:
@@ -32,7 +35,7 @@ class Codebook:
         return np.stack([self.column(index) for index in range(learners)], axis=1)
 
     def shortest_distinct(self, longest: int) -> int | None:
-        """The least L at which no two classes share a row, if it is at most `longest`."""
+        """Returns the least L at which no two classes share a row, if it is at most `longest`."""
         for learners in range(1, longest + 1):
             if self._pool.n**learners < self._n_classes:
                 continue
@@ -44,7 +47,9 @@ class Codebook:
         return None
 
     def _grow(self) -> None:
-        index, n, n_classes = len(self._columns), self._pool.n, self._n_classes
+        index = len(self._columns)
+        n = self._pool.n
+        n_classes = self._n_classes
         if index == 0:
             self._agreements = np.zeros((n_classes, n_classes), np.int16)
         if len(self._used_splits) == count_splits(n_classes, n):
@@ -63,7 +68,7 @@ class Codebook:
 
 
 def count_splits(n_classes: int, n: int) -> int:
-    """How many different balanced groupings there are."""
+    """Returns how many different balanced groupings there are."""
     size, larger = divmod(n_classes, n)
     within = math.factorial(size + 1) ** larger * math.factorial(size) ** (n - larger)
     return math.factorial(n_classes) // (within * math.factorial(larger) * math.factorial(n - larger))
@@ -74,15 +79,15 @@ def _random_column(n_classes: int, n: int, rng: np.random.Generator) -> np.ndarr
 
 
 def _split_key(column: np.ndarray) -> bytes:
-    """The same for two columns that differ only in how they number their meta-classes."""
+    """Returns the same key for two columns that differ only in how they number their meta-classes."""
     _, first_member = np.unique(column, return_index=True)
     return first_member[column].astype(np.int16).tobytes()
 
 
 def _separating_column(agreements: np.ndarray, length: int, n: int, rng: np.random.Generator) -> np.ndarray:
-    """A balanced column that keeps apart the pairs of classes that agree most over `length` columns."""
+    """Returns a balanced column that keeps apart the pairs of classes that agree most over `length` columns."""
     n_classes = len(agreements)
-    twins = agreements == length
+    twins = agreements == length  # pairs of classes that no column has told apart yet
     # Dealing twins out in turn splits them evenly, so rows are distinct as soon as N^L reaches K.
     order = np.lexsort((rng.random(n_classes), rng.permutation(n_classes)[twins.argmax(axis=1)]))
     column = np.empty(n_classes, np.int16)

@@ -36,7 +36,7 @@ class Decoder:
     bias: np.ndarray  # [K]
 
     def scores(self, outputs: Iterable[Output], xp: Any = np) -> np.ndarray:
-        """[m, K], from the outputs of the L learners in order. With torch as `xp`, it traces to ONNX."""
+        """Returns class scores [m, K], from the outputs of the L learners. With torch as `xp`, it traces to ONNX."""
         total = xp.asarray(self.bias.tolist(), dtype=_precision(self.combiner, xp))
         for weight, output in zip(self.weights.tolist(), outputs, strict=True):
             total = total + (weight * _evidence(self.combiner, output.log_probabilities, xp))[:, output.column]
@@ -47,29 +47,30 @@ class Decoder:
 
 
 def decide(combiner: Combiner, scores: np.ndarray, learners: int, xp: Any = np) -> np.ndarray:
-    """[m] predicted classes, with ABSTAIN where an absolute majority is asked for and missing."""
+    """Returns [m] predicted classes, with ABSTAIN where an absolute majority is asked for and missing."""
     if combiner != "majority":
         return scores.argmax(1)
     votes = xp.asarray(scores, dtype=xp.float32).round()
     most = xp.amax(votes, 1)
-    return xp.where((most > learners / 2) & ((votes == most[:, None]).sum(1) == 1), scores.argmax(1), ABSTAIN)
+    has_sole_winner = (votes == most[:, None]).sum(1) == 1
+    return xp.where((most > learners / 2) & has_sole_winner, scores.argmax(1), ABSTAIN)
 
 
 def row_blocks(rows: int, width: int) -> Iterator[slice]:
-    """Slices that keep temporary arrays in the processor's cache."""
+    """Yields slices that keep temporary arrays in the processor's cache."""
     step = max(1, _BLOCK_CELLS // width)
     return (slice(start, start + step) for start in range(0, rows, step))
 
 
 def fold_of_rows(labels: np.ndarray, groups: np.ndarray | None) -> np.ndarray:
-    """[m] fold numbers: a group's rows together, or else each class spread evenly."""
+    """Returns [m] fold numbers: a group's rows together, or else each class spread evenly."""
     if groups is not None:
         return np.unique(groups, return_inverse=True)[1] % FOLDS
     return np.argsort(np.argsort(labels, kind="stable")) % FOLDS
 
 
 def skill_weight(accuracy: np.ndarray | float, n: int) -> np.ndarray:
-    """The best weight for an independent voter among n choices. It is also SAMME's."""
+    """Returns the best weight for an independent voter among n choices. It is also SAMME's."""
     clipped = np.clip(accuracy, 1e-6, 1 - 1e-6)
     return np.maximum(np.log((n - 1) * clipped / (1 - clipped)), 1e-3)
 
@@ -88,18 +89,25 @@ class Combination:
         n_classes: int,
         output_of: Callable[[int], Output],
     ) -> None:
-        self._combiner, self._labels, self._folds, self._output_of = combiner, labels, folds, output_of
+        """`output_of(j)` gives the output of learner j again, which only stacking needs."""
+        self._combiner = combiner
+        self._labels = labels
+        self._folds = folds
+        self._output_of = output_of
         self.scores = np.zeros((len(labels), n_classes), _precision(combiner))
         self._weights: list[float] = []
         self._stacker = _Stacker(labels, folds, n_classes) if combiner == "stacking" else None
 
     def add(self, output: Output) -> None:
-        row_weights, weight = None, 1.0
+        row_weights = None
+        weight = 1.0
         if self._combiner in ("weighted_vote", "weighted_average"):
             right = output.log_probabilities.argmax(axis=1) == output.column[self._labels]
-            hits, rows = (_leave_each_fold_out(np.bincount(self._folds, w, FOLDS)) for w in (right, None))
+            hits = _leave_each_fold_out(np.bincount(self._folds, right, FOLDS))
+            rows = _leave_each_fold_out(np.bincount(self._folds, None, FOLDS))
             by_fold = skill_weight((hits + 1) / (rows + 2), output.log_probabilities.shape[1])
-            row_weights, weight = by_fold[self._folds], by_fold[FOLDS]
+            row_weights = by_fold[self._folds]
+            weight = by_fold[FOLDS]
         self._weights.append(weight)
         if self._stacker is None:
             _add_evidence(self.scores, self._combiner, output, row_weights)
@@ -115,7 +123,7 @@ class Combination:
         return decide(self._combiner, self.scores, len(self._weights))
 
     def decoder(self) -> Decoder:
-        """Fitted on all the rows, for use on others."""
+        """Returns the combiner as fitted on all the rows, for use on others."""
         if self._stacker is None:
             return Decoder(self._combiner, np.array(self._weights), np.zeros(self.scores.shape[1]))
         weights, bias = self._stacker.solve()
@@ -142,8 +150,9 @@ class _Stacker:
         self._sums.append(self._members @ features)
 
     def solve(self) -> tuple[np.ndarray, np.ndarray]:
-        """Weights [FOLDS + 1, L] and biases [FOLDS + 1, K]: without each fold, then on all rows."""
-        gram, counts = _leave_each_fold_out(self._gram), _leave_each_fold_out(self._class_counts)
+        """Returns weights [FOLDS + 1, L] and biases [FOLDS + 1, K]: without each fold, then on all rows."""
+        gram = _leave_each_fold_out(self._gram)
+        counts = _leave_each_fold_out(self._class_counts)
         on_target = _leave_each_fold_out(np.stack(self._on_target, axis=1).astype(np.float64))
         sums = _leave_each_fold_out(np.stack(self._sums, axis=1).astype(np.float64))
         rows = np.maximum(counts.sum(axis=1), 1)[:, None, None]
@@ -157,6 +166,7 @@ class _Stacker:
 
 
 def _leave_each_fold_out(by_fold: np.ndarray) -> np.ndarray:
+    """From sums [FOLDS, ...] within each fold, returns [FOLDS + 1, ...]: the total without each fold, then with all."""
     total = by_fold.sum(axis=0, keepdims=True)
     return np.concatenate([total - by_fold, total])
 
@@ -170,7 +180,7 @@ def _precision(combiner: Combiner, xp: Any = np) -> Any:
 
 
 def _evidence(combiner: Combiner, log_probabilities: np.ndarray, xp: Any = np) -> np.ndarray:
-    """[m, N] what one learner adds to the classes of each meta-class."""
+    """Returns [m, N] what one learner adds to the classes of each meta-class."""
     floored = xp.asarray(log_probabilities.clip(min=LOG_PROBABILITY_FLOOR), dtype=_precision(combiner, xp))
     if combiner in VOTES:
         return TIE_BREAK * floored + (log_probabilities.argmax(1)[:, None] == xp.arange(floored.shape[1]))

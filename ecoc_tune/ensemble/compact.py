@@ -6,11 +6,13 @@ import numpy as np
 
 from ecoc_tune.ensemble.combiners import LOG_PROBABILITY_FLOOR
 
-_WIDEST_WHOLE, _EXACT, _STEPS = 256, 8, 255
+_WIDEST_WHOLE = 256  # outputs up to this width are kept as they are
+_EXACT = 8  # values of each row
+_STEPS = 255
 
 
 def compacted(outputs: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
-    """Each wide [m, N] becomes steps from the row's least value, and its exact values beside them."""
+    """Returns the outputs with each wide [m, N] as bytes, which count steps up from the least value of their row."""
     stored = dict(outputs)
     for part, values in outputs.items():
         if values.ndim == 2 and values.shape[1] > _WIDEST_WHOLE:
@@ -25,6 +27,7 @@ def compacted(outputs: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
 
 
 def expanded(stored: Mapping[str, np.ndarray], part: str) -> np.ndarray:
+    """Undoes `compacted` for one part."""
     if stored[part].dtype != np.uint8:
         return stored[part]
     values = stored[part] * stored[f"{part}.step"]

@@ -22,7 +22,8 @@ class Disagreement:
         self._row_weights = row_weights / row_weights.sum()
         self._votes = np.zeros((len(row_weights), n_classes), np.uint16)
         self._learners = 0
-        self._mean_votes = self._mean_squared_votes = 0.0
+        self._mean_votes = 0.0
+        self._mean_squared_votes = 0.0
 
     def add(self, column: np.ndarray, predicted: np.ndarray) -> None:
         members = (np.arange(column.max() + 1)[:, None] == column).astype(np.uint16)  # [N, K]
@@ -61,7 +62,10 @@ class Diversity:
         self._observed.add(output.column, predicted)
         self._faultless.add(output.column, output.column)
         wrong = predicted != output.column[self._labels]
-        bits, count, rate = np.packbits(wrong), float(wrong.sum()), wrong.mean()
+        bits = np.packbits(wrong)
+        count = float(wrong.sum())
+        rate = wrong.mean()
+        # Yule's Q of the newcomer with each earlier learner, from the rows on which both are wrong.
         both = np.bitwise_count(self._errors & bits).sum(axis=1, dtype=np.float64)
         concordant = both * (len(wrong) - count - self._error_counts + both)
         discordant = (count - both) * (self._error_counts - both)
@@ -72,7 +76,8 @@ class Diversity:
         self._independent_erring = np.convolve(self._independent_erring, [1 - rate, rate])
 
     def measures(self) -> dict[str, float]:
-        learners, erring = len(self._errors), self._erring_on_row
+        learners = len(self._errors)
+        erring = self._erring_on_row
         error_rate = float(erring.mean()) / learners
         return {
             "base_accuracy": 1 - error_rate,
@@ -94,7 +99,8 @@ def pareto_front(quality: np.ndarray, diversity: np.ndarray) -> np.ndarray:
     for index in np.lexsort((-diversity, -quality)):
         point = (quality[index], diversity[index])
         if point[1] > leader[1] or point == leader:
-            on_front[index], leader = True, point
+            on_front[index] = True
+            leader = point
     return on_front
 
 

@@ -20,6 +20,11 @@ class Learner:
     recipe: str
     fold: Fold
 
+    @property
+    def can_be_exported(self) -> bool:
+        """Only the refit and the first fold keep their weights, and are scored on test rows."""
+        return self.fold in (None, 0)
+
 
 @dataclass(frozen=True)
 class Pool:
@@ -50,7 +55,7 @@ class Pool:
         return Learner(self.name, index, self.recipes[index % len(self.recipes)], fold)
 
     def seed(self, run_seed: int, column: int) -> int:
-        """All of a learner's randomness. It comes from the run's seed and the learner's identity alone."""
+        """Returns the seed of all of a learner's randomness. It depends on the run's seed and the learner alone."""
         entropy = [run_seed, zlib.crc32(self.name.encode()), column]
         return int(np.random.SeedSequence(entropy).generate_state(1, np.uint64)[0] >> 1)
 

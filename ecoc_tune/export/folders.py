@@ -3,53 +3,67 @@
 import csv
 import io
 import shutil
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ecoc_tune.export.ensembles import Shelf
+from ecoc_tune.export.candidates import CandidateModels
 from ecoc_tune.export.onnx_graph import onnx_bytes
-from ecoc_tune.predictor import GRAPH, Model, save_model
+from ecoc_tune.inference.model_files import GRAPH, model_files, write_model_folder
+from ecoc_tune.inference.predictor import Predictor
 from ecoc_tune.spec.yaml_text import format_yaml
 from ecoc_tune.storage.files import write_json, write_whole
 from ecoc_tune.storage.results import Candidate
 
 
-def write_export(
-    shelf: Shelf,
-    out: Path,
-    *,
-    chosen: Candidate,
-    candidates: list[Candidate],
-    front: list[Candidate],
-    onnx: bool,
-    test_scores: bool,
-    student: tuple[Model, dict[str, Any]] | None,
-) -> None:
-    places = [(chosen, out), *((row, out / "pareto" / f"n{row.n}-l{row.learners}") for row in front)]
-    for row, place in places:
-        graph = _write_model(shelf.model(row), place / "model", onnx=onnx)
-        write_whole(place / GRAPH, graph) if graph else (place / GRAPH).unlink(missing_ok=True)
-        write_whole(place / "best.yaml", format_yaml(shelf.pinned_space(row)).encode())
+@dataclass(frozen=True)
+class Student:
+    predictor: Predictor
+    figures: dict[str, Any]
+
+
+def write_candidate(models: CandidateModels, candidate: Candidate, out: Path, *, onnx: bool) -> None:
+    predictor = models.predictor(candidate)
+    graph = onnx_bytes(predictor) if onnx else None
+    # These go first, so that a kill cannot leave those of an earlier model beside the new one.
+    (out / GRAPH).unlink(missing_ok=True)
+    (out / "best.yaml").unlink(missing_ok=True)
+    write_model_folder(model_files(predictor.description, predictor.weights, graph), out / "model")
+    if graph:
+        write_whole(out / GRAPH, graph)
+    write_whole(out / "best.yaml", format_yaml(models.pinned_space(candidate)).encode())
+
+
+def write_front(models: CandidateModels, front: list[Candidate], out: Path, *, onnx: bool) -> None:
+    """Replaces any earlier front, which would pass for part of this one."""
+    folders = {out / "pareto" / f"n{candidate.n}-l{candidate.learners}": candidate for candidate in front}
+    for folder, candidate in folders.items():
+        write_candidate(models, candidate, folder, onnx=onnx)
+    for model_folder in list(out.glob("pareto/n*-l*/model")):
+        if model_folder.parent not in folders:
+            shutil.rmtree(model_folder.parent)
+
+
+def write_student(student: Student | None, out: Path, *, onnx: bool) -> None:
+    """With no student, an earlier one is removed, since it would pass for this model's. The run still has it."""
     if student:
-        _write_model(student[0], out / "student", onnx=onnx)
-        write_json(out / "student.json", student[1])
-    elif (out / "student.json").exists():  # it would pass for this model's; the run still has it
+        predictor = student.predictor
+        graph = onnx_bytes(predictor) if onnx else None
+        write_model_folder(model_files(predictor.description, predictor.weights, graph), out / "student")
+        write_json(out / "student.json", student.figures)
+    elif (out / "student.json").exists():
         shutil.rmtree(out / "student", ignore_errors=True)
         (out / "student.json").unlink()
-    if front:  # an earlier export's front would pass for part of this one
-        for model_folder in set(out.glob("pareto/n*-l*/model")) - {place / "model" for _, place in places}:
-            shutil.rmtree(model_folder.parent)
-    rows = [row.figures() for row in candidates]
+
+
+def write_candidate_table(
+    models: CandidateModels, candidates: list[Candidate], out: Path, *, test_scores: bool
+) -> None:
+    rows = [candidate.figures() for candidate in candidates]
     if test_scores:
-        rows = [row | on_test for row, on_test in zip(rows, shelf.test_figures(candidates), strict=True)]
+        rows = [row | on_test for row, on_test in zip(rows, models.test_figures(candidates), strict=True)]
     text = io.StringIO()
     writer = csv.DictWriter(text, list(rows[0]), lineterminator="\n")
     writer.writeheader()
     writer.writerows(rows)
     write_whole(out / "candidates.csv", text.getvalue().encode())
-
-
-def _write_model(model: Model, folder: Path, *, onnx: bool) -> bytes | None:
-    graph = onnx_bytes(model) if onnx else None
-    save_model(model, folder, graph)
-    return graph

@@ -9,31 +9,48 @@ import numpy as np
 
 from ecoc_tune.ensemble.combiners import ABSTAIN
 from ecoc_tune.export.spreadsheets import as_cell
+from ecoc_tune.inference.predictor import Batch
 
 
-def write_predictions(
-    pieces: Iterable[tuple[np.ndarray, np.ndarray, list[str] | None]], classes: Sequence[object], out: TextIO, top: int
-) -> tuple[int, int]:
-    """Returns the rows and the abstentions. Those have an empty label, beside the likeliest class's probability."""
-    labels, top = np.array([*map(_quoted, classes), ""], object), min(top, len(classes))
-    suffixes = ["", *(f"_{rank}" for rank in range(2, top + 1))]
-    header = [f"{name}{suffix}" for suffix in suffixes for name in ("label", "probability")]
-    rows = abstentions = 0
-    for chosen, probabilities, files in pieces:
+def write_predictions(batches: Iterable[Batch], classes: Sequence[object], out: TextIO, top: int) -> tuple[int, int]:
+    """Returns the number of rows and of abstentions. An abstention has an empty label, beside its probability."""
+    top = min(top, len(classes))
+    label_cells = np.array([*map(_csv_cell, classes), ""], object)  # each is quoted once, for speed
+    rows = 0
+    abstentions = 0
+    for batch in batches:
         if rows == 0:
-            print(*header, *["file"] * (files is not None), sep=",", file=out)
-        ranked = (
-            np.argsort(-probabilities, axis=1, kind="stable")[:, :top] if top > 1 else probabilities.argmax(1)[:, None]
-        )
-        shares = np.take_along_axis(probabilities, ranked, axis=1)
-        ranked[chosen == ABSTAIN, 0] = len(classes)
-        columns = [own for rank in range(top) for own in (labels[ranked[:, rank]], shares[:, rank].tolist())]
-        line = ",".join(["%s,%.6g"] * top + ["%s"] * bool(files)) + "\n"
-        out.write("".join(map(line.__mod__, zip(*columns, *[map(_quoted, files or [])] * bool(files), strict=True))))
-        rows, abstentions = rows + len(chosen), abstentions + int((chosen == ABSTAIN).sum())
+            print(*_header(top, has_files=batch.files is not None), sep=",", file=out)
+        if top == 1:
+            likeliest = batch.probabilities.argmax(axis=1)[:, None]
+        else:
+            likeliest = np.argsort(-batch.probabilities, axis=1, kind="stable")[:, :top]
+        probabilities = np.take_along_axis(batch.probabilities, likeliest, axis=1)
+        abstains = batch.classes == ABSTAIN
+        likeliest[abstains, 0] = len(classes)
+
+        columns: list[Iterable[str]] = []
+        for rank in range(top):
+            columns.append(label_cells[likeliest[:, rank]])
+            columns.append([f"{probability:.6g}" for probability in probabilities[:, rank].tolist()])
+        if batch.files is not None:
+            columns.append(map(_csv_cell, batch.files))
+        out.write("".join(",".join(cells) + "\n" for cells in zip(*columns, strict=True)))
+        rows += len(abstains)
+        abstentions += int(abstains.sum())
     return rows, abstentions
 
 
-def _quoted(value: object) -> str:
-    csv.writer(text := io.StringIO()).writerow([as_cell(value)])
-    return text.getvalue().removesuffix("\r\n")
+def _header(top: int, *, has_files: bool) -> list[str]:
+    header = ["label", "probability"]
+    for rank in range(2, top + 1):
+        header += [f"label_{rank}", f"probability_{rank}"]
+    if has_files:
+        header.append("file")
+    return header
+
+
+def _csv_cell(value: object) -> str:
+    line = io.StringIO()
+    csv.writer(line).writerow([as_cell(value)])
+    return line.getvalue().removesuffix("\r\n")

@@ -1,4 +1,4 @@
-"""Scores every ensemble that the bank allows, on held-out rows."""
+"""Scores every ensemble that the bank allows, on validation rows."""
 
 import math
 from collections import defaultdict
@@ -6,136 +6,158 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from ecoc_tune.data.splits import Splits
-from ecoc_tune.ensemble.calibration import out_of_fold_temperatures, probability_quality
+from ecoc_tune.ensemble.calibration import probability_quality
 from ecoc_tune.ensemble.combiners import decide
 from ecoc_tune.ensemble.diversity import Diversity
 from ecoc_tune.ensemble.pools import Ensemble, Pool
 from ecoc_tune.ensemble.statistics import prediction_scores, row_weights
-from ecoc_tune.planning.curves import Curve
+from ecoc_tune.planning.curves import Curve, as_loss
 from ecoc_tune.planning.grid import Grid
-from ecoc_tune.planning.held_out import HeldOut
-from ecoc_tune.planning.picking import smallest_as_good, surest
+from ecoc_tune.planning.picking import largest_unless_equal, smallest_within_tolerance
+from ecoc_tune.planning.validation import ValidationSet
 from ecoc_tune.storage.bank import Bank
 from ecoc_tune.storage.results import Candidate
 from ecoc_tune.storage.run_folder import Manifest
 
-_MOST_OPEN_CELLS = 60_000_000
-_FORMAT_1_TOLERANCE = 0.1  # standard errors
+_MOST_SCORES_IN_MEMORY = 60_000_000
 
 
-class Tally:
-    """One pool's running totals. A learner costs one pass over the class scores, whatever L is."""
+class RunningTotals:
+    """One pool's class scores and diversity so far. A new learner costs one pass over the scores, whatever L is."""
 
-    def __init__(self, held_out: HeldOut, pool: Pool) -> None:
-        self._held_out, self._pool, n_classes = held_out, pool, held_out.n_classes
-        self._combination = held_out.combination(Ensemble(pool, 0))
-        self._diversity = Diversity(held_out.labels, n_classes)
-        self._row_distances = np.zeros((n_classes, n_classes), np.int16)
-        np.fill_diagonal(self._row_distances, np.iinfo(np.int16).max)
+    def __init__(self, validation: ValidationSet, pool: Pool) -> None:
         self.learners = 0
+        self._validation = validation
+        self._pool = pool
+        self._combination = validation.combination(Ensemble(pool, 0))
+        self._diversity = Diversity(validation.labels, validation.n_classes)
+        self._row_distances = np.zeros((validation.n_classes, validation.n_classes), np.int16)
+        np.fill_diagonal(self._row_distances, np.iinfo(np.int16).max)
 
-    def add_next(self) -> None:
-        output = self._held_out.output(self._pool, self.learners)
+    def add_next_learner(self) -> None:
+        output = self._validation.output(self._pool, self.learners)
         self._combination.add(output)
         self._diversity.add(output)
         self._row_distances += output.column[:, None] != output.column
         self.learners += 1
 
     def figures(self) -> dict[str, float]:
-        held_out, labels = self._held_out, self._held_out.labels
-        scores, _ = held_out.with_biases(self._combination.scores)
-        predicted = decide(held_out.combiner, scores, self.learners)
-        figures = prediction_scores(predicted, labels, held_out.n_classes) | self._diversity.measures()
-        losses, weights = (predicted != labels).astype(float), row_weights(labels, held_out.score)
-        if held_out.score == "log_loss":
-            losses, _ = probability_quality(
-                scores, labels, out_of_fold_temperatures(scores, labels, held_out.fitting_folds)
-            )
+        validation = self._validation
+        labels = validation.labels
+        scores, _ = validation.with_biases(self._combination.scores)
+        predicted = decide(validation.combiner, scores, self.learners)
+        figures = prediction_scores(predicted, labels, validation.n_classes) | self._diversity.measures()
+        if validation.score == "log_loss":
+            losses, _ = probability_quality(scores, labels, validation.row_temperatures(scores))
             figures["log_loss"] = float(losses.mean())
-        spread = float((weights * (losses - np.average(losses, weights=weights))).std())
-        facts = {"n": self._pool.n, "learners": self.learners, "min_row_distance": int(self._row_distances.min())}
-        return figures | facts | {"standard_error": spread / math.sqrt(len(labels))}
+        else:
+            losses = (predicted != labels).astype(float)
+        weights = row_weights(labels, validation.score)
+        deviation = float((weights * (losses - np.average(losses, weights=weights))).std())
+        return figures | {
+            "n": self._pool.n,
+            "learners": self.learners,
+            "min_row_distance": int(self._row_distances.min()),
+            "standard_error": deviation / math.sqrt(len(labels)),
+        }
 
 
 class Aggregator:
-    def __init__(self, bank: Bank, grid: Grid, splits: Splits, manifest: Manifest) -> None:
-        self._bank, self._grid, self._manifest, self._space = bank, grid, manifest, manifest.resolved
-        self.held_out = HeldOut(bank, splits, manifest)
-        self._resolution = 1 / len(splits.validation)
+    def __init__(self, bank: Bank, grid: Grid, validation: ValidationSet, manifest: Manifest) -> None:
         self.candidates: dict[Pool, list[Candidate]] = defaultdict(list)  # [i] is the ensemble of i + 1 learners
         self.curves: dict[Pool, Curve] = {}
-        self._tallies: dict[Pool, Tally] = {}
+        self._bank = bank
+        self._grid = grid
+        self._validation = validation
+        self._manifest = manifest
+        self._space = manifest.resolved
+        self._resolution = 1 / len(validation.labels)
+        self._totals: dict[Pool, RunningTotals] = {}
 
     def update(self, pool: Pool, length: int) -> None:
-        """Scores the new learners among the pool's first `length`."""
-        scored, folds = self.candidates[pool], self.held_out.folds
-        gaps = (i for i in range(len(scored), length) if any(pool.learner(i, fold) not in self._bank for fold in folds))
-        most = next(gaps, length)
-        if len(scored) >= most:
+        """Scores the new learners among the pool's first `length`, up to the first that is not banked in every fold."""
+        candidates = self.candidates[pool]
+        banked = len(candidates)
+        while banked < length and all(pool.learner(banked, fold) in self._bank for fold in self._validation.folds):
+            banked += 1
+        if banked == len(candidates):
             return
-        tally = self._tallies.pop(pool, None) or Tally(self.held_out, pool)
-        # Totals that were let go for the sake of memory are rebuilt from the bank when they are next needed.
-        while (
-            self._tallies
-            and (len(self._tallies) + 1) * len(self.held_out.labels) * self._grid.n_classes > _MOST_OPEN_CELLS
-        ):
-            del self._tallies[next(iter(self._tallies))]
-        while tally.learners < most:
-            tally.add_next()
-            if tally.learners > len(scored):
-                entry, figures = self._bank[pool.learner(len(scored))], tally.figures()
-                facts = {
-                    "diversity": figures[self._space.diversity],
-                    "train_seconds": entry.seconds + (scored[-1].train_seconds if scored else 0),
-                    "model_bytes": entry.model_bytes + (scored[-1].model_bytes if scored else 0),
-                    "recipe_names": pool.label,
-                }
-                scored.append(Candidate.model_validate(figures | facts))
-        if most < self._grid.most_learners:
-            self._tallies[pool] = tally
-        if most >= (shortest := self._grid.shortest.get(pool.n, 1)):
-            losses = [self.as_loss(getattr(row, self._space.score)) for row in scored]
+
+        totals = self._totals.pop(pool, None) or RunningTotals(self._validation, pool)
+        self._make_room_for_totals()
+        while totals.learners < banked:
+            totals.add_next_learner()
+            if totals.learners > len(candidates):
+                candidates.append(self._candidate(pool, totals))
+        if banked < self._grid.most_learners:
+            self._totals[pool] = totals
+
+        shortest = self._grid.shortest.get(pool.n, 1)
+        if banked >= shortest:
+            score = self._space.score
+            losses = [as_loss(getattr(candidate, score), score) for candidate in candidates]
             self.curves[pool] = Curve(losses, shortest, self._resolution)
 
     def forget(self, pool: Pool) -> None:
-        """For a pool in which learners were replaced."""
+        """Drops the scores of a pool in which learners were replaced."""
         self.candidates[pool].clear()
-        self._tallies.pop(pool, None)
+        self._totals.pop(pool, None)
         self.curves.pop(pool, None)
 
-    def as_loss(self, score: float) -> float:
-        """Turns a score into something to minimise, and back."""
-        return score if self._space.score == "log_loss" else 1 - score
+    def candidate(self, ensemble: Ensemble) -> Candidate | None:
+        """Returns the ensemble's figures, or None if it is not scored."""
+        candidates = self.candidates.get(ensemble.pool, [])
+        return candidates[ensemble.size - 1] if ensemble.size <= len(candidates) else None
 
-    def scored(self, pools: Iterable[Pool], grid: Grid) -> list[Ensemble]:
-        """The points of the grid that these pools have reached."""
-        lengths = {pool: len(self.candidates.get(pool, [])) for pool in pools}
-        return [
-            Ensemble(pool, size) for pool in lengths for size in grid.sizes.get(pool.n, []) if size <= lengths[pool]
-        ]
+    def scored_points(self, pools: Iterable[Pool], grid: Grid) -> list[Ensemble]:
+        """Returns the points of the grid that these pools have reached."""
+        points = (Ensemble(pool, size) for pool in pools for size in grid.sizes.get(pool.n, []))
+        return [point for point in points if self.candidate(point)]
 
     def smoothed_losses(self, ensembles: list[Ensemble]) -> dict[Ensemble, float]:
-        curves = {
-            pool: self.curves[pool].at(range(self.curves[pool].length + 1)) for pool in {one.pool for one in ensembles}
-        }
-        return {one: float(curves[one.pool][one.size]) for one in ensembles}
+        pools = {ensemble.pool for ensemble in ensembles}
+        by_size = {pool: self.curves[pool].at(range(self.curves[pool].length + 1)) for pool in pools}
+        return {ensemble: float(by_size[ensemble.pool][ensemble.size]) for ensemble in ensembles}
 
     def leader(self, ensembles: list[Ensemble]) -> Ensemble | None:
-        """A quick guess at the pick."""
+        """Returns a quick guess at the pick. A tie goes to the larger L, and then to the larger N."""
         losses = self.smoothed_losses(ensembles)
-        return min(losses, key=lambda one: (round(losses[one], 12), -one.size, -one.pool.n), default=None)
+        return min(losses, key=lambda point: (round(losses[point], 12), -point.size, -point.pool.n), default=None)
 
     def pick(self, ensembles: list[Ensemble]) -> Ensemble | None:
-        losses, tolerance = self.smoothed_losses(ensembles), self._space.tolerance
-        if not losses:
+        if not ensembles:
             return None
-        if tolerance is None and self._manifest.chooses_as_format_1:
-            best = min(losses, key=losses.__getitem__)
-            tolerance = _FORMAT_1_TOLERANCE * max(
-                self.candidates[best.pool][best.size - 1].standard_error, self._resolution
-            )
-        return surest(ensembles, self._row_losses) if tolerance is None else smallest_as_good(losses, tolerance)
+        tolerance = self._space.tolerance
+        standard_errors = self._manifest.tolerance_in_standard_errors
+        if tolerance is None and standard_errors is None:
+            return largest_unless_equal(ensembles, self._row_losses)
+        losses = self.smoothed_losses(ensembles)
+        if tolerance is None:
+            best = self.candidate(min(losses, key=losses.__getitem__))
+            assert best and standard_errors is not None
+            tolerance = standard_errors * max(best.standard_error, self._resolution)
+        return smallest_within_tolerance(losses, tolerance)
+
+    def _candidate(self, pool: Pool, totals: RunningTotals) -> Candidate:
+        figures = totals.figures()
+        newest = self._bank[pool.learner(totals.learners - 1)]
+        shorter = self.candidates[pool][-1] if self.candidates[pool] else None
+        return Candidate.model_validate(
+            {
+                **figures,
+                "diversity": figures[self._space.diversity],
+                "train_seconds": newest.seconds + (shorter.train_seconds if shorter else 0),
+                "model_bytes": newest.model_bytes + (shorter.model_bytes if shorter else 0),
+                "recipe_names": pool.label,
+            }
+        )
+
+    def _make_room_for_totals(self) -> None:
+        """Drops the least recently used totals. They are rebuilt from the bank when they are next needed."""
+        scores_of_a_pool = len(self._validation.labels) * self._grid.n_classes
+        while self._totals and (len(self._totals) + 1) * scores_of_a_pool > _MOST_SCORES_IN_MEMORY:
+            del self._totals[next(iter(self._totals))]
 
     def _row_losses(self, ensemble: Ensemble) -> np.ndarray:
-        return self.held_out.row_losses(self.held_out.combination(ensemble).scores, self._space.combiner, ensemble.size)
+        scores = self._validation.combination(ensemble).scores
+        return self._validation.row_losses(scores, self._space.combiner, ensemble.size)

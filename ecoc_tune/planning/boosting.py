@@ -1,4 +1,4 @@
-"""Multi-class AdaBoost (SAMME), worked out from what the banked learners said about the training rows."""
+"""Multi-class AdaBoost (SAMME), worked out from the banked learners' predictions for the training rows."""
 
 import numpy as np
 
@@ -9,15 +9,18 @@ from ecoc_tune.storage.bank import Bank
 
 
 def boosting_weights(bank: Bank, ensemble: Ensemble, fold: Fold, splits: Splits) -> tuple[np.ndarray, np.ndarray]:
-    """The learners' say in the vote [L], and the next learner's emphasis on each training row."""
+    """Returns the learners' weights in the vote [L], and the next learner's sampling weight for each training row."""
     labels = splits.labels[splits.training(fold)]
-    emphasis = uniform = np.full(len(labels), 1 / len(labels))
-    says = []
+    uniform = np.full(len(labels), 1 / len(labels))
+    row_weights = uniform
+    vote_weights = []
     for learner in ensemble.learners([fold]):
-        wrong = bank.array(learner, "train") != labels
-        error = float(emphasis[wrong].sum())
-        says.append(float(skill_weight(1 - error, ensemble.pool.n)))
-        # AdaBoost would stop at a learner that is faultless or useless; starting afresh fills the L places.
-        emphasis = emphasis * np.exp(says[-1] * wrong) if 0 < error < 1 - 1 / ensemble.pool.n else uniform
-        emphasis = emphasis / emphasis.sum()
-    return np.array(says), emphasis
+        is_wrong = bank.array(learner, "train") != labels
+        error = float(row_weights[is_wrong].sum())
+        vote_weights.append(float(skill_weight(1 - error, ensemble.pool.n)))
+        if 0 < error < 1 - 1 / ensemble.pool.n:
+            row_weights = row_weights * np.exp(vote_weights[-1] * is_wrong)
+        else:  # AdaBoost would stop at a learner that is faultless or useless, but L learners are needed
+            row_weights = uniform
+        row_weights = row_weights / row_weights.sum()
+    return np.array(vote_weights), row_weights

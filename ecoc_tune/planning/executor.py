@@ -7,11 +7,11 @@ from typing import Protocol
 import numpy as np
 
 from ecoc_tune.ensemble.pools import Failed
-from ecoc_tune.planning.pack_queue import Cause
+from ecoc_tune.planning.pack_queue import Cause, Pack
 from ecoc_tune.spec.schema import Resources
 from ecoc_tune.storage.results import Results
 from ecoc_tune.training.featurizer import Featurizer
-from ecoc_tune.training.orders import Order, Trained, Workload
+from ecoc_tune.training.tasks import TrainedLearner, Workload
 
 Snapshot = Callable[[], Results | None]  # saves and returns the results, unless it did a moment ago
 
@@ -24,25 +24,25 @@ class Work(Protocol):
 
     def resize(self, slots: int) -> None: ...
 
-    def next_pack(self) -> list[Order] | None: ...
+    def next_pack(self) -> Pack | None: ...
 
-    def record(self, pack: list[Order], results: list[Trained | Failed]) -> None: ...
+    def record(self, pack: Pack, results: list[TrainedLearner | Failed]) -> None: ...
 
-    def record_loss(self, pack: list[Order], reason: str, cause: Cause) -> None: ...
+    def record_loss(self, pack: Pack, reason: str, cause: Cause) -> None: ...
 
 
 class Executor(Protocol):
     def start(self) -> None:
-        """The slow part of getting ready, for a caller who has time to spare."""
+        """Does the slow part of getting ready. Calling it early is optional."""
 
     def reserve(self, resources: Resources, *, sharing: int) -> None:
-        """Refuses what can never be had. `sharing` is the most trials at once that could share GPUs."""
+        """Refuses resources that can never be had. `sharing` is the most trials at once that could share GPUs."""
 
     def announce(self, run_folder: Path) -> None:
-        """The run has begun there."""
+        """Is called once the run's folder exists."""
 
     def features(self, workload: Workload, featurizer: Featurizer) -> np.ndarray:
-        """[m, features] for every row."""
+        """Returns the features [m, features] of every row."""
 
     def run(self, plan: Work, workload: Workload, snapshot: Snapshot) -> None:
         """Returns when the plan is finished."""

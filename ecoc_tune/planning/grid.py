@@ -2,6 +2,7 @@
 
 import logging
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -15,9 +16,7 @@ log = logging.getLogger(__name__)
 
 _MOST_DEFAULT_POOLS = 7
 _FEWEST_DEFAULT_LEARNERS = 4
-# Enough to look at each pool and to finish the two most promising.
-DEFAULT_TRAININGS_PER_LEARNER = 2.5
-LEAST_LOOKS = 3  # values of N, where the budget allows
+POOLS_TO_TRY = 3  # at least this many values of N are tried, where the budget allows
 
 
 @dataclass(frozen=True)
@@ -29,15 +28,18 @@ class Grid:
 
     @staticmethod
     def of(space: SearchSpace, n_classes: int) -> "Grid":
-        """From a space whose defaults are filled in. Points that cannot work are left out."""
+        """Returns the grid of a space whose defaults are filled in. Points that cannot work are left out."""
         assert space.grid.n is not None and space.grid.learners is not None
-        learners, sizes, shortest = values_of(space.grid.learners), {}, {}
+        learners = values_of(space.grid.learners)
+        sizes = {}
+        shortest = {}
         for n in values_of(space.grid.n):
             if n > n_classes:
                 break
             pool = Pool.of(n, n_classes, space.grid.code)
             if least := Codebook(pool, n_classes, space.seed).shortest_distinct(learners[-1]):
-                sizes[n], shortest[n] = [size for size in learners if size >= least], least
+                sizes[n] = [size for size in learners if size >= least]
+                shortest[n] = least
         return Grid(n_classes, space.grid.code, sizes, shortest)
 
     def pool(self, n: int, recipes: tuple[str, ...]) -> Pool:
@@ -49,7 +51,7 @@ class Grid:
 
     @property
     def pools(self) -> int:
-        """With the plain one."""
+        """How many pools there are, the plain one included."""
         return len(self.sizes.keys() | {self.n_classes})
 
     @property
@@ -62,42 +64,54 @@ class Grid:
         """The trainings that score every point, with the baseline."""
         return self.pools * self.most_learners
 
-    def default_trainings(self, strategy: str) -> int:
-        """In each fold."""
-        usual = math.ceil(DEFAULT_TRAININGS_PER_LEARNER * self.most_learners) + self.most_learners
-        return self.whole_cost if strategy == "grid" else min(self.whole_cost, usual)
+    def sizes_with_a_code(self) -> list[int]:
+        """Returns the values of L that any N below K has, ascending."""
+        return sorted({size for n, sizes in self.sizes.items() if n != self.n_classes for size in sizes})
+
+    def up_to(self, most_learners: int | Mapping[int, int]) -> "Grid":
+        """Returns the points with at most this L, which may differ by N."""
+        most = dict.fromkeys(self.sizes, most_learners) if isinstance(most_learners, int) else most_learners
+        sizes = {
+            n: [size for size in sizes if size <= most[n]] for n, sizes in self.sizes.items() if sizes[0] <= most[n]
+        }
+        return Grid(self.n_classes, self.code, sizes, {n: self.shortest[n] for n in sizes})
 
 
 def default_grid(given: GridKeys, n_classes: int, most_learners: int, *, is_limited: bool = False) -> GridKeys:
-    """N in even ratios from the least that is useful up to K."""
+    """Fills in what the user left out. The default N rise in even ratios, from the least that is useful up to K."""
     learners = given.learners or Range(low=1 if is_limited else _FEWEST_DEFAULT_LEARNERS, high=most_learners)
-    # A code that needs over a quarter of its learners just to tell classes apart has little left to correct.
+    # A code that needs over a quarter of its learners just to tell classes apart has few left to correct errors.
     lowest = max(2, math.ceil(n_classes ** min(0.5, 4 / values_of(learners)[-1]) - 1e-9))
-    ladder = np.geomspace(min(lowest, n_classes), n_classes, _MOST_DEFAULT_POOLS)
-    return GridKeys(n=given.n or sorted({round(n) for n in ladder}), learners=learners, code=given.code)
+    ns = np.geomspace(min(lowest, n_classes), n_classes, _MOST_DEFAULT_POOLS)
+    return GridKeys(n=given.n or sorted({round(n) for n in ns}), learners=learners, code=given.code)
 
 
 def check_grid(grid: Grid, space: SearchSpace, given: GridKeys) -> None:
-    """Refuses a space with no point, and says which of the points that were asked for are left out."""
+    """Refuses a space with no point, and warns of the points that were asked for and are left out."""
     assert space.grid.n is not None and space.grid.learners is not None
-    asked, learners, n_classes = values_of(space.grid.n), values_of(space.grid.learners), grid.n_classes
+    ns = values_of(space.grid.n)
+    learners = values_of(space.grid.learners)
+    n_classes = grid.n_classes
     if not grid.sizes:
         raise InputError(
             f"The space has no point left: space.n must be at most the {n_classes} classes, and N^L at least "
-            f"that, with distinct rows; got N from {asked[0]} and space.learners up to {learners[-1]}."
+            f"that, with distinct rows; got N from {ns[0]} and space.learners up to {learners[-1]}."
         )
     if space.strategy == "grid" and grid.whole_cost > MAX_TRAININGS:
         raise InputError(f"The grid needs {grid.whole_cost:,} trainings; the limit is {MAX_TRAININGS:,}.")
     if n_classes == 2:
         log.warning("With 2 classes there is nothing to merge, so this searches only a plain ensemble's size.")
-    if asked[-1] > n_classes:
+    if ns[-1] > n_classes:
         log.warning(f"Left out N above {n_classes}, the number of classes.")
-    kept = grid.sizes
-    short = [
-        f"N={n} with L below {kept[n][0]}" if n in kept else f"N={n}"
-        for n in asked[:n_classes]
-        if n <= n_classes and (n not in kept or (kept[n][0] > learners[0] and given.learners))
-    ]
-    if short:
-        named = ", ".join(short[:5]) + " and more" * (len(short) > 5)
+
+    too_short = []
+    for n in ns:
+        if n > n_classes:
+            break
+        if n not in grid.sizes:
+            too_short.append(f"N={n}")
+        elif given.learners and grid.sizes[n][0] > learners[0]:
+            too_short.append(f"N={n} with L below {grid.sizes[n][0]}")
+    if too_short:
+        named = ", ".join(too_short[:5]) + (" and more" if len(too_short) > 5 else "")
         log.warning(f"Left out, as too short a code to tell {n_classes} classes apart: {named}.")

@@ -4,63 +4,76 @@ from collections import Counter, defaultdict, deque
 from typing import Literal
 
 from ecoc_tune.ensemble.pools import Learner, Pool
-from ecoc_tune.training.orders import Order
+from ecoc_tune.training.tasks import TrainingTask
 
-Cause = Literal["lost", "memory", "error"]
+Pack = list[TrainingTask]
+Cause = Literal["lost", "memory", "error"]  # why a trial came back with no results
+
 _RETRIES = {"lost": 4, "memory": 2, "error": 1}
 
 
 class PackQueue:
     def __init__(self, pack_size: int, folds: int = 1) -> None:
-        self._pack_size, self._folds = pack_size, folds
-        self._waiting: deque[list[Order]] = deque()
-        self._losses: Counter[Learner] = Counter()
         self.unfinished: set[Learner] = set()  # waiting or in training
+        self._pack_size = pack_size
+        self._folds = folds
+        self._waiting: deque[Pack] = deque()
+        self._lost_trials: Counter[Learner] = Counter()  # by a pack's first learner
 
-    def __bool__(self) -> bool:
+    @property
+    def has_waiting(self) -> bool:
         return bool(self._waiting)
 
-    def add(self, orders: list[Order]) -> None:
-        """A learner's pool, recipe, index and fold decide its pack."""
-        self.unfinished |= {order.learner for order in orders}
-        self._waiting += self._cut(orders)
+    def add(self, tasks: list[TrainingTask]) -> None:
+        self.unfinished |= {task.learner for task in tasks}
+        self._waiting += self._into_packs(tasks)
 
-    def take(self) -> list[Order]:
-        first, *rest = self._cut(self._waiting.popleft())  # packs may have shrunk since it was added
+    def take(self) -> Pack | None:
+        if not self._waiting:
+            return None
+        first, *rest = self._into_packs(self._waiting.popleft())  # the pack size may have shrunk since it was added
         self._waiting.extendleft(reversed(rest))
         return first
 
-    def finish(self, order: Order) -> None:
-        self.unfinished.discard(order.learner)
+    def finish(self, task: TrainingTask) -> None:
+        self.unfinished.discard(task.learner)
 
     def cancel(self, pool: Pool, failed: Learner) -> None:
-        """The packs that lie beyond the pool's end."""
-        beyond = (pack for pack in self._waiting if pack[0].pool == pool and pack[0].learner.index >= failed.index)
-        for pack in [pack for pack in beyond if (pack[0].learner.fold is None) == (failed.fold is None)]:
-            self._waiting = deque(other for other in self._waiting if other is not pack)
-            for order in pack:
-                self.finish(order)
+        """Drops the waiting packs that come after a failed learner in its pool."""
+        kept: deque[Pack] = deque()
+        for pack in self._waiting:
+            first = pack[0].learner
+            is_alike = pack[0].pool == pool and (first.fold is None) == (failed.fold is None)
+            if is_alike and first.index >= failed.index:
+                self.unfinished -= {task.learner for task in pack}
+            else:
+                kept.append(pack)
+        self._waiting = kept
 
-    def retry(self, pack: list[Order], cause: Cause) -> bool:
-        """Puts a pack first in line again, unless it has had its chances."""
+    def retry(self, pack: Pack, cause: Cause) -> bool:
+        """Puts a pack first in line again, and returns False if it has had all its retries."""
         first = pack[0].learner
         # The system kills a process that is out of memory without a word, so a second loss counts as that.
-        if len(pack) > 1 and (cause == "memory" or (cause == "lost" and self._losses[first])):
+        may_lack_memory = cause == "memory" or (cause == "lost" and self._lost_trials[first] > 0)
+        if may_lack_memory and len(pack) > 1:
             self._pack_size = min(self._pack_size, len(pack) // 2)
         else:
-            self._losses[first] += 1
-            if self._losses[first] > _RETRIES[cause]:
+            self._lost_trials[first] += 1
+            if self._lost_trials[first] > _RETRIES[cause]:
                 return False
         self._waiting.appendleft(pack)
         return True
 
-    def _cut(self, orders: list[Order]) -> list[list[Order]]:
+    def _into_packs(self, tasks: list[TrainingTask]) -> list[Pack]:
+        """A learner's pool, recipe, index and fold decide its pack, so packs are the same after a restart."""
         packs = defaultdict(list)
-        for order in sorted(orders, key=lambda order: (order.learner.index, order.learner.fold or 0)):
-            learner, size = order.learner, self._pack_size
-            folds = 1 if learner.fold is None else self._folds
-            place = learner.index // len(set(order.pool.recipes)) * folds + (learner.fold or 0)
-            packs[order.pool, learner.recipe, learner.fold is None, place // (size - size % folds or size)].append(
-                order
-            )
+        for task in sorted(tasks, key=lambda task: (task.learner.index, task.learner.fold or 0)):
+            learner = task.learner
+            is_refit = learner.fold is None
+            folds = 1 if is_refit else self._folds
+            index_in_recipe = learner.index // len(set(task.pool.recipes))
+            position = index_in_recipe * folds + (learner.fold or 0)
+            # Where a pack can hold all the folds of a learner, they stay together.
+            size = self._pack_size // folds * folds or self._pack_size
+            packs[task.pool, learner.recipe, is_refit, position // size].append(task)
         return list(packs.values())

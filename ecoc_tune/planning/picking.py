@@ -1,4 +1,4 @@
-"""Which candidate is handed over."""
+"""The rules that choose the pick among the candidates."""
 
 import math
 from collections.abc import Callable, Mapping
@@ -9,35 +9,45 @@ from ecoc_tune.ensemble.pools import Ensemble
 
 _ONE_SIDED_95 = 1.645
 _NEGLIGIBLE_SHARE = 0.01  # of the loss
-_SHRINKING = 0.75
+_SHORTENING = 0.75
 
 
-def surest(candidates: list[Ensemble], row_losses: Callable[[Ensemble], np.ndarray]) -> Ensemble:
-    """The best of the largest ensembles, or a smaller one where the rows show that nothing is lost."""
-    longest = {one.pool: one for one in sorted(candidates, key=lambda one: (one.size, -one.pool.n))}
-    losses = {one: row_losses(one) for one in sorted(longest.values(), key=lambda one: -one.pool.n)}
-    size = max(one.size for one in losses)
-    bar = min((own for one, own in losses.items() if one.size == size), key=np.mean)
-    as_good = (one for one in losses if one.size == size or _loses_nothing(losses[one], bar))
-    pick = min(as_good, key=lambda one: losses[one].mean())
-    bar, smaller = losses[pick], sorted((one for one in candidates if one.pool == pick.pool), key=lambda one: -one.size)
-    # A few long strides, ending at the first doubt: among many tries, some would pass by luck.
-    for one in smaller[1:]:
-        if one.size <= _SHRINKING * pick.size or one == smaller[-1]:
-            if not _loses_nothing(row_losses(one), bar):
+def largest_unless_equal(candidates: list[Ensemble], row_losses: Callable[[Ensemble], np.ndarray]) -> Ensemble:
+    """Returns the best of the largest ensembles, or a smaller one where validation shows no loss of accuracy."""
+    longest_of_each_pool = {candidate.pool: candidate for candidate in sorted(candidates, key=lambda c: c.size)}
+    contenders = sorted(longest_of_each_pool.values(), key=lambda candidate: -candidate.pool.n)  # ties go to large N
+    losses = {contender: row_losses(contender) for contender in contenders}
+
+    def mean_loss(contender: Ensemble) -> float:
+        return float(losses[contender].mean())
+
+    most_learners = max(contender.size for contender in contenders)
+    best_of_largest = min((c for c in contenders if c.size == most_learners), key=mean_loss)
+    as_good = [c for c in contenders if c.size == most_learners or _loses_nothing(losses[c], losses[best_of_largest])]
+    pick = min(as_good, key=mean_loss)
+
+    # It is shortened in a few long steps, and only until the first doubt. Among many tries, some would pass by luck.
+    reference = losses[pick]
+    shorter = [candidate for candidate in candidates if candidate.pool == pick.pool and candidate.size < pick.size]
+    shorter.sort(key=lambda candidate: -candidate.size)
+    for candidate in shorter:
+        if candidate.size <= _SHORTENING * pick.size or candidate == shorter[-1]:
+            if not _loses_nothing(row_losses(candidate), reference):
                 break
-            pick = one
+            pick = candidate
     return pick
 
 
-def _loses_nothing(losses: np.ndarray, bar: np.ndarray) -> bool:
-    lost = losses - bar
-    # One more mistake's worth of doubt: rows that hold almost no mistakes say little about those to come.
-    most_lost = lost.sum() + _ONE_SIDED_95 * math.sqrt(len(lost) * lost.var() + 1)
-    return bool(most_lost <= _NEGLIGIBLE_SHARE * bar.sum())
+def _loses_nothing(losses: np.ndarray, reference: np.ndarray) -> bool:
+    """Returns whether the rows show, with 95% confidence, that the extra loss is negligible."""
+    extra = losses - reference
+    # The variance gets one more mistake, because rows with almost no mistakes say little about those to come.
+    upper_bound = extra.sum() + _ONE_SIDED_95 * math.sqrt(len(extra) * extra.var() + 1)
+    return bool(upper_bound <= _NEGLIGIBLE_SHARE * reference.sum())
 
 
-def smallest_as_good(losses: Mapping[Ensemble, float], tolerance: float) -> Ensemble:
-    """The fewest learners whose loss is within `tolerance` of the least. A tie goes to the larger N."""
-    bar = min(losses.values()) + tolerance
-    return min((e for e in losses if losses[e] <= bar), key=lambda e: (e.size, round(losses[e], 12), -e.pool.n))
+def smallest_within_tolerance(losses: Mapping[Ensemble, float], tolerance: float) -> Ensemble:
+    """Returns the fewest learners whose loss is within `tolerance` of the least. A tie goes to the larger N."""
+    highest_loss = min(losses.values()) + tolerance
+    within = [ensemble for ensemble, loss in losses.items() if loss <= highest_loss]
+    return min(within, key=lambda ensemble: (ensemble.size, round(losses[ensemble], 12), -ensemble.pool.n))

@@ -1,4 +1,4 @@
-"""Judging recipes by a learner or two of their plain ensembles, before pools are grown on the best."""
+"""Comparing recipes by a learner or two of their plain ensembles, before pools are grown on the best."""
 
 import itertools
 import math
@@ -8,71 +8,92 @@ from dataclasses import dataclass
 import numpy as np
 
 from ecoc_tune.ensemble.pools import Ensemble, Pool
-from ecoc_tune.planning.held_out import HeldOut
+from ecoc_tune.planning.validation import ValidationSet
 from ecoc_tune.spec.ranges import Choose, Params
 from ecoc_tune.spec.recipe import Recipe
 
-MOST_RECIPES = 24
-FINALISTS = 3
+DrawRecipes = Callable[[Choose], list[Recipe]]  # one recipe for each network that takes turns
+Rotation = tuple[str, ...]  # the names of the recipes that take turns in a pool
+
+MOST_RECIPES = 24  # from the user's own ranges
+MOST_VARIED_RECIPES = 100  # from ranges round the presets
+_FINALISTS = 3
+_FINALISTS_AMONG_MANY = 5
 _LEAD_FOR_A_MIX = 0.5  # standard errors
 
 
 @dataclass(frozen=True)
 class RecipeSpace:
-    draw: Callable[[Choose], list[Recipe]]  # one for each network that takes turns
-    every: list[Params] | None  # where there are few enough to try them all
+    draw: DrawRecipes
+    listed: list[Params] | None  # every recipe, where there are few enough to try them all
+    corners: list[Params]  # each choice and each end of a range
+    most_networks: int  # in one draw
+    draw_varied: DrawRecipes | None = None  # from ranges round the presets, if the user left the network open
 
     @property
     def size(self) -> int:
-        return len(self.every) if self.every else MOST_RECIPES
+        """How many recipes the default budget tries."""
+        return len(self.listed) if self.listed else MOST_RECIPES
 
-    @property
-    def trainings(self) -> int:
-        """In each fold, for each network that takes turns."""
-        return self.size + min(self.size, FINALISTS)
+    def is_varied(self, params: Params) -> bool:
+        return self.draw_varied is not None and "width_factor" in params
+
+    def drawer_of(self, params: Params) -> DrawRecipes:
+        """Returns the function that drew these parameters."""
+        return self.draw_varied if self.draw_varied and self.is_varied(params) else self.draw
 
 
-def first_look(rotation: tuple[str, ...], n_classes: int) -> Ensemble:
+def finalist_count(recipes: int) -> int:
+    return min(recipes, _FINALISTS) if recipes <= MOST_RECIPES else _FINALISTS_AMONG_MANY
+
+
+def first_look(rotation: Rotation, n_classes: int) -> Ensemble:
+    """Returns the plain ensemble with one learner of each recipe."""
     return Ensemble(Pool("plain", n_classes, recipes=rotation), len(rotation))
 
 
-def second_looks(first_looks: list[Ensemble], held_out: HeldOut) -> list[Ensemble]:
-    """Twice the learners, for the best few. The best comes first."""
-    ranked = sorted(first_looks, key=lambda look: held_out.row_losses(_mean_scores(look, held_out)).mean())
-    return [Ensemble(look.pool, 2 * look.size) for look in ranked[:FINALISTS]]
+def second_looks(first_looks: list[Ensemble], validation: ValidationSet) -> list[Ensemble]:
+    """Returns the finalists with twice their learners, the best first."""
+    ranked = sorted(first_looks, key=lambda look: validation.row_losses(_mean_scores(look, validation)).mean())
+    return [Ensemble(look.pool, 2 * look.size) for look in ranked[: finalist_count(len(ranked))]]
 
 
 def best_rotation(
-    finalists: list[Ensemble], held_out: HeldOut, horizon: Callable[[tuple[str, ...]], int]
-) -> tuple[str, ...]:
-    """The recipe, or the mix of them, that is forecast to lose least with as many learners as it may have."""
-    scores = {one: _mean_scores(one, held_out) for one in finalists}
-    # What is due to a learner's own randomness falls as 1 / L, and going from one to two shows half of it.
-    own_noise = {}
-    for one in finalists:
-        alone = np.mean([held_out.row_losses(output.log_probabilities).mean() for output in held_out.outputs(one)])
-        own_noise[one] = max(alone - held_out.row_losses(scores[one]).mean(), 0) / (1 - 1 / one.size)
+    finalists: list[Ensemble], validation: ValidationSet, most_learners: Callable[[Rotation], int]
+) -> Rotation:
+    """Returns the recipe, or the mix of recipes, that is forecast to lose least with the most learners it may have."""
+    scores = {finalist: _mean_scores(finalist, validation) for finalist in finalists}
+    noise = {finalist: _loss_from_noise(finalist, scores[finalist], validation) for finalist in finalists}
 
-    def forecast(mix: tuple[Ensemble, ...]) -> np.ndarray:
-        to_come = np.mean([own_noise[one] for one in mix]) * (
-            1 / sum(one.size for one in mix) - 1 / horizon(_rotation(mix))
-        )
-        return held_out.row_losses(np.mean([scores[one] for one in mix], axis=0)) - to_come
+    def forecast_row_losses(mix: tuple[Ensemble, ...]) -> np.ndarray:
+        learners_now = sum(finalist.size for finalist in mix)
+        mean_noise = np.mean([noise[finalist] for finalist in mix])
+        gain_to_come = mean_noise * (1 / learners_now - 1 / most_learners(_rotation_of(mix)))
+        return validation.row_losses(np.mean([scores[finalist] for finalist in mix], axis=0)) - gain_to_come
 
-    mixable = [one for one in finalists if len(one.pool.recipes) == 1]
+    singles: list[tuple[Ensemble, ...]] = [(finalist,) for finalist in finalists]
+    mixable = [finalist for finalist in finalists if len(finalist.pool.recipes) == 1]
     mixes = [mix for count in range(2, len(mixable) + 1) for mix in itertools.combinations(mixable, count)]
-    mixes = [mix for mix in mixes if horizon(_rotation(mix)) >= len(mix)]
-    losses = {mix: forecast(mix) for mix in [*((one,) for one in finalists), *mixes]}
+    mixes = [mix for mix in mixes if most_learners(_rotation_of(mix)) >= len(mix)]
+    losses = {mix: forecast_row_losses(mix) for mix in [*singles, *mixes]}
+
     best = min(losses, key=lambda mix: losses[mix].mean())
-    single = min((mix for mix in losses if len(mix) == 1), key=lambda mix: losses[mix].mean())
-    lead = losses[single] - losses[best]
-    chosen = best if lead.mean() > _LEAD_FOR_A_MIX * lead.std() / math.sqrt(len(lead)) else single
-    return _rotation(chosen)
+    best_single = min(singles, key=lambda mix: losses[mix].mean())
+    lead = losses[best_single] - losses[best]
+    standard_error = lead.std() / math.sqrt(len(lead))
+    return _rotation_of(best if lead.mean() > _LEAD_FOR_A_MIX * standard_error else best_single)
 
 
-def _rotation(mix: tuple[Ensemble, ...]) -> tuple[str, ...]:
-    return tuple(name for one in mix for name in one.pool.recipes)
+def _loss_from_noise(ensemble: Ensemble, mean_scores: np.ndarray, validation: ValidationSet) -> float:
+    """Returns the part of one learner's loss that is due to its own randomness. In an ensemble it falls as 1 / L."""
+    alone = np.mean([validation.row_losses(output.log_probabilities).mean() for output in validation.outputs(ensemble)])
+    together = validation.row_losses(mean_scores).mean()
+    return float(max(alone - together, 0) / (1 - 1 / ensemble.size))
 
 
-def _mean_scores(plain: Ensemble, held_out: HeldOut) -> np.ndarray:
-    return held_out.combination(plain, "log_likelihood").scores / plain.size
+def _rotation_of(mix: tuple[Ensemble, ...]) -> Rotation:
+    return tuple(name for finalist in mix for name in finalist.pool.recipes)
+
+
+def _mean_scores(plain: Ensemble, validation: ValidationSet) -> np.ndarray:
+    return validation.combination(plain, "log_likelihood").scores / plain.size

@@ -1,151 +1,235 @@
-"""Optuna's study of a run: it proposes recipes, and remembers every point. It can be rebuilt from the bank."""
+"""A run's Optuna study. Its samplers propose every recipe, N and L, and it can be rebuilt from the bank."""
 
 import hashlib
 import json
 import logging
+import warnings
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import optuna
+from optuna.samplers import BaseSampler, PartialFixedSampler, RandomSampler
 from optuna.storages.journal import JournalFileBackend, JournalFileOpenLock, JournalStorage
-from optuna.trial import TrialState
+from optuna.trial import FrozenTrial, TrialState
 
+from ecoc_tune.ensemble.diversity import LARGER_IS_MORE_DIVERSE
 from ecoc_tune.ensemble.pools import Ensemble, Pool
 from ecoc_tune.planning.grid import Grid
-from ecoc_tune.planning.screening import RecipeSpace, first_look
+from ecoc_tune.planning.samplers import curve_attribute, recipe_params
+from ecoc_tune.planning.screening import DrawRecipes, RecipeSpace
 from ecoc_tune.settings import log_level
-from ecoc_tune.spec.ranges import Dimension, Params, WholeInterval
-from ecoc_tune.spec.recipe import Proposal, Recipe
+from ecoc_tune.spec.ranges import Choose, Dimension, Params, WholeInterval
+from ecoc_tune.spec.recipe import Proposal
 from ecoc_tune.spec.schema import SearchSpace
 from ecoc_tune.storage.files import write_whole
 from ecoc_tune.storage.results import Candidate
 
-_NOTED = ("diversity", "base_accuracy")
-_RANDOM_RECIPES = 5  # before TPE has enough to go by
-_MOST_OPEN_RECIPES = 4  # so that even on a large cluster, most are proposed from results
-_TRIES_FOR_A_NEW_RECIPE = 30
+
+class _AskAndTellStudy(optuna.Study):
+    """A sampler that runs out of points calls `stop`, which Optuna itself allows only inside `optimize`."""
+
+    was_stopped = False
+
+    def stop(self) -> None:
+        self.was_stopped = True
+
+
+@dataclass(frozen=True)
+class OpenTrial:
+    trial: optuna.Trial
+    sampler: BaseSampler  # the one that proposed it, which alone is told its result
 
 
 class SearchStudy:
-    """One study for each space, combiner and score, all in the run's journal.
+    """A run's journal holds one study for each space, combiner and score.
 
-    A trial's parameters are a recipe's, N and L. A mix of recipes has those of its best one.
+    A trial's parameters are those of a recipe, `n` and `learners`. A mix of recipes has those of its best one.
     """
 
     def __init__(
-        self, journal: Path, space: SearchSpace, grid: Grid, recipe_space: RecipeSpace | None, proposals: list[Proposal]
+        self,
+        journal: Path,
+        space: SearchSpace,
+        grid: Grid,
+        recipe_space: RecipeSpace | None,
+        *,
+        folds: int,
+        has_two_objectives: bool,
+        is_banked: Callable[[Ensemble], bool],
     ) -> None:
-        """`proposals` is the bank's list, which grows."""
-        self._space, self._grid, self._recipe_space, self._proposals = space, grid, recipe_space, proposals
+        self._space = space
+        self._grid = grid
+        self._recipe_space = recipe_space
+        self._objectives = [space.score, "diversity"] if has_two_objectives else [space.score]
+        self._open_trials: list[tuple[Ensemble, OpenTrial]] = []
+
         _repair(journal)
         # This kind of lock needs no symbolic links, which Windows may not grant.
         storage = JournalStorage(JournalFileBackend(str(journal), JournalFileOpenLock(str(journal))))
-        digest = hashlib.sha256(space.grid.model_dump_json().encode()).hexdigest()[:8]
-        with log_level("optuna", logging.WARNING):
-            self._study = optuna.create_study(
-                study_name=f"{space.score}-{space.combiner}-{digest}",
-                storage=storage,
-                direction="minimize" if space.score == "log_loss" else "maximize",
-                load_if_exists=True,
-            )
-        self._open: dict[Ensemble, optuna.Trial] = {}
-        self._told = set()
-        for trial in self._study.get_trials(deepcopy=False):
-            if trial.state in (TrialState.COMPLETE, TrialState.PRUNED):
-                self._told.add((trial.params["n"], trial.params["learners"], trial.user_attrs.get("recipes")))
-            elif trial.state == TrialState.RUNNING:  # its driver was killed; what it banked is opened again
-                self._study.tell(trial.number, state=TrialState.FAIL)
+        self.study = self._load(storage, self._name(folds))
+        if not all(map(is_banked, self._scored_ensembles())):  # the bank is the truth, and it has lost learners
+            optuna.delete_study(study_name=self.study.study_name, storage=storage)
+            self.study = self._load(storage, self._name(folds))
+        self._fail_abandoned_trials()
+        self._known = set(self._scored_ensembles())
 
     @property
-    def may_propose(self) -> bool:
-        assert self._recipe_space
-        most_open = _MOST_OPEN_RECIPES if len(self._proposals) >= _RANDOM_RECIPES else _RANDOM_RECIPES
-        return len(self._proposals) < self._recipe_space.size and bool(
-            self._recipe_space.every or len(self._open) < most_open
-        )
+    def open_trials(self) -> int:
+        return len(self._open_trials)
 
-    def propose(self, is_allowed: Callable[[list[Recipe]], object]) -> Proposal | None:
-        """Opens a trial for the first look at a new recipe, if one can be found."""
-        assert self._recipe_space
-        tried = [proposal.params for proposal in self._proposals]
-        untried = [params for params in self._recipe_space.every or [] if params not in tried]
-        for attempt in range(len(untried) if self._recipe_space.every else _TRIES_FOR_A_NEW_RECIPE):
-            # A sampler with a fixed seed would repeat itself after a restart. TPE repeats itself among few choices.
-            seed = (self._space.seed + 1009 * len(self._study.get_trials(deepcopy=False))) % 2**32
-            tpe = optuna.samplers.TPESampler(n_startup_trials=_RANDOM_RECIPES, seed=seed)
-            self._study.sampler = optuna.samplers.RandomSampler(seed) if attempt else tpe
-            turns = len(self._proposals[0].recipes) if self._proposals else None
-            trial, proposal = self._ask(untried[attempt] if untried else {}, self._grid.n_classes, turns)
-            assert proposal
-            if is_allowed(proposal.recipes) and all(proposal.rotation != one.rotation for one in self._proposals):
-                self._keep_open(first_look(proposal.rotation, self._grid.n_classes), trial)
-                return proposal
-            self._study.tell(trial, state=TrialState.FAIL)
-        return None
+    @property
+    def trial_count(self) -> int:
+        return len(self.study.get_trials(deepcopy=False))
 
-    def open(self, ensemble: Ensemble) -> None:
-        """A trial for a point that the strategy chose or the bank already had, unless the study has it too."""
-        pool = ensemble.pool
-        if ensemble in self._open or {(pool.n, ensemble.size, name) for name in (None, pool.label)} & self._told:
+    def fresh_seed(self) -> int:
+        """Returns a seed for a new sampler. With the run's own, it would repeat its proposals after a restart."""
+        return (self._space.seed + 1009 * self.trial_count) % 2**32
+
+    def ask_recipe(self, sampler: BaseSampler, draw: DrawRecipes) -> tuple[OpenTrial, Proposal]:
+        """Returns a trial for one learner of each drawn recipe, in the plain pool."""
+        plain = self._grid.n_classes
+        asked = self._ask(_with_fixed({"n": plain, "learners": 1}, sampler))
+        recipes = draw(_suggester(asked.trial))
+        self.study.sampler = _with_fixed({"n": plain, "learners": len(recipes)}, sampler)  # known only now
+        self._suggest_point(asked.trial, range(1, max(self._grid.most_learners, len(recipes)) + 1))
+        return asked, Proposal(params=recipe_params(asked.trial), recipes=recipes)
+
+    def ask_point(self, sampler: BaseSampler, recipe: Params, sizes: range) -> tuple[OpenTrial, int, int]:
+        """Returns a trial with this recipe, and the N and L that the sampler gave it."""
+        asked = self._ask(_with_fixed(recipe, sampler))
+        self._suggest_recipe(asked.trial, recipe)
+        return asked, *self._suggest_point(asked.trial, sizes)
+
+    def track(self, asked: OpenTrial, ensemble: Ensemble) -> None:
+        """Keeps the trial open until `tell_scores` finds its ensemble."""
+        asked.trial.set_user_attr("recipes", ensemble.pool.label)
+        self._open_trials.append((ensemble, asked))
+        self._known.add(ensemble)
+
+    def reject(self, asked: OpenTrial, reason: str) -> None:
+        """Ends a trial that will not be trained. It is pruned, because samplers learn nothing from failed ones."""
+        asked.trial.set_user_attr("rejected", reason)
+        self._tell(asked, state=TrialState.PRUNED)
+
+    def add_known(self, ensemble: Ensemble, recipe: Params, sizes: range) -> None:
+        """Enqueues a baseline, or a point that the bank already has, unless the study has it too."""
+        if ensemble in self._known:
             return
-        params = {proposal.rotation: proposal.params for proposal in self._proposals}
-        trial, _ = self._ask(params.get(pool.recipes, params.get(pool.recipes[:1], {})), pool.n, ensemble.size)
-        self._keep_open(ensemble, trial)
+        self.study.enqueue_trial(recipe | {"n": ensemble.pool.n, "learners": ensemble.size})
+        asked = self._ask(RandomSampler())
+        self._suggest_recipe(asked.trial, recipe)
+        self._suggest_point(asked.trial, sizes if ensemble.size in sizes else range(1, ensemble.size + 1))
+        self.track(asked, ensemble)
 
-    def tell(self, candidates: Mapping[Pool, Sequence[Candidate]], first_failure: Callable[[Pool], int]) -> None:
-        """Finishes the open trials that the pools' candidates, one for each L, now reach."""
-        for ensemble, trial in list(self._open.items()):
-            if found := candidates.get(ensemble.pool, [])[ensemble.size - 1 : ensemble.size]:
-                for name in _NOTED:
-                    trial.set_user_attr(name, getattr(found[0], name))
-                self._study.tell(trial, getattr(found[0], self._space.score))
+    def tell_scores(self, candidates: Mapping[Pool, Sequence[Candidate]], first_failure: Callable[[Pool], int]) -> None:
+        """Finishes each open trial whose ensemble is scored or has failed. `candidates[pool][i]` has i + 1 learners."""
+        still_open = []
+        for ensemble, asked in self._open_trials:
+            curve = candidates.get(ensemble.pool, [])[: ensemble.size]
+            if len(curve) == ensemble.size:
+                self._complete(asked, curve)
             elif first_failure(ensemble.pool) < ensemble.size:
-                self._study.tell(trial, state=TrialState.PRUNED)  # TPE learns from these, and not from failed ones
+                self.reject(asked, "a learner failed")
             else:
-                continue
-            self._told.add((ensemble.pool.n, ensemble.size, ensemble.pool.label))
-            del self._open[ensemble]
+                still_open.append((ensemble, asked))
+        self._open_trials = still_open
 
     def close(self) -> None:
-        while self._open:
-            self._study.tell(self._open.popitem()[1], state=TrialState.FAIL)
+        while self._open_trials:
+            _, asked = self._open_trials.pop()
+            self._tell(asked, state=TrialState.FAIL)
 
-    def _ask(self, params: Params, n: int, learners: int | None) -> tuple[optuna.Trial, Proposal | None]:
-        """The sampler fills in what `params` lacks."""
-        self._study.enqueue_trial(params | {"n": n, "learners": learners or 1})
-        trial, proposal = self._study.ask(), None
+    def _name(self, folds: int) -> str:
+        space = self._space
+        digest = hashlib.sha256(space.grid.model_dump_json().encode()).hexdigest()[:8]
+        name = f"{space.score}-{space.combiner}-{digest}"
+        if "diversity" in self._objectives:
+            name += f"-{space.diversity}"
+        if folds < (space.data.folds or 1):
+            name += f"-{folds}-folds"
+        return name
 
-        def choose(name: str, dimension: Dimension) -> Any:
-            if isinstance(dimension, list):
-                return trial.suggest_categorical(name, dimension)
-            if isinstance(dimension, WholeInterval):
-                return trial.suggest_int(name, dimension.low, dimension.high, log=dimension.log)
-            return trial.suggest_float(name, dimension.low, dimension.high, log=dimension.log)
+    def _load(self, storage: JournalStorage, name: str) -> _AskAndTellStudy:
+        directions: list[Any] = ["minimize" if self._space.score == "log_loss" else "maximize"]
+        if "diversity" in self._objectives:
+            directions.append("maximize" if LARGER_IS_MORE_DIVERSE[self._space.diversity] else "minimize")
+        with log_level("optuna", logging.WARNING):
+            optuna.create_study(study_name=name, storage=storage, directions=directions, load_if_exists=True)
+        return _AskAndTellStudy(name, storage, RandomSampler())
 
-        ns = list(self._grid.sizes)
+    def _scored_ensembles(self) -> list[Ensemble]:
+        trials = self.study.get_trials(deepcopy=False, states=(TrialState.COMPLETE,))
+        return [self._ensemble_of(trial) for trial in trials if curve_attribute("accuracy") in trial.user_attrs]
+
+    def _ensemble_of(self, trial: FrozenTrial) -> Ensemble:
+        recipes = tuple(trial.user_attrs["recipes"].split("+"))
+        return Ensemble(self._grid.pool(trial.params["n"], recipes), trial.params["learners"])
+
+    def _fail_abandoned_trials(self) -> None:
+        """A killed driver leaves trials running, or waiting. The next `ask` would return a waiting one."""
+        for _ in self.study.get_trials(deepcopy=False, states=(TrialState.WAITING,)):
+            self.study.ask()
+        for trial in self.study.get_trials(deepcopy=False, states=(TrialState.RUNNING,)):
+            self.study.tell(trial.number, state=TrialState.FAIL)
+
+    def _ask(self, sampler: BaseSampler) -> OpenTrial:
+        self.study.sampler = sampler
+        return OpenTrial(self.study.ask(), sampler)
+
+    def _tell(self, asked: OpenTrial, **result: Any) -> None:
+        self.study.sampler = asked.sampler
+        self.study.tell(asked.trial, **result)
+
+    def _complete(self, asked: OpenTrial, curve: Sequence[Candidate]) -> None:
+        for score in dict.fromkeys(["accuracy", self._space.score]):
+            asked.trial.set_user_attr(curve_attribute(score), [getattr(candidate, score) for candidate in curve])
+        asked.trial.set_user_attr("diversity", curve[-1].diversity)
+        asked.trial.set_user_attr("base_accuracy", curve[-1].base_accuracy)
+        self._tell(asked, values=[getattr(curve[-1], objective) for objective in self._objectives])
+
+    def _suggest_recipe(self, trial: optuna.Trial, recipe: Params) -> None:
         if self._recipe_space:
-            recipes = self._recipe_space.draw(choose)
-            proposal, ns = Proposal(params=trial.params, recipes=recipes), sorted({*ns, self._grid.n_classes})
-        trial.suggest_categorical("n", ns)
-        trial.suggest_int("learners", 1, max(self._grid.most_learners, learners or 1))
-        return trial, proposal
+            self._recipe_space.drawer_of(recipe)(_suggester(trial))
 
-    def _keep_open(self, ensemble: Ensemble, trial: optuna.Trial) -> None:
-        trial.set_user_attr("recipes", ensemble.pool.label)
-        self._open[ensemble] = trial
+    def _suggest_point(self, trial: optuna.Trial, sizes: range) -> tuple[int, int]:
+        # Optuna allows no change in a parameter's choices, and recipes are tried at N=K.
+        ns = sorted({*self._grid.sizes, self._grid.n_classes}) if self._recipe_space else list(self._grid.sizes)
+        n = trial.suggest_categorical("n", ns)
+        learners = trial.suggest_int("learners", sizes[0], sizes[-1], step=sizes.step)
+        return n, learners
+
+
+def _suggester(trial: optuna.Trial) -> Choose:
+    def suggest(name: str, dimension: Dimension) -> Any:
+        if isinstance(dimension, list):
+            return trial.suggest_categorical(name, dimension)
+        if isinstance(dimension, WholeInterval):
+            return trial.suggest_int(name, dimension.low, dimension.high, log=dimension.log)
+        return trial.suggest_float(name, dimension.low, dimension.high, log=dimension.log)
+
+    return suggest
+
+
+def _with_fixed(params: Params, sampler: BaseSampler) -> BaseSampler:
+    if not params:
+        return sampler
+    with warnings.catch_warnings(action="ignore", category=optuna.exceptions.ExperimentalWarning):
+        return PartialFixedSampler(params, sampler)
 
 
 def _repair(journal: Path) -> None:
     """A killed driver or a full disk can leave Optuna's lock, and half a line."""
     Path(f"{journal}.lock").unlink(missing_ok=True)
     content = journal.read_bytes() if journal.exists() else b""
-    whole = 0
+    whole_bytes = 0
     for line in content.splitlines(keepends=True):
         try:
             json.loads(line)
         except ValueError:
             break
-        whole += len(line) if line.endswith(b"\n") else 0
-    if whole < len(content):
-        write_whole(journal, content[:whole])
+        if line.endswith(b"\n"):
+            whole_bytes += len(line)
+    if whole_bytes < len(content):
+        write_whole(journal, content[:whole_bytes])

@@ -10,27 +10,33 @@ from ecoc_tune.storage.results import Candidate, Results
 
 Figure = dict[str, Any]
 _MOST_IN_LEGEND = 12
-_INK, _PICK = "#1f2933", "#d1342f"
+_INK = "#1f2933"
+_PICK = "#d1342f"
 _HOVER = "N=%{customdata[0]}, L=%{customdata[1]}<br>%{y:.2%}<extra></extra>"
 
 
 def accuracy_against_learners(results: Results) -> Figure:
     assert results.best
-    pools, colours = _by_n(results), _colours(results)
-    named = set(list(pools)[:: math.ceil(len(pools) / _MOST_IN_LEGEND)]) | {results.classes, results.best.n}
-    traces = [
-        _points(rows, "learners", "accuracy")
-        | {"name": f"N={n}" + " (plain)" * (n == results.classes), "showlegend": n in named}
-        | {"mode": "lines+markers" if len(results.candidates) < 200 or len(rows) == 1 else "lines"}
-        | {"line": {"color": colours[n], "width": 3 if n in (results.classes, results.best.n) else 1.3}}
-        | {"marker": {"size": 4}}
-        for n, rows in pools.items()
-    ]
+    pools = _by_n(results)
+    colours = _colours(results)
+    highlighted = {results.classes, results.best.n}
+    in_legend = set(list(pools)[:: math.ceil(len(pools) / _MOST_IN_LEGEND)]) | highlighted
+    traces = []
+    for n, rows in pools.items():
+        style = {
+            "name": f"N={n} (plain)" if n == results.classes else f"N={n}",
+            "showlegend": n in in_legend,
+            "mode": "lines+markers" if len(results.candidates) < 200 or len(rows) == 1 else "lines",
+            "line": {"color": colours[n], "width": 3 if n in highlighted else 1.3},
+            "marker": {"size": 4},
+        }
+        traces.append(_points(rows, "learners", "accuracy") | style)
     return _figure([*traces, _pick(results, "learners")], "learners, L", "validation accuracy", _upper_range(results))
 
 
 def accuracy_against_diversity(results: Results) -> Figure:
-    rows, colours = results.candidates, _colours(results)
+    rows = results.candidates
+    colours = _colours(results)
     front = sorted((row for row in rows if row.pareto), key=lambda row: row.diversity)
     traces = [
         _points(rows, "diversity", "accuracy")
@@ -48,7 +54,7 @@ def base_accuracy_against_n(results: Results) -> Figure:
     if results.baseline and longest[-1].n != results.classes:
         longest.append(results.baseline)
     trace = _points(longest, "n", "base_accuracy") | {"mode": "lines+markers", "line": {"color": _INK}}
-    figure = _figure([trace | {"showlegend": False}], "meta-classes, N", "mean base accuracy", None)
+    figure = _figure([trace | {"showlegend": False}], "meta-classes, N", "mean accuracy of a base learner", None)
     figure["layout"]["xaxis"] |= {
         "type": "log",
         "tickvals": [row.n for row in longest] if len(longest) < 12 else None,
@@ -73,9 +79,29 @@ def accuracy_against_coverage(results: Results) -> Figure:
     return figure
 
 
+def loss_against_epoch(results: Results) -> Figure:
+    traces = [
+        {
+            "x": curve.epochs,
+            "y": curve.losses,
+            "mode": "lines" if len(curve.epochs) > 1 else "markers",
+            "line": {"color": _INK, "width": 1},
+            "opacity": 0.5,
+            "showlegend": False,
+            "hovertemplate": f"learner {curve.learner}, epoch %{{x}}: %{{y:.4f}}<extra></extra>",
+        }
+        for curve in results.loss_curves
+    ]
+    figure = _figure(traces, "epoch", "training loss", None)
+    figure["layout"]["height"] = 300
+    figure["layout"]["yaxis"]["tickformat"] = ".3~g"
+    return figure
+
+
 def lead_over_baselines(results: Results) -> Figure:
     rows = [row for row in results.comparisons[::-1] if not (results.best and row.is_same_as(results.best))]
-    scale, unit = (1, "") if results.score == "log_loss" else (100, "points of ")
+    scale = 1 if results.score == "log_loss" else 100
+    unit = "" if results.score == "log_loss" else "points of "
     trace = {
         "x": [scale * row.difference for row in rows],
         "y": [row.name.replace("_", " ") for row in rows],
@@ -129,7 +155,8 @@ def _upper_range(results: Results) -> list[float]:
     """Short codes score far below the rest, and would flatten the part that matters."""
     assert results.best
     accuracies = [row.accuracy for row in results.candidates]
-    top, middle = max(accuracies), float(np.median(accuracies))
+    top = max(accuracies)
+    middle = float(np.median(accuracies))
     low = min(max(min(accuracies), middle - 4 * (top - middle) - 0.005), results.best.accuracy)
     margin = 0.06 * (top - low) + 0.001
     return [low - margin, top + margin]

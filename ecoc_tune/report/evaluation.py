@@ -5,7 +5,8 @@ from pydantic import BaseModel
 from ecoc_tune.data.formats import Label
 from ecoc_tune.ensemble.statistics import ClassFigures, CoveragePoint
 from ecoc_tune.errors import some_of
-from ecoc_tune.report.text import Table, aligned, percent
+from ecoc_tune.report.formatting import aligned, percent
+from ecoc_tune.report.tables import coverage_table, weakest_class_table
 
 
 class Confusion(BaseModel):
@@ -35,19 +36,8 @@ class Evaluation(BaseModel):
         ]
         if self.unseen_classes:
             blocks[0] += f"\nClasses that the model never saw count as mistakes: {some_of(self.unseen_classes, 20)}."
-        blocks.append(f"Each class, the weakest first:\n{aligned(weakest_classes(self.per_class))}")
+        blocks.append(f"Each class, the weakest first:\n{aligned(weakest_class_table(self.per_class))}")
         if self.confusions:
             rows = [[str(row.label), str(row.taken_for), str(row.rows)] for row in self.confusions]
             blocks.append(f"The commonest confusions:\n{aligned((['class', 'taken for', 'rows'], rows), words=True)}")
         return "\n\n".join([*blocks, f"If it answers only when sure:\n{aligned(coverage_table(self.coverage_curve))}"])
-
-
-def weakest_classes(per_class: list[ClassFigures], most: int | None = None) -> Table:
-    ranked = sorted(per_class, key=lambda row: (row.recall is None, row.recall, -row.rows))[:most]
-    rows = [[str(row.label), f"{row.rows:,}", percent(row.recall), percent(row.precision)] for row in ranked]
-    return ["class", "rows", "recall", "precision"], rows
-
-
-def coverage_table(curve: list[CoveragePoint]) -> Table:
-    rows = [[f"{point.min_probability:g}", percent(point.coverage), percent(point.accuracy)] for point in curve]
-    return ["--min-probability", "coverage", "accuracy of the answered"], rows

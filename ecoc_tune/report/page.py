@@ -7,9 +7,9 @@ from pathlib import Path
 from plotly.offline import get_plotlyjs
 
 from ecoc_tune.errors import InputError, some_of
-from ecoc_tune.report import charts, text
-from ecoc_tune.report.evaluation import coverage_table, weakest_classes
-from ecoc_tune.report.text import Table
+from ecoc_tune.report import charts, tables
+from ecoc_tune.report.formatting import Table, duration, percent, recipe_text, size
+from ecoc_tune.report.terminal import NO_VERDICT, pick_summary, status_line
 from ecoc_tune.spec.yaml_text import format_yaml
 from ecoc_tune.storage.files import write_whole
 from ecoc_tune.storage.results import Results
@@ -22,6 +22,7 @@ h1 { font-size: 1.45rem; line-height: 1.3; margin: .2rem 0 }
 h2 { font-size: 1.1rem; margin: 2.2rem 0 .2rem }
 header { border-left: 6px solid #8793a1; background: #f5f7f9; padding: 1rem 1.3rem }
 header.better { border-color: #23855a }
+header.doubtful { border-color: #d9820a }
 header.worse { border-color: #d1342f }
 p { margin: .3rem 0; color: #52606d }
 header p, li { overflow-wrap: anywhere }
@@ -42,8 +43,9 @@ def write_report(manifest: Manifest, results: Results, path: Path) -> Path:
     body = "\n".join(
         [
             _summary(manifest, results),
-            *_left_out(manifest, results),
+            _warnings(manifest, results),
             *_findings(manifest, results),
+            *_training_loss(results),
             _cost(results),
             _repeating(manifest),
             *_theory(results),
@@ -63,60 +65,78 @@ def write_report(manifest: Manifest, results: Results, path: Path) -> Path:
 
 
 def _summary(manifest: Manifest, results: Results) -> str:
-    data, best, verdict, rows = manifest.given.data, results.best, results.verdict, results.rows
+    data = manifest.given.data
     source = Path(data.source).name if data.source else "data given in Python"
     label = f"\u201c{data.label}\u201d" if data.label else "the class"
     subject = f"<p>Predicting {escape(label)} in {escape(source)}: one of {results.classes:,} classes.</p>"
-    if results.state != "finished" or not best:
+    if results.state != "finished" or not results.best:
         headline = f"No verdict yet: this search is {results.state}."
-        return f"<header>{subject}<h1>{headline}</h1><p>{escape(text.status_line(results))}</p></header>"
-    advice, _, reasons = (verdict.sentence if verdict else f"Ship the pick. {text.NO_VERDICT}").partition(". ")
-    kind = f"each telling {best.n} groups of the classes apart"
-    kind = "each trained on all the classes (a plain ensemble)" if best.n == results.classes else kind
-    quality = f"{text.percent(best.accuracy)} of the {rows['validation']:,} validation rows on which it was chosen"
-    if verdict:
-        quality = f"{text.percent(best.test_accuracy)} of {rows['test']:,} test rows, which nothing was fitted to"
-    paragraphs = [
-        f"The pick, this search's choice, is {best.learners} networks in {text.size(best.model_bytes)}, {kind}.",
-        f"<b>It is right on {quality}.</b>",
-        escape(reasons),
-    ]
-    tone = "worse" if verdict and verdict.ship != "pick" else "better" if verdict else ""
+        return f"<header>{subject}<h1>{headline}</h1><p>{escape(status_line(results))}</p></header>"
+
+    advice = results.advice
+    if results.verdict:
+        sentence = results.verdict.sentence
+    else:
+        sentence = f"{advice.text() if advice else 'Ship the pick.'} {NO_VERDICT}"
+    headline, _, reasons = sentence.partition(". ")
+    what_it_is, accuracy, *trained_on = map(escape, pick_summary(results))
+    paragraphs = [what_it_is, f"<b>{accuracy}</b>", *trained_on]
+    if advice:
+        reasons = reasons.replace(f"{advice.next_step} ", "")
+    paragraphs += map(escape, [reasons, *results.notes])
+    if advice:
+        paragraphs.append(f"<b>Next:</b> {escape(advice.next_step)}")
     body = "".join(f"<p>{paragraph}</p>" for paragraph in paragraphs)
-    return f'<header class="{tone}">{subject}<h1>{escape(advice)}.</h1>{body}</header>'
+    return f'<header class="{_tone(results)}">{subject}<h1>{escape(headline)}.</h1>{body}</header>'
 
 
-def _left_out(manifest: Manifest, results: Results) -> list[str]:
-    table, dropped = manifest.input_format if manifest.input_format.kind == "table" else None, manifest.given.data.drop
-    notes = [f"Columns that are ids or empty: {some_of(table.unused, 30)}."] if table and table.unused else []
-    notes += [f"Columns in data.drop: {some_of(dropped, 30)}."] * bool(dropped)
-    notes += [*manifest.notes, *results.notes]
-    notes += [f"Learner {f.learner + 1} of {f.pool} failed: {f.reason}." for f in results.ledger.failures[:5]]
-    content = f"<ul>{''.join(f'<li>{escape(note)}</li>' for note in notes)}</ul>" if notes else "<p>Nothing.</p>"
+def _tone(results: Results) -> str:
+    """Returns the style of the first box. It is green only for a tested pick with no doubts."""
+    if results.verdict and results.verdict.ship != "pick":
+        return "worse"
+    if results.advice and results.advice.cautions:
+        return "doubtful"
+    return "better" if results.verdict else ""
+
+
+def _warnings(manifest: Manifest, results: Results) -> str:
+    table = manifest.input_format if manifest.input_format.kind == "table" else None
+    notes = []
+    if table and table.unused:
+        notes.append(f"These columns are ids or empty: {some_of(table.unused, 30)}.")
+    if dropped := manifest.given.data.drop:
+        notes.append(f"These columns are in data.drop: {some_of(dropped, 30)}.")
+    notes += manifest.notes
+    for failure in results.ledger.failures[:5]:
+        notes.append(f"Learner {failure.learner + 1} of {failure.pool} failed: {failure.reason}.")
+
+    items = "".join(f"<li>{escape(note)}</li>" for note in notes)
+    content = f"<ul>{items}</ul>" if notes else "<p>Nothing was left out, and there were no warnings.</p>"
     if table:
-        content += (
-            f"<details><summary>How each column was read</summary>{_table(text.columns(table), 'words')}</details>"
-        )
-    return [_section("What was left out, and warnings", "", content)]
+        columns = _table(tables.column_table(table), "words")
+        content += f"<details><summary>How each column was read</summary>{columns}</details>"
+    return _section("What was left out, and warnings", "", content)
 
 
 def _findings(manifest: Manifest, results: Results) -> list[str]:
-    sections, part = [], "test" if results.verdict else "validation"
+    sections = []
+    part = "test" if results.verdict else "validation"
     if results.best and results.best.recipe:
-        note = "A recipe is a network and the way to train it. "
-        note += f"The pick's is: {text.recipe_text(results.best.recipe)}."
+        note = f"A recipe is a network and its hyperparameters. The pick's is: {recipe_text(results.best.recipe)}."
+        content = ""
         if results.recipes:
             note += (
-                " Each was judged by one network, on validation rows: those held out of training to choose on. "
-                "Scores within about two standard errors (s.e.) of each other may differ only by chance."
+                " Each recipe was judged by one network, on validation rows. "
+                "Scores within about two standard errors of each other may differ only by chance."
             )
-        sections.append(_section("Recipes", note, _table(text.recipes(results)) if results.recipes else ""))
+            content = _table(tables.recipe_table(results))
+        sections.append(_section("Recipes", note, content))
     if results.per_class:
         note = (
-            f"On {part} rows. Recall is the share of a class's rows that the pick finds. Precision is how often it is "
-            "right when it names that class."
+            f"These figures are from {part} rows. Recall is the share of a class's rows that the pick finds. "
+            "Precision is how often it is right when it predicts that class."
         )
-        weakest = weakest_classes([row for row in results.per_class if row.rows], _WEAKEST_CLASSES)
+        weakest = tables.weakest_class_table([row for row in results.per_class if row.rows], _WEAKEST_CLASSES)
         sections.append(_section("The weakest classes", note, _table(weakest)))
     if results.confusions:
         names = manifest.classes
@@ -125,53 +145,75 @@ def _findings(manifest: Manifest, results: Results) -> list[str]:
             for true, taken, rows in results.confusions[:_WEAKEST_CLASSES]
         ]
         table = _table((["true class", "taken for", f"{part} rows"], mistakes), "words")
-        sections.append(_section("Most confused classes", "The pick's commonest mistakes.", table))
+        sections.append(_section("Most confused classes", "These are the pick's commonest mistakes.", table))
     if results.coverage_curve:
         note = (
             "With predict --min-probability P, the model answers only when it is at least that sure, and leaves the "
-            "rest to a person. Coverage is the share of rows that it answers. These are validation rows, so you may "
-            "choose P by them."
+            "other rows to a person. These figures are from validation rows, so you may choose P by them."
         )
-        content = _chart(charts.accuracy_against_coverage(results)) + _table(coverage_table(results.coverage_curve))
-        sections.append(_section("Answering only when sure", note, content))
+        table = _table(tables.coverage_table(results.coverage_curve))
+        sections.append(
+            _section("Answering only when sure", note, _chart(charts.accuracy_against_coverage(results)) + table)
+        )
     if results.verdict:
         note = (
-            "On test rows. A plain ensemble averages as many networks as the pick (L), each trained on all the "
-            "classes. The true lead lies in its interval 19 times in 20; where that crosses zero, these rows cannot "
-            "tell the two apart. Log-loss judges the probabilities, and calibration error is how far they are from "
-            "the share that is right. Lower is better for both."
+            "These figures are from test rows. The plain ensemble has as many networks as the pick (L), each trained "
+            "on all the classes. Where a lead's 95% interval crosses zero, these rows cannot tell the two models "
+            "apart. Log-loss and calibration error judge the probabilities, and lower is better for both."
         )
-        sections.append(
-            _section("Baselines", note, _chart(charts.lead_over_baselines(results)) + _table(text.comparisons(results)))
-        )
+        table = _table(tables.comparison_table(results))
+        sections.append(_section("Baselines", note, _chart(charts.lead_over_baselines(results)) + table))
     return sections
 
 
-def _theory(results: Results) -> list[str]:
-    if not results.best:
+def _training_loss(results: Results) -> list[str]:
+    if not results.loss_curves:
         return []
-    untried = f" Never tried: N = {some_of(results.untried_n, 12)}." * bool(results.untried_n)
+    note = (
+        "Each line is one of the pick's networks. A loss that still falls steeply at the end suggests more epochs. "
+        "Label smoothing and dropout keep it above zero."
+    )
+    return [_section("Training loss", note, _chart(charts.loss_against_epoch(results)))]
+
+
+def _theory(results: Results) -> list[str]:
+    best = results.best
+    if not best:
+        return []
+    about_codes = (
+        "An error-correcting output code (ECOC) has L networks. Each is trained on the classes merged into N groups, "
+        "and each has a different grouping. The class that fits their answers best wins, so one network's mistake "
+        "can be outvoted. Every pair of N and L is a candidate. Weak, short codes lie below the chart; double-click "
+        "to see them."
+    )
+    if results.untried_n:
+        about_codes += f" Never tried: N = {some_of(results.untried_n, 12)}."
+    about_diversity = (
+        "Diversity is how differently the networks answer. A candidate is on the Pareto front if no other is both "
+        "more accurate and more diverse. Disagreement mostly reflects N. The Q statistic and double fault are high "
+        "when networks err on the same rows. The row distance is the fewest networks that tell any two classes apart."
+    )
+    shared_errors = (
+        f"<p>More than half of the pick's networks are wrong together on {percent(best.majority_error)} of validation "
+        f"rows. For independent networks that would be {percent(best.majority_error_independent)}, and Hoeffding's "
+        f"bound for those is {percent(best.majority_error_hoeffding)}.</p>"
+    )
     return [
         _section(
             "The theory: accuracy against L",
-            "An error-correcting output code (ECOC) has L networks, each trained on the classes merged into N groups "
-            "in another way. The class that fits their answers best wins, so one network's mistake can be outvoted. "
-            "Each N and L is a candidate. Smoothed is a candidate's score on a curve through all those of its N. "
-            f"Weak, short codes lie below the chart; double-click to see them.{untried}",
-            _chart(charts.accuracy_against_learners(results)) + _table(text.leaders(results)),
+            about_codes,
+            _chart(charts.accuracy_against_learners(results)) + _table(tables.leader_table(results)),
         ),
         _section(
             "Accuracy against diversity",
-            "Diversity is how differently the networks answer. No candidate beats one on the Pareto front in both. "
-            "Disagreement mostly reflects N. The Q statistic and double fault are high when networks err on the same "
-            "rows, and the row distance is the fewest networks that tell any two classes apart.",
+            about_diversity,
             _chart(charts.accuracy_against_diversity(results))
-            + _table(text.diversity_measures(results))
-            + f"<p>{escape(text.error_overlap(results.best))}</p>",
+            + _table(tables.diversity_table(results))
+            + shared_errors,
         ),
         _section(
             "Base accuracy against N",
-            "How often a single network names the right group.",
+            "This is how often a single network predicts the right group.",
             _chart(charts.base_accuracy_against_n(results)),
         ),
     ]
@@ -180,13 +222,13 @@ def _theory(results: Results) -> list[str]:
 def _cost(results: Results) -> str:
     rows = [
         ["learners trained", f"{results.trainings:,}"],
-        ["their training time, added up", text.duration(results.train_seconds)],
-        ["time on the clock", text.duration(results.seconds)],
+        ["their training time, added up", duration(results.train_seconds)],
+        ["time on the clock", duration(results.seconds)],
     ]
     if best := results.best:
-        rows += [["training the pick alone", text.duration(best.train_seconds)]]
-        rows += [["the pick's model folder", text.size(best.model_bytes)]]
-    return _section("What it cost", text.status_line(results), _table((["", ""], rows)))
+        rows.append(["training the pick alone", duration(best.train_seconds)])
+        rows.append(["the pick's model folder", size(best.model_bytes)])
+    return _section("What it cost", status_line(results), _table((["", ""], rows)))
 
 
 def _repeating(manifest: Manifest) -> str:

@@ -1,9 +1,11 @@
 """A search's progress on standard error: live on a terminal, and plain lines anywhere else."""
 
 import logging
+import math
 import os
 import sys
 import time
+from dataclasses import dataclass
 from pathlib import Path
 from types import TracebackType
 from typing import IO, Self
@@ -13,15 +15,18 @@ from rich.live import Live
 from rich.progress_bar import ProgressBar
 from rich.text import Text
 
-from ecoc_tune.report.text import aligned, leaders, spelled_out, status_line
+from ecoc_tune.report.formatting import aligned, spelled_out
+from ecoc_tune.report.tables import leader_table
+from ecoc_tune.report.terminal import status_line
 from ecoc_tune.storage.results import Results
 
-_LINE_SECONDS, _BOARD_SECONDS = 5.0, 30.0
+_SECONDS_BETWEEN_LINES = 5.0
+_SECONDS_BETWEEN_BOARDS = 30.0
 _LEADERS = 5
 
 
 def discard(stream: IO[str]) -> None:
-    """For a pipe whose reader has gone, so that later writes and the last flush do not fail."""
+    """Points a pipe whose reader has gone at nothing, so that later writes and the last flush do not fail."""
     with open(os.devnull, "w") as nowhere:
         os.dup2(nowhere.fileno(), stream.fileno())
 
@@ -30,6 +35,22 @@ class _Screen(Console):
     def on_broken_pipe(self) -> None:
         """rich would exit. A search is worth finishing when nobody watches."""
         discard(self.file)
+
+
+@dataclass
+class _Throttle:
+    """Lets a message through when more learners have been trained, and enough time has passed."""
+
+    seconds: float
+    last_trainings: int = -1
+    last_time: float = -math.inf
+
+    def is_due(self, trainings: int) -> bool:
+        return trainings != self.last_trainings and time.monotonic() - self.last_time >= self.seconds
+
+    def restart(self, trainings: int) -> None:
+        self.last_trainings = trainings
+        self.last_time = time.monotonic()
 
 
 class Progress(logging.Handler):
@@ -43,11 +64,12 @@ class Progress(logging.Handler):
         self._live = Live(console=self._console, transient=True, auto_refresh=False, redirect_stdout=False)
         self._file: Path | None = None
         self._unfiled: list[str] = []
-        self._line_trainings, self._line_at = -1, -_LINE_SECONDS
-        self._board_trainings, self._board_at = -1, -_BOARD_SECONDS
+        self._lines = _Throttle(_SECONDS_BETWEEN_LINES)
+        self._boards = _Throttle(_SECONDS_BETWEEN_BOARDS)
+        self._level_before = self._log.level
+        self._propagated_before = self._log.propagate
 
     def __enter__(self) -> Self:
-        self._settings = self._log.level, self._log.propagate
         self._log.setLevel(logging.DEBUG)
         self._log.propagate = False
         self._log.addHandler(self)
@@ -56,8 +78,8 @@ class Progress(logging.Handler):
     def __exit__(self, kind: type | None, error: BaseException | None, trace: TracebackType | None) -> None:
         self._live.stop()
         self._log.removeHandler(self)
-        self._log.setLevel(self._settings[0])
-        self._log.propagate = self._settings[1]
+        self._log.setLevel(self._level_before)
+        self._log.propagate = self._propagated_before
 
     def log_to(self, file: Path) -> None:
         self._file = file
@@ -74,23 +96,25 @@ class Progress(logging.Handler):
 
     def update(self, results: Results) -> None:
         line = status_line(results)
-        board = leaders(results, _LEADERS) if results.best else None
+        board = leader_table(results, _LEADERS) if results.best else None
         if self._console.is_terminal:
             bar = ProgressBar(results.trainings + results.trainings_left, results.trainings, width=60)
             self._live.update(Group(Text(line), bar, Text(f"\n{aligned(board)}" if board else "", no_wrap=True)))
             self._live.start()
             self._live.refresh()
-        now, trainings = time.monotonic(), results.trainings
-        if board and trainings != self._board_trainings and now - self._board_at >= _BOARD_SECONDS:
-            line, self._board_trainings, self._board_at = f"{line}\n{spelled_out(board)}", trainings, now
-        elif trainings == self._line_trainings or now - self._line_at < _LINE_SECONDS:
+        if board and self._boards.is_due(results.trainings):
+            self._boards.restart(results.trainings)
+            line = f"{line}\n{spelled_out(board)}"
+        elif not self._lines.is_due(results.trainings):
             return
-        self._line_trainings, self._line_at = trainings, now
+        self._lines.restart(results.trainings)
         self._log.log(logging.DEBUG if self._console.is_terminal else logging.INFO, line)
 
     def _write(self, messages: list[str]) -> None:
-        self._unfiled += [f"{time.strftime('%Y-%m-%d %H:%M:%S')} {line}\n" for m in messages for line in m.splitlines()]
+        now = time.strftime("%Y-%m-%d %H:%M:%S")
+        self._unfiled += [f"{now} {line}\n" for message in messages for line in message.splitlines()]
         if self._file:
-            lines, self._unfiled = self._unfiled, []
+            lines = self._unfiled
+            self._unfiled = []
             with self._file.open("a", encoding="utf-8") as file:
                 file.writelines(lines)

@@ -4,11 +4,11 @@ import statistics
 from collections.abc import Sequence
 from typing import Any
 
-from ecoc_tune.report.text import aligned, percent
+from ecoc_tune.report.formatting import aligned, percent
 
 
 def across_seeds(runs: Sequence[dict[str, Any]], seeds: Sequence[int]) -> dict[str, Any]:
-    """Mean and standard deviation, over finished runs' JSON, of what they all have."""
+    """Returns the mean and standard deviation of the figures that all these runs have. Each run is given as JSON."""
 
     def spread(rows: Sequence[dict[str, Any]], *names: str) -> dict[str, Any]:
         columns = {name: [row[name] for row in rows] for name in names}
@@ -40,28 +40,24 @@ def seeds_board(summary: dict[str, Any]) -> str:
     def spread(figure: dict[str, float]) -> str:
         return f"{100 * figure['mean']:.2f} ± {100 * figure['sd']:.2f}"
 
-    picks = [
-        [str(run["seed"]), str(run["best"]["n"]), str(run["best"]["learners"])]
-        + [percent(run[role]["test_accuracy"]) for role in ("best", "baseline")]
-        for run in summary["runs"]
-    ]
+    picks = []
+    for run in summary["runs"]:
+        best = run["best"]
+        accuracies = [percent(best["test_accuracy"]), percent(run["baseline"]["test_accuracy"])]
+        picks.append([str(run["seed"]), str(best["n"]), str(best["learners"]), *accuracies])
     longest = {row["n"]: row for row in summary["candidates"]}
     pools = [
         [str(n), str(row["learners"]), spread(row["accuracy"]), spread(row["base_accuracy"])]
         for n, row in longest.items()
     ]
-    rivals = [
-        [row["name"].replace("_", " "), spread(row["test_accuracy"]), spread(row["difference"])]
-        for row in summary["comparisons"]
-    ]
+    on_test = [["pick", spread(summary["best"]["test_accuracy"]), ""]]
+    for row in summary["comparisons"]:
+        on_test.append([row["name"].replace("_", " "), spread(row["test_accuracy"]), spread(row["difference"])])
     return "\n\n".join(
         [
             aligned((["seed", "N", "L", "pick, on test rows", "plain ensemble"], picks)),
             f"On validation rows, in %, mean ± standard deviation over {len(picks)} seeds:\n"
-            + aligned((["N", "L", "accuracy", "base accuracy"], pools)),
-            "On test rows:\n"
-            + aligned(
-                (["", "accuracy", "pick's lead"], [["pick", spread(summary["best"]["test_accuracy"]), ""], *rivals])
-            ),
+            + aligned((["N", "L", "accuracy", "accuracy of one learner"], pools)),
+            "On test rows:\n" + aligned((["", "accuracy", "pick's lead"], on_test)),
         ]
     )

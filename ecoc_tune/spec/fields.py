@@ -28,7 +28,8 @@ def either(is_first: Callable[[Any], bool]) -> Discriminator:
     return Discriminator(lambda value: "<first>" if is_first(value) else "<second>")
 
 
-First, Second = Tag("<first>"), Tag("<second>")
+First = Tag("<first>")
+Second = Tag("<second>")
 Whole = Annotated[int, BeforeValidator(_reject_bool)]
 Real = Annotated[float, BeforeValidator(_reject_bool)]
 Count = Annotated[Whole, Field(ge=1)]

@@ -42,16 +42,21 @@ def shipped_spaces() -> dict[str, Path]:
 
 
 def load_space(space: SpaceLike, overrides: Sequence[str] = (), label: str | None = None) -> SearchSpace:
-    """With `KEY=VALUE` overrides applied and its paths made absolute. Data stand for their default search space."""
+    """Returns the space with `KEY=VALUE` overrides applied and absolute paths. Data stand for their default space."""
     here = Path.cwd()
+    origin = "the search space"
+    folder = here
     if isinstance(space, Mapping):
-        given, origin, folder = dict(space), "the search space", here
+        given = dict(space)
     elif _is_data(os.fspath(space), label):
-        given, origin, folder = {"data": {"source": os.fspath(space)}}, "the search space", here
+        given = {"data": {"source": os.fspath(space)}}
     else:
-        given, origin, folder = _read_file(os.fspath(space))
+        origin = os.fspath(space)
+        given, folder = _read_file(origin)
     given = _anchor_paths(given, folder)
-    for override in [*[f"data.label={json.dumps(label, ensure_ascii=False)}"] * (label is not None), *overrides]:
+    if label is not None:
+        overrides = [f"data.label={json.dumps(label, ensure_ascii=False)}", *overrides]
+    for override in overrides:
         given = _anchor_paths(_with_override(given, override), here)
     try:
         checked = SearchSpace.model_validate(given)
@@ -72,7 +77,7 @@ def is_user_function(network: str | None) -> bool:
 
 
 def data_set_name(source: str) -> str | None:
-    """The data set that `source` names, however it is spelled: `CIFAR-10` is `cifar10`."""
+    """Returns the data set that `source` names, however it is spelled: `CIFAR-10` is `cifar10`."""
     letters = source.lower().replace("-", "").replace("_", "")
     return next((name for name in DATA_SET_NAMES if name.replace("_", "") == letters), None)
 
@@ -85,7 +90,8 @@ def _is_data(name: str, label: str | None) -> bool:
     )
 
 
-def _read_file(name: str) -> tuple[dict[str, Any], str, Path]:
+def _read_file(name: str) -> tuple[dict[str, Any], Path]:
+    """Returns the file's keys, and the folder that its paths are relative to."""
     path = Path(name).expanduser()
     folder = path.absolute().parent
     if not path.is_file():
@@ -93,7 +99,8 @@ def _read_file(name: str) -> tuple[dict[str, Any], str, Path]:
         if name not in shipped:
             hint = nearest_hint(path.stem, shipped)
             raise InputError(f"{name!r} is neither a file nor a folder, nor the name of a shipped search space. {hint}")
-        path, folder = shipped[name], Path.cwd()
+        path = shipped[name]
+        folder = Path.cwd()
     advice = "A search space is a YAML file of keys, with data.source naming the data."
     try:
         with path.open(encoding="utf-8-sig") as file:
@@ -102,7 +109,7 @@ def _read_file(name: str) -> tuple[dict[str, Any], str, Path]:
         raise InputError(f"{name} is not UTF-8 text. {advice}") from None
     if not isinstance(given, dict):
         raise InputError(f"{name} holds no keys. {advice}")
-    return given, name, folder
+    return given, folder
 
 
 def _with_override(given: dict[str, Any], override: str) -> dict[str, Any]:

@@ -31,7 +31,7 @@ Params = dict[str, Any]
 
 
 def drawn(value: Any, choose: Choose, path: str = "") -> Any:
-    """`value` with one choice in place of each range. A choice may hold ranges of its own."""
+    """Returns `value` with one choice in place of each range. A choice may hold ranges of its own."""
     if isinstance(value, list | tuple):
         return [drawn(item, choose, f"{path}.{place}") for place, item in enumerate(value)]
     if not isinstance(value, dict):
@@ -54,12 +54,12 @@ def drawn(value: Any, choose: Choose, path: str = "") -> Any:
 
 
 def every_draw(draw: Callable[[Choose], object], most: int) -> list[Params] | None:
-    """All the parameters that `draw` can take, or None if there are more than `most`."""
+    """Returns all the parameters that `draw` can take, or None if there are more than `most`."""
     return _explored(draw, lambda dimension: _all_values(dimension, most), most, together=True)
 
 
 def corners(draw: Callable[[Choose], object]) -> list[Params]:
-    """Each choice and each end of a range, beside the first value of everything else."""
+    """Returns the parameters for each choice and each end of a range, beside the first value of everything else."""
     return _explored(draw, _ends, 10_000, together=False) or []
 
 
@@ -100,14 +100,14 @@ def _are_sections(choices: object) -> bool:
 
 
 def _interval(keys: dict[str, Any], path: str) -> Interval:
-    key, ends = path.rpartition(".")[2], (keys.get("low"), keys.get("high"))
-    is_whole = key in _WHOLE_KEYS or ("options" in path and key != "dropout" and {*map(type, ends)} == {int})
+    key = path.rpartition(".")[2]
+    has_whole_ends = type(keys.get("low")) is int and type(keys.get("high")) is int
+    is_whole = key in _WHOLE_KEYS or ("options" in path and key != "dropout" and has_whole_ends)
     try:
         interval = (WholeInterval if is_whole else Interval).model_validate(keys)
     except ValidationError:
-        raise ValueError(
-            f"has at {path} should have {'whole ' * is_whole}numbers as low and high, and at most log"
-        ) from None
+        numbers = "whole numbers" if is_whole else "numbers"
+        raise ValueError(f"has at {path} should have {numbers} as low and high, and at most log") from None
     if interval.low > interval.high or (interval.log and interval.low <= 0):
         raise ValueError(f"has at {path} should have low at or below high, and above 0 with log")
     return interval
@@ -118,15 +118,18 @@ def _ends(dimension: Dimension) -> list[Any]:
 
 
 def _all_values(dimension: Dimension, most: int) -> list[Any]:
-    """With one too many, where there are too many."""
+    """Returns a dimension's values. Where it has more than `most`, it returns one too many."""
     if isinstance(dimension, WholeInterval):
         return list(range(dimension.low, dimension.high + 1)[: most + 1])
-    return dimension if isinstance(dimension, list) else [dimension.low] * (1 + most * (dimension.low < dimension.high))
+    if isinstance(dimension, list):
+        return dimension
+    return [dimension.low] if dimension.low == dimension.high else [dimension.low] * (most + 1)
 
 
 def _explored(
     draw: Callable[[Choose], object], values_of: Callable[[Dimension], list[Any]], most: int, *, together: bool
 ) -> list[Params] | None:
+    """Calls `draw` again and again, to find its parameters. They vary `together`, or else one at a time."""
     found: list[Params] = []
     waiting: list[Params] = [{}]
     varied: set[str] = set()

@@ -57,15 +57,15 @@ class Training(RecipeKeys):
     ) = None  # type: ignore[assignment]
 
     def members(self) -> list[RecipeKeys]:
-        """Each network with the keys that apply to it: its own, over those that all share."""
+        """Returns each network's keys: those that all share, replaced by any of its own."""
         shared = self.model_dump(exclude_none=True)
         if not isinstance(self.network, list):
             return [RecipeKeys(**shared)]
         del shared["network"]
         members = []
         for entry in self.network:
-            own_length = {"epochs": None, "steps": None} if entry.epochs or entry.steps else {}
-            members.append(RecipeKeys(**shared | own_length | entry.model_dump(exclude_none=True)))
+            cleared_length = {"epochs": None, "steps": None} if entry.epochs or entry.steps else {}
+            members.append(RecipeKeys(**shared | cleared_length | entry.model_dump(exclude_none=True)))
         return members
 
 
@@ -112,14 +112,9 @@ class Recipe(BaseModel):
     layers_digest: str | None = None  # of a user's network, whose code may change between invocations
     arguments_digest: str | None = None  # of what a user's partial or closure has bound
 
-    @model_validator(mode="before")
-    @classmethod
-    def _from_format_1(cls, stored: Any) -> Any:
-        return stored["recipe"] | stored if isinstance(stored, dict) and "recipe" in stored else stored
-
     @property
     def name(self) -> str:
-        """Files may move, so their digests stand for them."""
+        """A hash of the recipe. Files may move, so their digests count in place of their paths."""
         paths = {"weights", "network"} if os.path.isabs(self.network) else {"weights"}
         return hashlib.sha256(self.model_dump_json(exclude_defaults=True, exclude=paths).encode()).hexdigest()[:8]
 
@@ -130,7 +125,9 @@ class Recipe(BaseModel):
     @property
     def learner_network(self) -> str:
         """The network that trains: on a frozen trunk, only a head."""
-        return ("tabular" if "dropout" in self.options else "mlp") if self.freeze else self.network
+        if not self.freeze:
+            return self.network
+        return "tabular" if "dropout" in self.options else "mlp"
 
     @property
     def stacks(self) -> bool:
@@ -138,7 +135,7 @@ class Recipe(BaseModel):
         return self.learner_network in ("mlp", "tabular") and not self.augment
 
     def batch_and_steps(self, rows: int) -> tuple[int, int]:
-        """Batches are always full, so BatchNorm never meets a lone row."""
+        """Returns the batch size and the steps. Batches are always full, so BatchNorm never meets a lone row."""
         batch = min(self.batch_size, rows)
         return batch, self.steps or (self.epochs or 1) * (rows // batch)
 
@@ -155,6 +152,6 @@ class Proposal(BaseModel):
 
 
 def training_keys(rotation: Sequence[Recipe]) -> dict[str, Any]:
-    """The `training` section that gives these recipes, with every default written out."""
+    """Returns the `training` section that gives these recipes, with every default written out."""
     keys = [recipe.model_dump(include=set(RecipeKeys.model_fields), exclude_none=True) for recipe in rotation]
     return keys[0] if len(keys) == 1 else {"network": keys}

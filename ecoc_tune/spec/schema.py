@@ -32,6 +32,7 @@ Score = Literal["accuracy", "balanced_accuracy", "macro_f1", "log_loss"]
 DiversityMeasure = Literal["disagreement", "excess_disagreement", "q_statistic", "double_fault"]
 ColumnKind = Literal["number", "boolean", "category", "date", "text", "list", "id"]
 CodeKind = Literal["optimised", "random"]
+Strategy = Literal["forecast", "grid", "tpe", "random", "nsga2"]
 
 
 def _as_counts(value: object) -> object:
@@ -83,7 +84,7 @@ def _known_encoding(name: str) -> str:
     return name
 
 
-def _whole_above_one(gpus: float) -> float:
+def _at_most_one_gpu(gpus: float) -> float:
     if gpus > 1:
         raise ValueError("should be at most 1, because a learner trains on one GPU")
     return gpus
@@ -154,7 +155,7 @@ def values_of(choices: list[int] | Range) -> range | list[int]:
     return range(choices.low, choices.high + 1) if isinstance(choices, Range) else sorted(set(choices))
 
 
-def _from_two(choices: list[int] | Range) -> list[int] | Range:
+def _at_least_two(choices: list[int] | Range) -> list[int] | Range:
     if values_of(choices)[0] < 2:
         raise ValueError("should be 2 or more")
     return choices
@@ -167,7 +168,7 @@ def _within_learner_limit(choices: list[int] | Range) -> list[int] | Range:
 
 
 class GridKeys(Section):
-    n: Annotated[Counts, AfterValidator(_from_two)] | None = None
+    n: Annotated[Counts, AfterValidator(_at_least_two)] | None = None
     learners: Annotated[Counts, AfterValidator(_within_learner_limit)] | None = None
     code: CodeKind = "optimised"
 
@@ -181,11 +182,15 @@ class Limit(Section):
     bytes: Annotated[Real, _in_units(_BYTES, "500kB or 5MB"), Field(gt=0)] | None = None
     latency: Annotated[Real, _in_units(_SECONDS, "2ms or 0.5s"), Field(gt=0)] | None = None
 
+    @property
+    def is_set(self) -> bool:
+        return self.bytes is not None or self.latency is not None
+
 
 class Resources(Section):
     cpus: Annotated[Real, Field(gt=0)] = 1
     gpus: Annotated[
-        Annotated[Literal["auto"], First] | Annotated[Real, Field(ge=0), AfterValidator(_whole_above_one), Second],
+        Annotated[Literal["auto"], First] | Annotated[Real, Field(ge=0), AfterValidator(_at_most_one_gpu), Second],
         either(lambda value: isinstance(value, str) and not re.fullmatch(r"[\d.]+", value)),
     ] = "auto"
     max_trials: Count | None = None
@@ -197,7 +202,7 @@ class SearchSpace(Section):
     data: Data = Data()
     training: Annotated[Annotated[TrainingRanges, First] | Annotated[Training, Second], either(has_ranges)] = Training()
     grid: GridKeys = Field(GridKeys(), alias="space")
-    strategy: Literal["forecast", "grid"] = "forecast"
+    strategy: Strategy = "forecast"
     combiner: Combiner = "log_likelihood"
     score: Score = "accuracy"
     tolerance: Annotated[Real, Field(ge=0, lt=1)] | None = None

@@ -17,10 +17,15 @@ from ecoc_tune.ensemble.pools import Failed, Learner
 from ecoc_tune.errors import InputError
 from ecoc_tune.spec.recipe import Proposal, Recipe
 from ecoc_tune.storage.files import read_tensors, stored_size, tensor_bytes, write_whole
+from ecoc_tune.storage.upgrades import upgraded_file_name
 
-_OUTPUTS, _WEIGHTS, _FAILED = (f".{kind}.safetensors" for kind in ("outputs", "weights", "failed"))
+_OUTPUTS = ".outputs.safetensors"
+_WEIGHTS = ".weights.safetensors"
+_FAILED = ".failed.safetensors"
 _PROPOSALS = "recipes"
-_NAME = re.compile(r"(\d+)(?:-(\w+)-(?:fold(\d+)|(all)))?-\w+\.(outputs|failed)\.safetensors")
+_FILE_NAME = re.compile(
+    r"(?P<index>\d+)-(?P<recipe>\w+)-(?:fold(?P<fold>\d+)|all)-\w+\.(?P<kind>outputs|failed)\.safetensors"
+)
 
 
 @dataclass(frozen=True)
@@ -37,19 +42,20 @@ class Entry:
 
 
 class Bank:
-    def __init__(self, folder: Path, rotation: Sequence[str] = ("",)) -> None:
-        """Format 1 named neither recipe nor fold: its learners take the recipes of `rotation` in turn."""
+    def __init__(self, folder: Path, rotation: Sequence[str] = ()) -> None:
+        """`rotation` is the manifest's, which the oldest file names need."""
         self._folder = folder
         self.entries: dict[Learner, Entry] = {}
         self.failures: dict[Learner, Failed] = {}
         self.damaged: dict[Path, Learner] = {}
         for file in sorted(folder.glob("*/*")):
-            if not (named := _NAME.fullmatch(file.name)):
+            name = _FILE_NAME.fullmatch(upgraded_file_name(file.name, rotation))
+            if name is None:
                 continue
-            index, fold = int(named[1]), None if named[4] else int(named[3] or 0)
-            learner = Learner(file.parent.name, index, named[2] or rotation[index % len(rotation)], fold)
+            fold = None if name["fold"] is None else int(name["fold"])
+            learner = Learner(file.parent.name, int(name["index"]), name["recipe"], fold)
             try:
-                if named[5] == "failed":
+                if name["kind"] == "failed":
                     with safe_open(file, "numpy") as failure:
                         self.failures[learner] = Failed(failure.metadata()["reason"], "diverged" in failure.metadata())
                 elif learner not in self.entries or _weights_file(file).exists():
@@ -78,7 +84,7 @@ class Bank:
         return self.entries[learner]
 
     def searched(self) -> int:
-        """How many learners count against a budget."""
+        """Returns how many learners count against a budget."""
         return sum(not entry.for_comparison for entry in self.entries.values())
 
     def add(
@@ -107,14 +113,17 @@ class Bank:
         self.entries[learner] = _read_entry(file)
 
     def recipes(self, fixed: Sequence[Recipe]) -> dict[str, Recipe]:
-        """By name. Pretrained files may have moved since a proposal, and `fixed` knows where they are now."""
-        places = {
-            one.weights_digest: {"network": one.network, "weights": one.weights} for one in fixed if one.is_pretrained
+        """Returns every recipe by name. Pretrained files may have moved, and `fixed` knows where they are now."""
+        paths = {
+            recipe.weights_digest: {"network": recipe.network, "weights": recipe.weights}
+            for recipe in fixed
+            if recipe.is_pretrained
         }
-        proposed = [recipe for proposal in self.proposals for recipe in proposal.recipes]
-        return {one.name: one.model_copy(update=places.get(one.weights_digest)) for one in proposed} | {
-            one.name: one for one in fixed
-        }
+        by_name = {}
+        for proposal in self.proposals:
+            for name, recipe in zip(proposal.rotation, proposal.recipes, strict=True):
+                by_name[name] = recipe.model_copy(update=paths.get(recipe.weights_digest))
+        return by_name | {recipe.name: recipe for recipe in fixed}
 
     def add_proposal(self, proposal: Proposal) -> None:
         content = tensor_bytes({}, {"proposal": proposal.model_dump_json()})
@@ -131,6 +140,12 @@ class Bank:
         with safe_open(self[learner].outputs_file, "numpy") as file:
             keys = file.keys()
             return expanded({key: file.get_tensor(key) for key in keys if key.startswith(name)}, name)
+
+    def loss_by_epoch(self, learner: Learner) -> np.ndarray | None:
+        """Returns None for a learner that was banked without it."""
+        with safe_open(self[learner].outputs_file, "numpy") as file:
+            keys = file.keys()
+            return file.get_tensor("loss_by_epoch") if "loss_by_epoch" in keys else None
 
     def output(self, learner: Learner, part: str) -> Output:
         return Output(self[learner].column, self.array(learner, part))
@@ -188,5 +203,6 @@ def _read_entry(file: Path) -> Entry:
         with safe_open(_weights_file(file), "numpy"):
             pass
     with safe_open(file, "numpy") as tensors:
-        facts, column = tensors.metadata(), tensors.get_tensor("column")
+        facts = tensors.metadata()
+        column = tensors.get_tensor("column")
     return Entry(file, column, float(facts["seconds"]), int(facts["model_bytes"]), facts["purpose"] == "compare")

@@ -19,8 +19,10 @@ def is_write_once(name: str) -> bool:
 
 
 def in_safe_order(names: list[str]) -> list[list[str]]:
-    """Weights first, because an outputs file is what makes a learner count."""
-    return [[name for name in names if (".outputs." in name) == is_outputs] for is_outputs in (False, True)]
+    """Returns two batches to copy in turn. Outputs come last, because they are what makes a learner count."""
+    outputs = [name for name in names if ".outputs." in name]
+    others = [name for name in names if ".outputs." not in name]
+    return [others, outputs]
 
 
 def is_another_run(folder: RunFolder, manifest: bytes) -> bool:

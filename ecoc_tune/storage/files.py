@@ -50,13 +50,20 @@ def write_json(path: Path, value: Mapping[str, Any]) -> None:
 
 def read_json(path: Path, newest_version: int) -> dict[str, Any]:
     try:
-        value = json.loads(path.read_bytes())
-        version = int(value["format_version"])
-    except (ValueError, KeyError, TypeError, FileNotFoundError) as error:
+        return parse_json(path.read_bytes(), newest_version, path)
+    except FileNotFoundError as error:
         raise DamagedError(f"{path} is damaged ({first_line(error)}).") from None
+
+
+def parse_json(content: bytes, newest_version: int, origin: object) -> dict[str, Any]:
+    try:
+        value = json.loads(content)
+        version = value["format_version"] = int(value["format_version"])
+    except (ValueError, KeyError, TypeError) as error:
+        raise DamagedError(f"{origin} is damaged ({first_line(error)}).") from None
     if version > newest_version:
         raise InputError(
-            f"{path} has format version {version}, and this release reads up to {newest_version}. Upgrade ecoc-tune."
+            f"{origin} has format version {version}, and this release reads up to {newest_version}. Upgrade ecoc-tune."
         )
     return value
 
@@ -66,7 +73,7 @@ def tensor_bytes(tensors: Mapping[str, np.ndarray], metadata: dict[str, str] | N
 
 
 def stored_size(tensors: Mapping[str, np.ndarray]) -> int:
-    """At most, as one part of a safetensors file."""
+    """Returns the most bytes that these tensors take within a safetensors file."""
     return sum(tensor.nbytes + len(f"{name}{tensor.shape}") + _TENSOR_HEADER_BYTES for name, tensor in tensors.items())
 
 

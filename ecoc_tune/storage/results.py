@@ -11,7 +11,7 @@ State = Literal["running", "finished", "failed", "interrupted"]
 
 class Record(BaseModel):
     def figures(self) -> dict[str, Any]:
-        """As JSON, with only the figures that were measured."""
+        """Returns JSON values, with only the figures that were measured."""
         return self.model_dump(mode="json", exclude_unset=True)
 
 
@@ -76,8 +76,28 @@ class Comparison(Difference, Scored):
         return is_searched and (self.n, self.learners) == (pick.n, pick.learners)
 
 
+class Advice(Record):
+    """What to do with the pick."""
+
+    headline: str
+    cautions: list[str]
+    next_step: str
+
+    def text(self) -> str:
+        """Returns the headline, with any cautions and what to do about them."""
+        return " ".join([self.headline, *self.cautions, self.next_step]) if self.cautions else self.headline
+
+
+class LossCurve(Record):
+    """One learner's mean training loss in each of these epochs. Learners and epochs are counted from 1."""
+
+    learner: int
+    epochs: list[int]
+    losses: list[float]
+
+
 class Verdict(Difference, Record):
-    ship: str = "pick"  # or the name of the baseline that beats it most
+    ship: str = "pick"  # or the baseline that beats it most, or "commonest_class" if it does not beat that
     sentence: str
 
 
@@ -98,6 +118,7 @@ class Ledger(BaseModel):
     ended_because: str | None = None
     lengths: dict[int, int] = {}  # of each N's pool, at that end
     rotation: tuple[str, ...] = ()  # the recipes on which the pools grow
+    folds: int | None = None  # how many are in use, where a time budget decided that
     refit_note: str | None = None
     latencies: dict[str, list[float]] = {}  # by recipe; kept, since timing again could change the pick
 
@@ -128,6 +149,9 @@ class Results(Record):
     recipes: list[TriedRecipe] = []
     untried_n: list[int] = []
     notes: list[str] = []
+    advice: Advice | None = None
+    model_rows: int | None = None  # how many rows the exported learners were trained on
+    loss_curves: list[LossCurve] = []  # of the exported learners
     per_class: list[ClassFigures] = []  # the pick's, on test rows if there are any
     coverage_curve: list[CoveragePoint] = []  # on validation rows, since users choose by it
 

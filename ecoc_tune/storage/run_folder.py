@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 from filelock import FileLock, Timeout
-from pydantic import AliasChoices, BaseModel, Field
+from pydantic import BaseModel
 
 from ecoc_tune.data.formats import InputFormat, Label
 from ecoc_tune.data.splits import Splits
@@ -19,12 +19,16 @@ from ecoc_tune.spec.schema import SearchSpace
 from ecoc_tune.storage.bank import Bank
 from ecoc_tune.storage.files import DamagedError, read_json, read_tensors, tensor_bytes, write_json, write_whole
 from ecoc_tune.storage.results import Results
+from ecoc_tune.storage.upgrades import Json, upgraded_manifest
 
 log = logging.getLogger(__name__)
 
-FORMAT_VERSION = 2
-MANIFEST, RESULTS, SPLITS = "manifest.json", "results.json", "splits.safetensors"
-JOURNAL, LOG = "optuna.journal", "search.log"
+FORMAT_VERSION = 3
+MANIFEST = "manifest.json"
+RESULTS = "results.json"
+SPLITS = "splits.safetensors"
+JOURNAL = "optuna.journal"
+LOG = "search.log"
 _SPARES = "shared/spare-*.safetensors"
 
 
@@ -36,7 +40,7 @@ class Manifest(BaseModel):
     given: SearchSpace  # as the user wrote it
     resolved: SearchSpace  # with the defaults of space, budget and pack filled in
     # These take turns. Where recipes are searched, they are the corners of their space.
-    recipes: list[Recipe] = Field(validation_alias=AliasChoices("recipes", "blueprints"))
+    recipes: list[Recipe]
     classes: list[Label]
     input_format: InputFormat
     data_fingerprint: str
@@ -44,7 +48,12 @@ class Manifest(BaseModel):
     notes: list[str] = []
     shared_bytes: int = 0  # of the frozen trunk or the encoder, in an export
     portfolio: dict[str, RecipeKeys] = {}  # the default recipes, where the user named none
-    chooses_as_format_1: bool = True  # the smallest candidate within a tenth of a standard error, and no class biases
+    leaking_columns: list[str] = []  # those that give the label away
+    usual_learners: int | None = None  # the largest L, before the user's budget raised it
+    sampler: str | None = None  # the class of a sampler that was given in place of `strategy`
+    # If it is set, the pick is the smallest candidate within this many standard errors of the best.
+    tolerance_in_standard_errors: float | None = None
+    fits_class_biases: bool = True
 
     @property
     def searches_recipes(self) -> bool:
@@ -57,6 +66,10 @@ class Manifest(BaseModel):
     @property
     def rotation(self) -> tuple[str, ...]:
         return tuple(recipe.name for recipe in self.recipes)
+
+
+def manifest_from(stored: Json) -> Manifest:
+    return Manifest.model_validate(upgraded_manifest(stored))
 
 
 class RunFolder:
@@ -106,7 +119,7 @@ class RunFolder:
         if not self.exists:
             raise InputError(f"{self.path} is not a run folder: it has no {MANIFEST}.")
         with self._advice():
-            return Manifest.model_validate(read_json(self.path / MANIFEST, FORMAT_VERSION))
+            return manifest_from(read_json(self.path / MANIFEST, FORMAT_VERSION))
 
     def splits(self) -> Splits:
         with self._advice():
@@ -142,7 +155,7 @@ class RunFolder:
         return any(self.path.glob("bank/*/*.outputs.safetensors"))
 
     def shared_file(self, name: str, manifest: Manifest) -> Path:
-        """What all learners have in common: a frozen trunk, and its features."""
+        """Returns the path of what all learners share: a frozen trunk, or its features."""
         return self.path / "shared" / f"{name}-{manifest.run_id}.safetensors"
 
     def save_results(self, results: Results) -> None:

@@ -13,9 +13,9 @@ from ecoc_tune.spec.loading import is_user_function
 from ecoc_tune.spec.recipe import Recipe
 from ecoc_tune.training.defaults import BUILT_IN
 from ecoc_tune.training.networks import NETWORKS, WithBags
-from ecoc_tune.training.orders import Functions, Weights
 from ecoc_tune.training.pretrained import import_timm
 from ecoc_tune.training.scaling import Scaler, make_scaler
+from ecoc_tune.training.tasks import Functions, Weights
 from ecoc_tune.training.user_code import import_function
 
 
@@ -32,7 +32,7 @@ def build_network(recipe: Recipe, scaler: Scaler, n_outputs: int, functions: Fun
 
 
 def build_trunk(recipe: Recipe, input_format: InputFormat, weights: Weights) -> nn.Sequential:
-    """From encoded images to the features that a pretrained network hands its classifier."""
+    """Returns a module that maps encoded images to the features that a pretrained network gives its classifier."""
     if recipe.timm_config:
         trunk = _library_model(recipe, 0, {})
     else:
@@ -57,19 +57,22 @@ def _library_model(recipe: Recipe, n_outputs: int, options: Mapping[str, Any], *
 
     from torchvision import models
 
-    name, known = recipe.network, models.list_models(models)
+    name = recipe.network
+    known = models.list_models(models)
     if name not in known:
         raise InputError(f"training.network: unknown network {name!r}. {nearest_hint(name, [*BUILT_IN, *known])}")
     if "weights" in options:
         raise InputError("training.options.weights would load a pickle. Give training.weights a .safetensors file.")
-    usual: dict[str, Any] = {"image_size": recipe.image_side} if name.startswith("vit_") and recipe.inputs else {}
-    if name in ("googlenet", "inception_v3"):
+    usual: dict[str, Any] = {}
+    if name.startswith("vit_") and recipe.inputs:
+        usual = {"image_size": recipe.image_side}
+    elif name in ("googlenet", "inception_v3"):
         usual = {"aux_logits": False, "init_weights": True, "transform_input": recipe.inputs is not None}
     return models.get_model(name, num_classes=n_outputs, **usual | dict(options))
 
 
 def resampled(recipe: Recipe, weights: Weights) -> Weights:
-    """With position embeddings for the recipe's image size."""
+    """Returns the weights with position embeddings for the recipe's image size."""
     if not recipe.inputs or recipe.image_side == recipe.inputs.side:
         return weights
     tensors = OrderedDict((name, torch.tensor(value)) for name, value in weights.items())
@@ -92,26 +95,30 @@ def resampled(recipe: Recipe, weights: Weights) -> Weights:
 
 def load_matching(network: nn.Module, weights: Weights) -> set[str]:
     """Loads the pretrained tensors that fit, and returns their names."""
-    own = network.state_dict()
     fitting = {
-        name: torch.tensor(weights[name]) for name in own if name in weights and weights[name].shape == own[name].shape
+        name: torch.tensor(weights[name])
+        for name, tensor in network.state_dict().items()
+        if name in weights and weights[name].shape == tensor.shape
     }
     network.load_state_dict(fitting, strict=False)
     return set(fitting)
 
 
-def stored_weights(trained: Mapping[str, Tensor], like: Mapping[str, Tensor]) -> Weights:
-    """A copy without the class head's outputs, which come last. Terms, most of a model's bytes, take 16 bits."""
-    cut = {name: value.detach()[tuple(map(slice, like[name].shape))] for name, value in trained.items()}
-    return {
-        name: (value.half() if name == "terms" else value).cpu().numpy().copy(order="C") for name, value in cut.items()
-    }
+def stored_weights(trained: Mapping[str, Tensor], exported: Mapping[str, Tensor]) -> Weights:
+    """Returns a copy of `trained`, cut to the shapes of `exported`. That drops the class head's outputs."""
+    weights = {}
+    for name, tensor in trained.items():
+        tensor = tensor.detach()[tuple(slice(size) for size in exported[name].shape)]
+        if name == "terms":  # they are most of a text model's bytes
+            tensor = tensor.half()
+        weights[name] = tensor.cpu().numpy().copy(order="C")
+    return weights
 
 
 def assemble(
     recipe: Recipe, input_format: InputFormat, n_outputs: int, weights: Weights, functions: Functions
 ) -> nn.Sequential:
-    """A trained learner, from encoded rows to logits. Scoring and prediction both build it here."""
+    """Returns a trained learner, which maps encoded rows to logits. Scoring and prediction both build it here."""
     scaler = make_scaler(input_format, recipe)
     with torch.random.fork_rng(devices=[]):
         network = build_network(recipe, scaler, n_outputs, functions)

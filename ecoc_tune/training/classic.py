@@ -8,11 +8,11 @@ import numpy as np
 
 from ecoc_tune.data.dataset import Dataset
 from ecoc_tune.ensemble.pools import Failed
-from ecoc_tune.training.orders import Order, Trained, scored_parts
+from ecoc_tune.training.tasks import TrainedLearner, TrainingTask, rows_to_score
 
 _FOREST_TREES = 300
 # Gradient boosting grows a tree for each class in each round, which takes hours on raw pixels.
-_MOST_BOOSTED_FEATURES = 256
+_MOST_DENSE_FEATURES = 256
 _COMPONENTS = 64
 _ROWS_TO_TUNE_ON = 5000
 
@@ -30,7 +30,7 @@ def _gradient_boosting(x: Any, seed: int) -> Any:
 
     # Without the penalty, boosting on many classes takes huge steps and diverges.
     model = HistGradientBoostingClassifier(l2_regularization=1.0, early_stopping=False, random_state=seed)
-    if x.shape[1] <= _MOST_BOOSTED_FEATURES:
+    if x.shape[1] <= _MOST_DENSE_FEATURES:
         return model
     return make_pipeline(PCA(min(_COMPONENTS, x.shape[0] - 1), random_state=seed), model)
 
@@ -49,41 +49,44 @@ def _linear(x: Any, seed: int) -> Any:
 CLASSIC_MODELS = {"linear": _linear, "random_forest": _random_forest, "gradient_boosting": _gradient_boosting}
 
 
-class ClassicModels:
+class ClassicTrainer:
     def __init__(self, dataset: Dataset) -> None:
         self._dataset = dataset
 
-    def train(self, pack: list[Order]) -> list[Trained | Failed]:
-        return [self._train_one(order) for order in pack]
+    def train(self, pack: list[TrainingTask]) -> list[TrainedLearner | Failed]:
+        return [self._train_one(task) for task in pack]
 
-    def _train_one(self, order: Order) -> Trained:
-        began, splits = time.perf_counter(), self._dataset.splits
-        rows = splits.training(order.learner.fold)
-        train = self._features(order, rows)
-        model = CLASSIC_MODELS[order.pool.method](train, order.seed % 2**32)
-        with warnings.catch_warnings(action="ignore"):  # of a weak penalty that does not converge
-            model.fit(train, splits.labels[rows])
+    def _train_one(self, task: TrainingTask) -> TrainedLearner:
+        began = time.perf_counter()
+        splits = self._dataset.splits
+        training_rows = splits.training(task.learner.fold)
+        features = self._features(task, training_rows)
+        model = CLASSIC_MODELS[task.pool.method](features, task.seed % 2**32)
+        with warnings.catch_warnings(action="ignore"):  # a weak penalty may not converge
+            model.fit(features, splits.labels[training_rows])
         outputs = {}
-        for part, rows in scored_parts(order, splits).items():
-            probabilities = np.zeros((len(rows), order.pool.n))  # a fold's training rows may lack a class
-            probabilities[:, model.classes_] = model.predict_proba(self._features(order, rows))
+        for part, rows in rows_to_score(task, splits).items():
+            probabilities = np.zeros((len(rows), task.pool.n))  # a fold's training rows may lack a class
+            probabilities[:, model.classes_] = model.predict_proba(self._features(task, rows))
             outputs[part] = np.log(probabilities + 1e-6).astype(np.float32)
-        return Trained(outputs, {}, time.perf_counter() - began)
+        return TrainedLearner(outputs, {}, time.perf_counter() - began)
 
-    def _features(self, order: Order, rows: np.ndarray) -> Any:
-        """Sparse, where there is a large vocabulary."""
+    def _features(self, task: TrainingTask, rows: np.ndarray) -> Any:
+        """Returns the rows as the networks see them: an array, or a sparse matrix if the vocabulary is large."""
         import torch
         from scipy import sparse
 
         from ecoc_tune.training.scaling import RowScaler
 
-        x, input_format = self._dataset.x[rows], self._dataset.input_format
+        input_format = self._dataset.input_format
         if input_format.kind == "image":
-            return x.reshape(len(rows), -1).astype(np.float32)
-        scaler = RowScaler(input_format.slots(), robust=order.recipe.learner_network == "tabular")
-        if scaler.output_shape[0] <= _MOST_BOOSTED_FEATURES or not len(scaler.rarity):
-            return scaler(torch.tensor(x)).numpy()
-        indices, weights = (own.numpy() for own in scaler.bags(torch.tensor(x)))
-        places = np.nonzero(weights)
-        terms = sparse.csr_matrix((weights[places], (places[0], indices[places])), (len(rows), len(scaler.rarity)))
-        return sparse.hstack([sparse.csr_matrix(scaler.dense(torch.tensor(x)).numpy()), terms], "csr")
+            return self._dataset.x[rows].reshape(len(rows), -1).astype(np.float32)
+        x = torch.tensor(self._dataset.x[rows])
+        scaler = RowScaler(input_format.slots(), robust=task.recipe.learner_network == "tabular")
+        vocabulary_size = len(scaler.rarity)
+        if scaler.output_shape[0] <= _MOST_DENSE_FEATURES or vocabulary_size == 0:
+            return scaler(x).numpy()
+        indices, weights = (tensor.numpy() for tensor in scaler.bags(x))
+        present = np.nonzero(weights)
+        terms = sparse.csr_matrix((weights[present], (present[0], indices[present])), (len(rows), vocabulary_size))
+        return sparse.hstack([sparse.csr_matrix(scaler.dense(x).numpy()), terms], "csr")

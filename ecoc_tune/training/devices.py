@@ -1,7 +1,11 @@
-"""Where training runs, at what precision, and how rows get there."""
+"""Where networks run, at what precision, and how rows get there."""
 
+import math
+import threading
 import warnings
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any
 
 import numpy as np
 import torch
@@ -10,11 +14,14 @@ from torch import Tensor, nn
 from ecoc_tune.errors import InputError, first_line, is_out_of_memory
 
 _VALUES_IN_A_BATCH = 1 << 19
+_FEWEST_ROWS_IN_A_BATCH = 16
 _MOST_ROWS_IN_A_BATCH = 4096
+_SHARE_OF_GPU_FOR_DATA = 1 / 3
+_PRECISION_LOCK = threading.RLock()
 
 
 def gpu_trouble() -> str | None:
-    """Why torch cannot use a GPU here. One that is too old for it counts as available, until its first kernel."""
+    """Returns why torch cannot use a GPU here. A GPU that is too old counts as available until a kernel is run."""
     try:
         torch.ones(1, device="cuda").add(1).item()
     except (RuntimeError, AssertionError) as error:
@@ -25,29 +32,52 @@ def gpu_trouble() -> str | None:
 
 
 def named_device(name: str | None) -> torch.device:
-    """By default, a GPU where one can be used."""
+    """With no name, returns a GPU if one can be used."""
     if name is None:
         return torch.device("cuda" if torch.cuda.is_available() and not gpu_trouble() else "cpu")
     try:
         return torch.zeros(1, device=name).add(1).device
     except (RuntimeError, AssertionError, ImportError) as error:
+        if is_out_of_memory(error):
+            raise
         raise InputError(f"torch cannot use the device {name!r} ({first_line(error)}).") from None
 
 
 def has_bfloat16(device: torch.device) -> bool:
-    """Only native support counts: emulated bfloat16 is slower than float32."""
+    """Only native support counts, because emulated bfloat16 is slower than float32."""
     if device.type == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)
-    return torch.cpu._is_avx512_bf16_supported()
+    return bool(torch.cpu.get_capabilities().get("avx512_bf16"))
 
 
-def room_for_data(device: torch.device, share: float) -> float:
-    """Bytes of data that may stay on the device, when `share` of it is ours."""
-    return torch.cuda.get_device_properties(device).total_memory * share / 3 if device.type == "cuda" else np.inf
+@contextmanager
+def full_float32(device: torch.device) -> Iterator[None]:
+    """Turns TF32 convolutions off for the block, so that a GPU predicts as a CPU does.
+
+    The setting is global, and torch.export raises while it is changed. So it is put back, one thread at a time.
+    """
+    if device.type != "cuda":
+        yield
+        return
+    convolutions: Any = torch.backends.cudnn.conv  # type: ignore[attr-defined]
+    with _PRECISION_LOCK:
+        precision_before = convolutions.fp32_precision
+        convolutions.fp32_precision = "ieee"
+        try:
+            yield
+        finally:
+            convolutions.fp32_precision = precision_before
+
+
+def room_for_data(device: torch.device, gpus: float) -> float:
+    """Returns how many bytes of data may stay on the device, for a trial that has this fraction of a GPU."""
+    if device.type != "cuda":
+        return math.inf
+    return torch.cuda.get_device_properties(device).total_memory * gpus * _SHARE_OF_GPU_FOR_DATA
 
 
 class Rows:
-    """Encoded rows: on the device if they fit in `room` bytes, and else sent to it a batch at a time."""
+    """Encoded rows. They stay on the device if they fit in `room` bytes, and else go there a batch at a time."""
 
     def __init__(self, x: np.ndarray, device: torch.device, room: float) -> None:
         with warnings.catch_warnings(action="ignore"):  # Ray's arrays are read-only, and are only read
@@ -58,11 +88,11 @@ class Rows:
             self._x = self._x.to(device)
 
     @property
-    def home(self) -> torch.device:
+    def storage_device(self) -> torch.device:
         return self._x.device
 
     def index(self, rows: np.ndarray) -> Tensor:
-        return torch.tensor(rows, device=self.home)
+        return torch.tensor(rows, device=self.storage_device)
 
     def __getitem__(self, index: Tensor) -> Tensor:
         batch = self._x.index_select(0, index)
@@ -75,13 +105,16 @@ class Rows:
 
 
 def rows_in_a_batch(module: nn.Sequential) -> int:
-    """For a module that starts with its scaler."""
-    values_in_a_row = int(np.prod(module[0].output_shape)) + getattr(module[0], "bag_width", 0) if module else 1  # type: ignore[arg-type]
-    return min(_MOST_ROWS_IN_A_BATCH, max(16, _VALUES_IN_A_BATCH // values_in_a_row))
+    """Returns a batch size for inference. The module is empty, or starts with its scaler."""
+    if len(module) == 0:
+        return _MOST_ROWS_IN_A_BATCH
+    scaler: Any = module[0]
+    values_in_a_row = math.prod(scaler.output_shape) + getattr(scaler, "bag_width", 0)
+    return min(_MOST_ROWS_IN_A_BATCH, max(_FEWEST_ROWS_IN_A_BATCH, _VALUES_IN_A_BATCH // values_in_a_row))
 
 
 def evaluate(module: nn.Module, batches: Iterable[Tensor], device: torch.device) -> Tensor:
-    """In float32, so that every device predicts alike."""
+    """Returns the module's outputs, computed in float32 so that every device predicts alike."""
     module.to(device).eval()
-    with torch.no_grad():
+    with torch.no_grad(), full_float32(device):
         return torch.cat([module(batch.to(device)).cpu() for batch in batches])

@@ -1,32 +1,35 @@
 """Dropout for stacked MLPs."""
 
+from collections.abc import Iterator
+
 import torch
 from torch import Tensor, nn
 
 from ecoc_tune.training.networks import WithBags
 
+_READY_MADE_MASKS = 2048
+_STEPS_DRAWN_AT_ONCE = 64  # so that a GPU does not wait for the host at every step
 
-class DropoutMasks:
-    """Drawing a number for each value would take as long as the products, so each unit draws a ready-made mask."""
 
-    _READY = 2048
+def dropout_masks(network: nn.Module, seeds: list[int], batch_size: int, dtype: torch.dtype) -> Iterator[list[Tensor]]:
+    """Yields, for each step, one mask [P, units, B] for each place where `network` has dropout.
 
-    def __init__(self, network: nn.Module, seeds: list[int], batch_size: int, dtype: torch.dtype) -> None:
-        share = max((layer.p for layer in network.children() if isinstance(layer, nn.Dropout)), default=0)
-        widths = [layer.out_features for layer in network.children() if isinstance(layer, nn.Linear)][:-1]
-        self._widths = ([network.bag_width] if isinstance(network, WithBags) else []) + widths if share else []
-        self._generators = [torch.Generator().manual_seed(seed) for seed in seeds]
-        draws = torch.rand(self._READY * bool(share), batch_size, generator=torch.Generator().manual_seed(0))
-        self._ready = ((draws >= share) / (1 - share)).to(next(network.parameters()).device, dtype)
+    A random number for each value would take as long as the matrix products, so each unit draws one of many
+    ready-made masks. Each learner draws from a generator of its own, whatever else is in its pack.
+    """
+    rate = max((layer.p for layer in network.children() if isinstance(layer, nn.Dropout)), default=0)
+    while rate == 0:
+        yield []
 
-    def draw(self) -> list[Tensor]:
-        """[P, units, B] for each dropout of one step, from each learner's own generator."""
-        if not self._widths:
-            return []
-        chosen = torch.stack(
-            [torch.randint(self._READY, (sum(self._widths),), generator=own) for own in self._generators]
-        )
-        return [
-            nn.functional.embedding(own, self._ready)
-            for own in chosen.to(self._ready.device).split(self._widths, dim=1)
-        ]
+    widths = [layer.out_features for layer in network.children() if isinstance(layer, nn.Linear)][:-1]
+    if isinstance(network, WithBags):
+        widths.insert(0, network.bag_width)
+    device = next(network.parameters()).device
+    uniform = torch.rand(_READY_MADE_MASKS, batch_size, generator=torch.Generator().manual_seed(0))
+    ready_made = ((uniform >= rate) / (1 - rate)).to(device, dtype)
+    generators = [torch.Generator().manual_seed(seed) for seed in seeds]
+    while True:
+        shape = (_STEPS_DRAWN_AT_ONCE, sum(widths))
+        draws = [torch.randint(_READY_MADE_MASKS, shape, generator=generator) for generator in generators]
+        for choices in torch.stack(draws, dim=1).to(device):
+            yield [nn.functional.embedding(of_layer, ready_made) for of_layer in choices.split(widths, dim=1)]

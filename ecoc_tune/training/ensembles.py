@@ -1,5 +1,6 @@
-"""A trained ensemble as one torch module, from encoded rows to decisions."""
+"""A trained ensemble as one torch module, from encoded rows to predictions."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -9,59 +10,62 @@ from torch import Tensor, nn
 from ecoc_tune.ensemble.combiners import Output
 from ecoc_tune.training.building import assemble
 from ecoc_tune.training.description import Description
-from ecoc_tune.training.devices import rows_in_a_batch
+from ecoc_tune.training.devices import full_float32, rows_in_a_batch
 from ecoc_tune.training.featurizer import Featurizer, trunk_of
-from ecoc_tune.training.orders import Functions, Weights
+from ecoc_tune.training.tasks import Functions, Weights, weights_by_owner
 
 
 class EnsembleNetwork(nn.Module):
     def __init__(
         self, description: Description, weights: Weights, functions: Functions, *, with_trunk: bool = True
     ) -> None:
-        """`weights` are named `trunk/...`, and `0/...` and so on for the learners."""
+        """`weights` are named as `ensemble_weights` names them."""
         super().__init__()
-        parts: dict[str, Weights] = {}
-        for name, value in weights.items():
-            owner, _, key = name.partition("/")
-            parts.setdefault(owner, {})[key] = value
-        recipes, self._decoder, self._temperature = description.recipes, description.decoder(), description.temperature
-        featurizer = Featurizer(
-            description.input_format, trunk_of(recipes), parts.get("trunk", {}), description.feature_format
-        )
-        learners = [
-            assemble(
-                recipes[index % len(recipes)], featurizer.output_format, description.n, parts[str(index)], functions
-            )
-            for index in range(len(description.code))
-        ]
+        by_owner = weights_by_owner(weights)
+        if len(by_owner.keys() - {"trunk"}) != len(description.code):
+            raise ValueError("the weights and the code have different numbers of learners")
+
+        recipes = description.recipes
+        trunk_weights = by_owner.get("trunk", {})
+        featurizer = Featurizer(description.input_format, trunk_of(recipes), trunk_weights, description.feature_format)
+        learners = []
+        for index in range(len(description.code)):
+            recipe = recipes[index % len(recipes)]
+            learners.append(assemble(recipe, featurizer.output_format, description.n, by_owner[str(index)], functions))
+        first_of_each_recipe = learners[: len(recipes)]
+
         self.trunk = featurizer.module() if with_trunk else nn.Sequential()
-        self.scalers = nn.ModuleList(learner[0] for learner in learners[: len(recipes)])
+        self.scalers = nn.ModuleList(learner[0] for learner in first_of_each_recipe)
         self.networks = nn.ModuleList(learner[1] for learner in learners)
         self.columns = nn.Buffer(torch.tensor(description.code))
-        self._rows_in_a_batch = min(map(rows_in_a_batch, [self.trunk, *learners[: len(recipes)]]))
+        self._decoder = description.decoder()
+        self._temperature = description.temperature
+        self._batch_size = min(map(rows_in_a_batch, [self.trunk, *first_of_each_recipe]))
         self.eval()
 
     def forward(self, x: Tensor) -> tuple[Any, Any]:
-        """[m] class numbers, and [m, K] probabilities."""
-        scores = self._decoder.scores(self._outputs(x, list(self.columns)), torch)
-        return self._decoder.decide(scores, torch), (torch.as_tensor(scores) / self._temperature).float().softmax(dim=1)
+        """Returns class numbers [m] and probabilities [m, K]. This is what the ONNX graph is traced from."""
+        outputs: Any = map(Output, self.columns, self._log_probabilities(x))  # type: ignore[arg-type]
+        scores = self._decoder.scores(outputs, torch)
+        probabilities = (torch.as_tensor(scores) / self._temperature).float().softmax(dim=1)
+        return self._decoder.decide(scores, torch), probabilities
 
-    def answer(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """As `forward`, but decoded in NumPy, as the run's scores were, and in float32 on any device."""
-        pieces, code = [], self.columns.cpu().numpy()
-        with torch.inference_mode():
-            for batch in torch.tensor(x).split(self._rows_in_a_batch):
-                outputs = self._outputs(batch.to(self.columns.device), list(code))
-                pieces.append(
-                    self._decoder.scores(Output(o.column, o.log_probabilities.cpu().numpy()) for o in outputs)
-                )
+    def predict(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Returns what `forward` does, but decodes in NumPy, exactly as the run's scores were decoded."""
+        device = self.columns.device
+        columns = self.columns.cpu().numpy()
+        pieces = []
+        with torch.inference_mode(), full_float32(device):
+            for batch in torch.tensor(x).split(self._batch_size):
+                on_host = (values.cpu().numpy() for values in self._log_probabilities(batch.to(device)))
+                pieces.append(self._decoder.scores(map(Output, columns, on_host)))
         scores = np.concatenate(pieces)
-        return self._decoder.decide(scores), (torch.tensor(scores).double() / self._temperature).softmax(dim=1).numpy()
+        probabilities = (torch.tensor(scores).double() / self._temperature).softmax(dim=1)
+        return self._decoder.decide(scores), probabilities.numpy()
 
-    def _outputs(self, x: Tensor, code: list[Any]) -> Any:
+    def _log_probabilities(self, x: Tensor) -> Iterator[Tensor]:
+        """Yields [m, N] for each learner."""
         features = self.trunk(x)
         scaled = [scaler(features) for scaler in self.scalers]
-        return (
-            Output(column, network(scaled[index % len(scaled)]).log_softmax(dim=1))
-            for index, (column, network) in enumerate(zip(code, self.networks, strict=True))
-        )
+        for index, network in enumerate(self.networks):
+            yield network(scaled[index % len(scaled)]).log_softmax(dim=1)

@@ -12,7 +12,7 @@ from ecoc_tune.data.fitting import fit_array
 from ecoc_tune.data.formats import InputFormat, TableFormat, VectorFormat
 from ecoc_tune.data.tokens import Encoder
 from ecoc_tune.spec.recipe import Recipe
-from ecoc_tune.training.orders import Weights
+from ecoc_tune.training.tasks import Weights
 
 if TYPE_CHECKING:
     from torch import nn

@@ -1,28 +1,28 @@
-"""Cross-entropies, as their gradients at the logits: training never needs their values.
+"""Cross-entropy losses for a pack of P learners. Logits are [P, outputs, B], and each loss is [P], a mean over rows."""
 
-Shapes are [P, outputs, B]. Each is a mean over rows and a sum over learners, so each learns as it would alone.
-"""
-
-import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from ecoc_tune.spec.recipe import Recipe
 
 
-def label_errors(logits: Tensor, classes: Tensor, *, columns: Tensor, n: int, recipe: Recipe) -> Tensor:
-    """Any outputs after the first `n` are the class head's."""
-    groups = columns.gather(1, classes)
+def label_loss(logits: Tensor, classes: Tensor, *, columns: Tensor, n: int, recipe: Recipe) -> Tensor:
+    """Returns the loss on meta-classes. `classes` is [P, B], and `columns` [P, K] maps them to meta-classes.
+
+    Any outputs after the first `n` belong to the class head, which adds a loss on the classes themselves.
+    """
+    meta_classes = columns.gather(1, classes)
     if logits.shape[1] == n:
-        return _smoothed(logits, groups, recipe.label_smoothing)
-    of_head = recipe.class_head * _smoothed(logits[:, n:], classes, recipe.label_smoothing)
-    return torch.cat([_smoothed(logits[:, :n], groups, recipe.label_smoothing), of_head], dim=1)
+        return _cross_entropy(logits, meta_classes, recipe.label_smoothing)
+    meta_class_loss = _cross_entropy(logits[:, :n], meta_classes, recipe.label_smoothing)
+    class_loss = _cross_entropy(logits[:, n:], classes, recipe.label_smoothing)
+    return meta_class_loss + recipe.class_head * class_loss
 
 
-def _smoothed(logits: Tensor, labels: Tensor, smoothing: float) -> Tensor:
-    errors = logits.softmax(1, torch.float32).sub_(smoothing / logits.shape[1])
-    return errors.scatter_(1, labels.unsqueeze(1), smoothing - 1, reduce="add").div_(logits.shape[2])
-
-
-def teacher_errors(logits: Tensor, probabilities: Tensor) -> Tensor:
+def distillation_loss(logits: Tensor, teacher_probabilities: Tensor) -> Tensor:
     """The teacher's probabilities are [P, B, outputs]."""
-    return (logits.softmax(1, torch.float32) - probabilities.mT) / logits.shape[2]
+    return _cross_entropy(logits, teacher_probabilities.mT.float(), 0.0)
+
+
+def _cross_entropy(logits: Tensor, targets: Tensor, smoothing: float) -> Tensor:
+    row_losses = nn.functional.cross_entropy(logits.float(), targets, reduction="none", label_smoothing=smoothing)
+    return row_losses.mean(dim=1)

@@ -48,41 +48,51 @@ class Cosines(nn.Module):
 
 
 class WithBags(nn.Sequential):
-    """An MLP whose first linear layer also takes terms, which it looks up. They end each row as indices and weights."""
+    """An MLP whose first linear layer also takes sparse terms, which it looks up in a table of vectors.
+
+    Each input row ends with `bag_width` term indices, and then as many term weights.
+    """
 
     def __init__(self, layers: nn.Sequential, terms: int, bag_width: int) -> None:
         super().__init__(*layers)
         self.bag_width = bag_width
-        self.first = next(place for place, layer in enumerate(layers) if isinstance(layer, nn.Linear))
-        # From zero, so that a term which no training row had adds nothing.
-        self.terms = nn.Parameter(torch.zeros(terms, len(layers[self.first].get_parameter("bias"))))
+        self._first_linear = next(index for index, layer in enumerate(layers) if isinstance(layer, nn.Linear))
+        units = len(layers[self._first_linear].get_parameter("bias"))
+        # They start at zero, so that a term which no training row had adds nothing.
+        self.terms = nn.Parameter(torch.zeros(terms, units))
 
     def forward(self, x: Tensor) -> Tensor:
-        x, indices, weights = self.apart(x)
-        for place, layer in enumerate(self):
+        x, indices, weights = self.split_inputs(x)
+        for index, layer in enumerate(self):
             x = layer(x)
-            if place == self.first and torch.compiler.is_exporting():  # ONNX would make a bag into a slow loop
-                x = x + (weights[:, None] @ nn.functional.embedding(indices, self.terms))[:, 0]
-            elif place == self.first:
-                x = x + summed_terms(self.terms, indices, weights)
+            if index == self._first_linear:
+                x = x + sum_term_vectors(self.terms, indices, weights)
         return x
 
-    def apart(self, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    def split_inputs(self, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Returns the dense features, the term indices and the term weights."""
         width = self.bag_width
         return x[:, : -2 * width], x[:, -2 * width : -width].long(), x[:, -width:]
 
 
-def summed_terms(terms: Tensor, indices: Tensor, weights: Tensor) -> Tensor:
-    """[B, units] from [terms, units], with no work for terms that weigh nothing."""
+def sum_term_vectors(vectors: Tensor, indices: Tensor, weights: Tensor) -> Tensor:
+    """Returns each row's weighted sum [B, units] of `vectors` [terms, units]. The others are [B, bag width]."""
+    if torch.compiler.is_exporting():  # ONNX would turn an embedding bag into a slow loop
+        return (weights[:, None] @ nn.functional.embedding(indices, vectors))[:, 0]
+    if not weights.is_cpu:  # skipping the padding would make a GPU wait for the host
+        return nn.functional.embedding_bag(indices, vectors, mode="sum", per_sample_weights=weights)
+    rows, bag_width = weights.shape
     present = weights.flatten().nonzero()[:, 0]
-    starts = torch.searchsorted(present, torch.arange(len(weights), device=weights.device) * weights.shape[1])
-    indices, weights = (own.flatten().index_select(0, present) for own in (indices, weights))
-    return nn.functional.embedding_bag(indices, terms, starts, mode="sum", per_sample_weights=weights)
+    row_starts = torch.searchsorted(present, torch.arange(rows) * bag_width)
+    indices = indices.flatten().index_select(0, present)
+    weights = weights.flatten().index_select(0, present)
+    return nn.functional.embedding_bag(indices, vectors, row_starts, mode="sum", per_sample_weights=weights)
 
 
 def small_cnn(input_shape: Shape, n_outputs: int, width: int) -> nn.Sequential:
     """Three stages and a fourth convolution. Pooling comes first, so BatchNorm has a quarter of the work."""
-    channels, side = input_shape[0], max(input_shape[1:])
+    channels = input_shape[0]
+    side = max(input_shape[1:])
     stride = math.ceil(side / 40)  # large images are brought down by the first convolution
     layers: list[nn.Module] = []
     side = math.ceil(side / stride)
@@ -94,14 +104,17 @@ def small_cnn(input_shape: Shape, n_outputs: int, width: int) -> nn.Sequential:
             side = math.ceil(side / 2)
         layers += [nn.BatchNorm2d(size), nn.ReLU(inplace=True)]
         channels = size
-    features = nn.Sequential(*layers, nn.AvgPool2d(2, ceil_mode=True), nn.Flatten())
+    features = nn.Sequential(*layers, _average_pooling(2), nn.Flatten())
     return nn.Sequential(*features, nn.Linear(_width_of(features, input_shape), n_outputs))
 
 
 def lenet(input_shape: Shape, n_outputs: int) -> nn.Sequential:
     features = nn.Sequential(
-        *(nn.Conv2d(input_shape[0], 20, 5), nn.MaxPool2d(2, ceil_mode=True)),
-        *(nn.Conv2d(20, 50, 5), nn.MaxPool2d(2, ceil_mode=True), nn.Flatten()),
+        nn.Conv2d(input_shape[0], 20, 5),
+        nn.MaxPool2d(2, ceil_mode=True),
+        nn.Conv2d(20, 50, 5),
+        nn.MaxPool2d(2, ceil_mode=True),
+        nn.Flatten(),
     )
     head = [nn.Linear(_width_of(features, input_shape), 500), nn.ReLU(), nn.Linear(500, n_outputs)]
     return nn.Sequential(*features, *head)
@@ -124,15 +137,23 @@ def nin(input_shape: Shape, n_outputs: int) -> nn.Sequential:
         for size in sizes:
             convolution = nn.Conv2d(channels, size, kernel, padding=kernel // 2)
             layers += [_gaussian(convolution, math.sqrt(2 / (channels * kernel**2))), nn.ReLU()]
-            channels, kernel = size, 1
+            channels = size
+            kernel = 1  # after the first layer of a block
         return layers
 
     return nn.Sequential(
-        *(*block(input_shape[0], 5, 192, 160, 96), nn.MaxPool2d(3, 2, ceil_mode=True), nn.Dropout(0.5)),
-        *(*block(96, 5, 192, 192, 192), nn.AvgPool2d(3, 2, ceil_mode=True), nn.Dropout(0.5)),
-        # A small, positive start: an output that the last ReLU silences everywhere never comes back.
-        *(*block(192, 3, 192, 192), _gaussian(nn.Conv2d(192, n_outputs, 1), 0.01, bias=1.0), nn.ReLU()),
-        *(nn.AdaptiveAvgPool2d(1), nn.Flatten()),
+        *block(input_shape[0], 5, 192, 160, 96),
+        nn.MaxPool2d(3, 2, ceil_mode=True),
+        nn.Dropout(0.5),
+        *block(96, 5, 192, 192, 192),
+        _average_pooling(3),
+        nn.Dropout(0.5),
+        *block(192, 3, 192, 192),
+        # The bias starts positive, because an output that the last ReLU silences everywhere never comes back.
+        _gaussian(nn.Conv2d(192, n_outputs, 1), 0.01, bias=1.0),
+        nn.ReLU(),
+        nn.AdaptiveAvgPool2d(1),
+        nn.Flatten(),
     )
 
 
@@ -140,7 +161,9 @@ class WithinChannelNorm(nn.Module):
     """Caffe's local response normalisation over a 3×3 window. torch's own works across channels."""
 
     def forward(self, x: Tensor) -> Tensor:
-        return x * (1 + 5e-5 * nn.functional.avg_pool2d(x * x, 3, 1, padding=1)) ** -0.75
+        # Padded beforehand, since CUDA's padded average pooling has had wrong gradients in the channels-last layout.
+        squares = nn.functional.pad(x * x, (1, 1, 1, 1))
+        return x * (1 + 5e-5 * nn.functional.avg_pool2d(squares, 3, stride=1)) ** -0.75
 
 
 class ByteRange(nn.Module):
@@ -155,10 +178,25 @@ def _cifar10_features(channels: int, norm: Callable[[], nn.Module]) -> nn.Sequen
         return _gaussian(nn.Conv2d(inputs, outputs, 5, padding=2), spread)
 
     return nn.Sequential(
-        *(ByteRange(), convolution(channels, 32, 1e-4), nn.MaxPool2d(3, 2, ceil_mode=True), nn.ReLU(), norm()),
-        *(convolution(32, 32, 0.01), nn.ReLU(inplace=True), nn.AvgPool2d(3, 2, ceil_mode=True), norm()),
-        *(convolution(32, 64, 0.01), nn.ReLU(inplace=True), nn.AvgPool2d(3, 2, ceil_mode=True), nn.Flatten()),
+        ByteRange(),
+        convolution(channels, 32, 1e-4),
+        nn.MaxPool2d(3, 2, ceil_mode=True),
+        nn.ReLU(),
+        norm(),
+        convolution(32, 32, 0.01),
+        nn.ReLU(inplace=True),
+        _average_pooling(3),
+        norm(),
+        convolution(32, 64, 0.01),
+        nn.ReLU(inplace=True),
+        _average_pooling(3),
+        nn.Flatten(),
     )
+
+
+def _average_pooling(size: int) -> nn.AvgPool2d:
+    # There is no padding to count. But with count_include_pad, torch.compile gives wrong gradients at the edges.
+    return nn.AvgPool2d(size, stride=2, ceil_mode=True, count_include_pad=False)
 
 
 def _gaussian(layer: nn.Conv2d | nn.Linear, spread: float, bias: float = 0.0) -> nn.Module:
@@ -169,6 +207,7 @@ def _gaussian(layer: nn.Conv2d | nn.Linear, spread: float, bias: float = 0.0) ->
 
 
 def _width_of(features: nn.Sequential, input_shape: Shape) -> int:
+    """Returns how many features the layers give for one input."""
     with torch.no_grad():
         width = features.eval()(torch.zeros(1, *input_shape)).shape[1]
     features.train()

@@ -1,166 +1,139 @@
-"""The learners of a pack, which take a step together. [P·B, ...] scaled rows give [P, outputs, B] logits."""
+"""The networks of a pack, which train together. Each kind maps scaled rows [P·B, ...] to logits [P, outputs, B]."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from ecoc_tune.training.dropout import DropoutMasks
-from ecoc_tune.training.networks import Cosines, WithBags, summed_terms
-
-Errors = Callable[[Tensor, Tensor], Tensor]  # from logits and their answers, the loss's gradient at those logits
-ParameterGroups = list[tuple[list[Tensor], float]]  # each with its rate
+from ecoc_tune.training.networks import Cosines, WithBags, sum_term_vectors
 
 _MOST_COMPILED_SHAPES = 10_000
+_NEW_HEAD_RATE = 10  # times the learning rate of a pretrained network's other layers
+# Vectorised optimisers round the tail of a tensor differently. Padding keeps every learner out of that tail,
+# so that its result is the same wherever it stands in a pack.
+_ALIGNMENT = 16
 
 
 def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
-    # After eight, torch would run further shapes uncompiled, and a worker meets many.
+    # After eight shapes, torch would run further ones uncompiled, and a worker meets many.
     torch.compiler.config.recompile_limit = _MOST_COMPILED_SHAPES
     torch.compiler.config.accumulated_recompile_limit = _MOST_COMPILED_SHAPES
     return torch.compile(function, mode="reduce-overhead")  # on CUDA, this mode replays a graph
 
 
-class Single:
+class SingleNetwork:
     """A pack of one, for any network."""
 
-    def __init__(
-        self, network: nn.Module, pretrained: Collection[str], errors: Errors, dtype: torch.dtype, *, compiles: bool
-    ) -> None:
-        self._network, self._pretrained, self._errors, self._dtype = network.train(), pretrained, errors, dtype
+    def __init__(self, network: nn.Module, pretrained: Collection[str], dtype: torch.dtype, *, compiles: bool) -> None:
+        """`pretrained` names the parameters that were loaded from pretrained weights."""
+        self._network = network.train()
+        self._pretrained = pretrained
+        self._dtype = dtype
         self._forward = compiled(network) if compiles else network
 
-    def find_gradients(self, x: Tensor, answers: Tensor) -> None:
-        self._network.zero_grad()
-        with torch.autocast(x.device.type, torch.bfloat16, self._dtype == torch.bfloat16):
-            logits = self._forward(x).T[None]
-        logits.backward(self._errors(logits.detach(), answers))
+    def logits(self, x: Tensor) -> Tensor:
+        with torch.autocast(x.device.type, torch.bfloat16, enabled=self._dtype == torch.bfloat16):
+            return self._forward(x).T.unsqueeze(0)
 
-    def parameter_groups(self, lr: float) -> ParameterGroups:
-        """A new head on a pretrained network learns ten times as fast as the rest."""
-        named = [(name, value) for name, value in self._network.named_parameters() if value.requires_grad]
-        return [
-            ([value for name, value in named if name in self._pretrained], lr),
-            ([value for name, value in named if name not in self._pretrained], 10 * lr if self._pretrained else lr),
-        ]
+    def parameter_groups(self, lr: float) -> list[dict[str, Any]]:
+        trainable = {name: value for name, value in self._network.named_parameters() if value.requires_grad}
+        pretrained = [value for name, value in trainable.items() if name in self._pretrained]
+        new = [value for name, value in trainable.items() if name not in self._pretrained]
+        if not self._pretrained:
+            return [{"params": new, "lr": lr}]
+        return [{"params": pretrained, "lr": lr}, {"params": new, "lr": _NEW_HEAD_RATE * lr}]
 
     def state_dicts(self) -> list[dict[str, Tensor]]:
         return [self._network.state_dict()]
 
 
 class StackedMlps:
-    """MLPs of one shape. Each layer is one batched product, with the rows last because that is faster.
-
-    The backward pass is written out, since at these sizes autograd's bookkeeping takes as long as the products.
-    """
-
-    # Vectorised optimisers round the tail of a tensor differently. With padding no learner is in the
-    # tail, so its result is the same wherever it stands in a pack.
-    _ALIGNMENT = 16
+    """MLPs of one shape, with each layer as one batched product. Activations are [P, units, B], which is fastest."""
 
     def __init__(
-        self, networks: list[nn.Module], masks: DropoutMasks, errors: Errors, dtype: torch.dtype, *, compiles: bool
+        self, networks: list[nn.Module], masks: Iterator[list[Tensor]], dtype: torch.dtype, *, compiles: bool
     ) -> None:
-        self._size, self._masks, self._errors, self._dtype = len(networks), masks, errors, dtype
-        self._layers = [(name, layer) for name, layer in networks[0].named_children() if _does_something(layer)]
-        self._first_linear = next(name for name, layer in self._layers if isinstance(layer, nn.Linear))
+        """`masks` gives each step's dropout masks."""
+        self._template = networks[0]
+        self._pack_size = len(networks)
+        self._masks = masks
+        self._dtype = dtype
         states = [network.state_dict() for network in networks]
-        stacked = {key: torch.stack([state[key] for state in states]) for key in states[0]}
-        self._terms = None
-        if isinstance(networks[0], WithBags):
-            table, self._apart = stacked.pop("terms"), networks[0].apart
-            self._terms = nn.Parameter(nn.functional.pad(table, (0, 0, 0, -table.shape[1] % self._ALIGNMENT)))
-        # One tensor for the optimiser, and views of it for the layers.
-        flat = torch.cat([own.flatten() for own in stacked.values()])
-        self._flat = nn.functional.pad(flat, (0, -len(flat) % self._ALIGNMENT))
-        self._flat.grad, self._rounded = torch.zeros_like(self._flat), self._flat.to(dtype)
-        self._tensors, self._gradients, self._operands = (
-            _views(whole, stacked) for whole in (self._flat, self._flat.grad, self._rounded)
-        )
-        self._through = compiled(self._there_and_back) if compiles else self._there_and_back
+        stacked = {name: torch.stack([state[name] for state in states]) for name in states[0]}
 
-    def find_gradients(self, x: Tensor, answers: Tensor) -> None:
-        masks, terms = self._masks.draw(), None
-        if self._terms is not None:
-            x, indices, weights = self._apart(x)
-            weights = weights * masks.pop(0).mT.flatten(0, 1) if masks else weights
-            starts = torch.arange(self._size, device=x.device).repeat_interleave(len(x) // self._size)
-            indices = indices + starts[:, None] * self._terms.shape[1]
-            terms = summed_terms(self._terms.flatten(0, 1), indices, weights).unflatten(0, (self._size, -1)).mT
-        hidden = x.reshape(self._size, len(x) // self._size, -1).mT
-        self._rounded.copy_(self._flat)
-        gradients, at_terms = self._through(hidden, None if terms is None else terms.detach(), masks, answers)
-        for key, gradient in gradients.items():
-            self._gradients[key].copy_(gradient)
-        if self._terms is not None and terms is not None:
-            (self._terms.grad,) = torch.autograd.grad(terms, self._terms, at_terms)
+        self._term_vectors = None  # [P, terms, units]
+        if "terms" in stacked:
+            vectors = stacked.pop("terms")
+            self._term_vectors = nn.Parameter(nn.functional.pad(vectors, (0, 0, 0, -vectors.shape[1] % _ALIGNMENT)))
 
-    def _there_and_back(
-        self, hidden: Tensor, terms: Tensor | None, masks: list[Tensor], answers: Tensor
-    ) -> tuple[dict[str, Tensor], Tensor]:
-        """The gradient of each tensor, and that of the first linear layer's outputs."""
-        kept: list[tuple[Tensor, ...]] = []  # by each layer, for the way back
-        unused_masks = list(masks)
-        for name, layer in self._layers:
-            if isinstance(layer, nn.Linear):
-                weight, bias = self._operands[f"{name}.weight"], self._operands[f"{name}.bias"]
-                hidden = hidden.to(self._dtype)
-                kept.append((hidden, weight))
-                hidden = torch.baddbmm(bias.unsqueeze(2), weight, hidden)
-                hidden = hidden.add_(terms) if terms is not None and name == self._first_linear else hidden
-            elif isinstance(layer, Cosines):
-                weight, bias = (self._tensors[f"{name}.{kind}"].unsqueeze(3) for kind in ("weight", "bias"))
-                numbers = hidden[:, None, : weight.shape[2]].contiguous()
-                kept.append((numbers, phases := torch.addcmul(bias, weight, numbers)))
-                hidden = torch.cat([hidden, phases.cos().flatten(1, 2)], dim=1)
-            elif isinstance(layer, nn.Dropout):
-                kept.append((mask := unused_masks.pop(0),))
-                hidden = hidden.mul_(mask)
-            elif isinstance(layer, nn.ReLU):
-                kept.append((bits := _bits(hidden).relu_(),))
-                hidden = bits.view(self._dtype)
-            else:
-                kept.append((hidden,))
-                hidden = nn.functional.silu(hidden)
+        # All other weights lie in one tensor, so that the optimiser takes a single step.
+        self._shapes = {name: tensor.shape for name, tensor in stacked.items()}
+        flat = torch.cat([tensor.flatten() for tensor in stacked.values()])
+        self._padding = -len(flat) % _ALIGNMENT
+        self._flat_weights = nn.Parameter(nn.functional.pad(flat, (0, self._padding)))
+        self._forward = compiled(self._through_layers) if compiles else self._through_layers
 
-        gradient, found = self._errors(hidden, answers).to(self._dtype), {}
-        for name, layer in reversed(self._layers):
-            own = kept.pop()
-            if isinstance(layer, nn.Linear):
-                found[f"{name}.weight"], found[f"{name}.bias"] = torch.bmm(gradient, own[0].mT), gradient.sum(2)
-                at_outputs, gradient = gradient, torch.bmm(own[1].mT, gradient) if kept else gradient
-            elif isinstance(layer, Cosines):
-                numbers, phases = own
-                falls = phases.sin_().mul_(gradient[:, -phases.shape[1:3].numel() :].unflatten(1, phases.shape[1:3]))
-                found[f"{name}.bias"], found[f"{name}.weight"] = -falls.sum(3), -falls.mul_(numbers).sum(3)
-            elif isinstance(layer, nn.Dropout):
-                gradient = gradient.mul_(own[0])
-            elif isinstance(layer, nn.ReLU):
-                gradient = torch.ops.aten.threshold_backward.default(_bits(gradient), own[0], 0).view(self._dtype)
-            else:
-                gradient = torch.ops.aten.silu_backward.default(gradient, own[0])
-        return found, at_outputs
+    def logits(self, x: Tensor) -> Tensor:
+        masks = next(self._masks)
+        term_sums = None
+        if isinstance(self._template, WithBags):
+            x, term_indices, term_weights = self._template.split_inputs(x)
+            if masks:
+                term_weights = term_weights * masks.pop(0).mT.flatten(0, 1)
+            term_sums = self._sum_terms(term_indices, term_weights)
+        features = x.reshape(self._pack_size, len(x) // self._pack_size, -1).mT
+        return self._forward(features, term_sums, masks)
 
-    def parameter_groups(self, lr: float) -> ParameterGroups:
-        return [([self._flat] if self._terms is None else [self._flat, self._terms], lr)]
+    def parameter_groups(self, lr: float) -> list[dict[str, Any]]:
+        parameters = [self._flat_weights]
+        if self._term_vectors is not None:
+            parameters.append(self._term_vectors)
+        return [{"params": parameters, "lr": lr}]
 
     def state_dicts(self) -> list[dict[str, Tensor]]:
-        tensors = self._tensors if self._terms is None else self._tensors | {"terms": self._terms}
-        return [{key: value[place] for key, value in tensors.items()} for place in range(self._size)]
+        weights = self._weights_by_name()
+        if self._term_vectors is not None:
+            weights["terms"] = self._term_vectors
+        return [{name: tensor[learner] for name, tensor in weights.items()} for learner in range(self._pack_size)]
 
+    def _through_layers(self, hidden: Tensor, term_sums: Tensor | None, masks: list[Tensor]) -> Tensor:
+        weights = self._weights_by_name()
+        unused_masks = list(masks)
+        for name, layer in self._template.named_children():
+            if isinstance(layer, nn.Linear):
+                weight = weights[f"{name}.weight"].to(self._dtype)
+                bias = weights[f"{name}.bias"].to(self._dtype)
+                hidden = torch.baddbmm(bias.unsqueeze(2), weight, hidden.to(self._dtype))
+                if term_sums is not None:  # they are further inputs of the first linear layer
+                    hidden = hidden.add_(term_sums)
+                    term_sums = None
+            elif isinstance(layer, Cosines):
+                frequencies = weights[f"{name}.weight"].unsqueeze(3)
+                phases = weights[f"{name}.bias"].unsqueeze(3)
+                numbers = hidden[:, None, : frequencies.shape[2]].contiguous()
+                waves = torch.addcmul(phases, frequencies, numbers).cos()
+                hidden = torch.cat([hidden, waves.flatten(1, 2)], dim=1)
+            elif isinstance(layer, nn.Dropout):
+                if layer.p > 0:
+                    hidden = hidden * unused_masks.pop(0)
+            elif isinstance(layer, nn.ReLU | nn.SiLU):
+                hidden = layer(hidden)
+            elif not isinstance(layer, nn.Flatten):
+                raise TypeError(f"A pack cannot stack {type(layer).__name__} layers.")
+        return hidden
 
-def _views(flat: Tensor, like: dict[str, Tensor]) -> dict[str, Tensor]:
-    sizes = [own.numel() for own in like.values()]
-    return {key: view.view_as(like[key]) for key, view in zip(like, flat[: sum(sizes)].split(sizes), strict=True)}
+    def _weights_by_name(self) -> dict[str, Tensor]:
+        """Returns views of the flat weights, each with the learners on its first axis."""
+        sizes = [shape.numel() for shape in self._shapes.values()]
+        *pieces, _ = self._flat_weights.split([*sizes, self._padding])
+        return {name: piece.view(shape) for (name, shape), piece in zip(self._shapes.items(), pieces, strict=True)}
 
-
-def _bits(values: Tensor) -> Tensor:
-    """Integers with the same signs, which is all that ReLU reads. A CPU would widen each bfloat16 to compare it."""
-    if torch.compiler.is_compiling():  # a change of type would keep it from fusing
-        return values
-    return values.view(torch.int16 if values.dtype == torch.bfloat16 else torch.int32)
-
-
-def _does_something(layer: nn.Module) -> bool:
-    return bool(layer.p) if isinstance(layer, nn.Dropout) else not isinstance(layer, nn.Flatten)
+    def _sum_terms(self, indices: Tensor, weights: Tensor) -> Tensor:
+        """Returns [P, units, B]. The learners' tables of term vectors are looked up as one long table."""
+        assert self._term_vectors is not None
+        batch_size = len(indices) // self._pack_size
+        learner_of_row = torch.arange(len(indices), device=indices.device) // batch_size
+        indices = indices + learner_of_row[:, None] * self._term_vectors.shape[1]
+        sums = sum_term_vectors(self._term_vectors.flatten(0, 1), indices, weights)
+        return sums.unflatten(0, (self._pack_size, batch_size)).mT

@@ -1,86 +1,154 @@
 """The recipes that are searched when the user names none. They differ widely, because the best one differs by data."""
 
+from dataclasses import dataclass, replace
 from typing import Any
 
 from ecoc_tune.data.columns.column import Slot
 from ecoc_tune.data.formats import ImageFormat, InputFormat
-from ecoc_tune.spec.recipe import RecipeKeys
+from ecoc_tune.spec.ranges import Choose, Interval
+from ecoc_tune.spec.recipe import Optimizer, RecipeKeys
 from ecoc_tune.training.defaults import default_epochs, tabular_batch_size
 
 _MOST_COSINES = 256
-_MOST_CLASSES_FOR_64_UNITS, _MOST_CLASSES_FOR_LINEAR = 100, 160
+_MOST_CLASSES_FOR_64_UNITS = 100
+_MOST_CLASSES_FOR_ONE_LAYER = 160
 
 
-def _preset(
-    hidden: list[int], frequencies: int, dropout: float, epochs: int, steps: int, **keys: float
-) -> dict[str, Any]:
-    """It trains for `epochs` or `steps`, whichever is more."""
-    options = {"hidden": hidden, "frequencies": frequencies, "dropout": dropout}
-    return {"options": options, "epochs": epochs, "steps": steps, "weight_decay": 0.05, "label_smoothing": 0.1} | keys
+@dataclass(frozen=True)
+class _Preset:
+    """It trains for `epochs` or for `steps`, whichever is longer."""
+
+    hidden: list[int]
+    epochs: int
+    steps: int
+    lr: float
+    frequencies: int = 0
+    dropout: float = 0.0
+    weight_decay: float = 0.05
+    label_smoothing: float = 0.0
+    optimizer: Optimizer | None = None
 
 
-# In the order in which a small budget tries them.
+# Each set is in the order in which a small budget tries it.
 _FOR_TABLES = {
-    "smooth": _preset([256, 256], 0, 0.1, 60, 1500, lr=2e-2),
-    "gentle": _preset([128, 128], 4, 0.3, 15, 400, lr=3e-3, weight_decay=0.1, label_smoothing=0.05),
-    "detailed": _preset([256, 256, 256], 16, 0.05, 65, 1000, lr=2e-2),
-    "linear": _preset([], 0, 0.0, 15, 400, lr=3e-2, label_smoothing=0.0),
+    "smooth": _Preset([256, 256], epochs=60, steps=1500, lr=2e-2, dropout=0.1, label_smoothing=0.1),
+    "gentle": _Preset(
+        [128, 128], epochs=15, steps=400, lr=3e-3, frequencies=4, dropout=0.3, weight_decay=0.1, label_smoothing=0.05
+    ),
+    "detailed": _Preset(
+        [256, 256, 256], epochs=65, steps=1000, lr=2e-2, frequencies=16, dropout=0.05, label_smoothing=0.1
+    ),
+    "one_layer": _Preset([], epochs=15, steps=400, lr=3e-2),
 }
-# AdamW moves a term that one row has as far as a common one, and so learns rows by heart. Adam's L2 penalty does not.
-# These penalties are for the whole of the training rows, so they are divided by their number.
+# These use Adam with an L2 penalty. AdamW would move a rare term as far as a common one, and so memorise rows.
+# The penalties are for all the training rows together, and are divided by their number.
 _FOR_TERMS = {
-    "light": _preset([64], 0, 0.3, 10, 300, lr=2e-2, weight_decay=0.15, label_smoothing=0.05),
-    "firm": _preset([32], 0, 0.3, 12, 400, lr=2e-2, weight_decay=7, label_smoothing=0.0),
-    "linear": _preset([], 0, 0.0, 10, 400, lr=3e-2, weight_decay=1, label_smoothing=0.0),
-    "detailed": _preset([64, 128], 4, 0.1, 15, 600, lr=1e-2, weight_decay=1, label_smoothing=0.05),
+    "light": _Preset([64], epochs=10, steps=300, lr=2e-2, dropout=0.3, weight_decay=0.15, label_smoothing=0.05),
+    "firm": _Preset([32], epochs=12, steps=400, lr=2e-2, dropout=0.3, weight_decay=7),
+    "one_layer": _Preset([], epochs=10, steps=400, lr=3e-2, weight_decay=1),
+    "detailed": _Preset(
+        [64, 128], epochs=15, steps=600, lr=1e-2, frequencies=4, dropout=0.1, weight_decay=1, label_smoothing=0.05
+    ),
 }
 _FOR_HEADS = {
-    "wide": _preset([512], 0, 0.5, 20, 400, lr=3e-3, weight_decay=0.1),
-    "linear": _preset([], 0, 0.0, 15, 400, lr=2e-3, weight_decay=0.5, label_smoothing=0.0),
-    "deep": _preset([256, 256], 0, 0.2, 20, 600, lr=3e-3, weight_decay=0.1),
+    "wide": _Preset([512], epochs=20, steps=400, lr=3e-3, dropout=0.5, weight_decay=0.1, label_smoothing=0.1),
+    "one_layer": _Preset([], epochs=15, steps=400, lr=2e-3, weight_decay=0.5),
+    "deep": _Preset([256, 256], epochs=20, steps=600, lr=3e-3, dropout=0.2, weight_decay=0.1, label_smoothing=0.1),
 }
 
 
-def is_left_open(member: RecipeKeys, input_format: InputFormat) -> bool:
-    return member.options is None and bool(member.freeze or (member.network is None and input_format.kind != "image"))
+def uses_presets(keys: RecipeKeys, input_format: InputFormat) -> bool:
+    """Returns whether the user has left the choice of network open."""
+    if keys.options is not None:
+        return False
+    return bool(keys.freeze) or (keys.network is None and input_format.kind != "image")
 
 
-def portfolio_for(member: RecipeKeys, input_format: InputFormat, rows: int, n_classes: int) -> dict[str, RecipeKeys]:
-    batch = tabular_batch_size(rows)
-    slots = [] if isinstance(input_format, ImageFormat) else input_format.slots()
-    numbers, has_terms = sum(not slot.levels for slot in slots), any(slot.is_sparse for slot in slots)
-    presets = _FOR_HEADS if member.freeze else _for_terms(slots, rows, n_classes) if has_terms else _FOR_TABLES
+def portfolio_for(keys: RecipeKeys, input_format: InputFormat, rows: int, n_classes: int) -> dict[str, RecipeKeys]:
+    """Returns the presets by name, sized for these data."""
+    slots = _slots(input_format)
+    if keys.freeze:
+        presets = _FOR_HEADS
+    elif any(slot.is_sparse for slot in slots):
+        presets = _presets_for_terms(slots, rows, n_classes)
+    else:
+        presets = _FOR_TABLES
+
+    batch_size = tabular_batch_size(rows)
+    steps_in_an_epoch = rows // (keys.batch_size or batch_size)
     portfolio = {}
     for name, preset in presets.items():
-        frequencies = min(preset["options"]["frequencies"], _MOST_COSINES // max(numbers, 1))
-        sized = {
-            "network": None if member.freeze else "tabular",
-            "options": preset["options"] | {"frequencies": frequencies},
-            "epochs": default_epochs(rows // (member.batch_size or batch), preset["epochs"], preset["steps"]),
-            "steps": None,
-            "batch_size": batch,
-            "schedule": "linear",
-        }
-        portfolio[name] = RecipeKeys(**preset | sized)
+        frequencies = min(preset.frequencies, _most_frequencies(slots))
+        options: dict[str, Any] = {"hidden": preset.hidden, "frequencies": frequencies, "dropout": preset.dropout}
+        portfolio[name] = RecipeKeys(
+            network=None if keys.freeze else "tabular",
+            options=options,
+            epochs=default_epochs(steps_in_an_epoch, preset.epochs, preset.steps),
+            batch_size=batch_size,
+            optimizer=preset.optimizer,
+            lr=preset.lr,
+            schedule="linear",
+            weight_decay=preset.weight_decay,
+            label_smoothing=preset.label_smoothing,
+        )
     return portfolio
 
 
-def _for_terms(slots: list[Slot], rows: int, n_classes: int) -> dict[str, dict[str, Any]]:
-    presets: dict[str, dict[str, Any]] = {
-        name: preset | {"optimizer": "adam", "weight_decay": float(f"{preset['weight_decay'] / rows:.2g}")}
+def vary_preset(preset: RecipeKeys, user_keys: RecipeKeys, input_format: InputFormat, choose: Choose) -> RecipeKeys:
+    """Returns a recipe from ranges round a preset. Keys that the user set are not varied.
+
+    Most ranges are factors on the preset's value, so that what TPE learns on one preset carries over to the others.
+    """
+    assert preset.options and preset.epochs and preset.lr and preset.weight_decay is not None
+    options: dict[str, Any] = dict(preset.options)
+    width_factor = choose("width_factor", [0.5, 1.0, 1.5])
+    options["hidden"] = [round(width * width_factor) for width in options["hidden"]]
+    options["dropout"] = choose("dropout", [0.0, 0.05, 0.1, 0.2, 0.3, 0.5])
+    slots = _slots(input_format)
+    if not user_keys.freeze and any(not slot.levels for slot in slots):
+        options["frequencies"] = min(choose("frequencies", [0, 4, 16]), _most_frequencies(slots))
+
+    changes: dict[str, Any] = {"options": options}
+    if user_keys.epochs is None and user_keys.steps is None:
+        changes["epochs"] = max(1, round(preset.epochs * choose("epochs_factor", Interval(low=0.5, high=2, log=True))))
+    if user_keys.lr is None:
+        changes["lr"] = preset.lr * choose("lr_factor", Interval(low=0.25, high=3, log=True))
+    if user_keys.weight_decay is None:
+        factor = choose("weight_decay_factor", Interval(low=0.1, high=10, log=True))
+        changes["weight_decay"] = preset.weight_decay * factor
+    if user_keys.label_smoothing is None:
+        changes["label_smoothing"] = choose("smoothing", [0.0, 0.02, 0.05, 0.1, 0.2])
+    return preset.model_copy(update=changes)
+
+
+def with_user_keys(preset: RecipeKeys, user_keys: RecipeKeys) -> RecipeKeys:
+    """Returns the preset with the user's keys in place of its own."""
+    dropped = set()
+    if user_keys.steps:
+        dropped.add("epochs")
+    if user_keys.optimizer not in (None, preset.optimizer or "adamw"):
+        dropped |= {"lr", "weight_decay"}  # they were chosen for another optimiser
+    return RecipeKeys(**preset.model_dump(exclude=dropped) | user_keys.model_dump(exclude_none=True))
+
+
+def _presets_for_terms(slots: list[Slot], rows: int, n_classes: int) -> dict[str, _Preset]:
+    presets = {
+        name: replace(preset, optimizer="adam", weight_decay=float(f"{preset.weight_decay / rows:.2g}"))
         for name, preset in _FOR_TERMS.items()
     }
     if all(slot.is_sparse for slot in slots):
         del presets["detailed"]
-    if n_classes > _MOST_CLASSES_FOR_LINEAR:  # it has a weight for each term and class
-        del presets["linear"]
+    if n_classes > _MOST_CLASSES_FOR_ONE_LAYER:  # it has a weight for each term and class
+        del presets["one_layer"]
     if n_classes > _MOST_CLASSES_FOR_64_UNITS:
-        presets["light"]["options"] = presets["light"]["options"] | {"hidden": [128]}
+        presets["light"] = replace(presets["light"], hidden=[128])
     return presets
 
 
-def over_preset(member: RecipeKeys, preset: RecipeKeys) -> RecipeKeys:
-    """The user's keys stay fixed."""
-    replaced = {"epochs"} if member.steps else set()
-    replaced |= {"lr", "weight_decay"} if member.optimizer not in (None, preset.optimizer or "adamw") else set()
-    return RecipeKeys(**preset.model_dump(exclude=replaced) | member.model_dump(exclude_none=True))
+def _slots(input_format: InputFormat) -> list[Slot]:
+    return [] if isinstance(input_format, ImageFormat) else input_format.slots()
+
+
+def _most_frequencies(slots: list[Slot]) -> int:
+    numbers = sum(not slot.levels for slot in slots)
+    return _MOST_COSINES // max(numbers, 1)

@@ -21,11 +21,12 @@ _IMAGENET = {"mean": [0.485, 0.456, 0.406], "std": [0.229, 0.224, 0.225]}
 class Scaler(nn.Module):
     output_shape: tuple[int, ...]
     numbers = 0  # how many of the first features are numbers
-    terms = bag_width = 0  # of the vocabulary and the bags that follow the features, to be looked up
+    terms = 0  # the size of the vocabulary, for a network that looks terms up
+    bag_width = 0  # how many term indices then follow the features
     mean: Tensor
     scale: Tensor
 
-    def _keep(self, **constants: object) -> None:
+    def _add_constants(self, **constants: object) -> None:
         """Constants follow the module to its device, and stay out of its weights."""
         for name, values in constants.items():
             self.register_buffer(name, torch.tensor(values), persistent=False)
@@ -38,67 +39,88 @@ class RowScaler(Scaler):
     that looks them up; for any other, as one weight for each term.
     """
 
-    numeric: Tensor
-    gappy: Tensor
-    categorical: Tensor
-    levels: Tensor
-    sparse: Tensor
-    starts: Tensor
-    rarity: Tensor
+    # Positions in an encoded row.
+    number_positions: Tensor
+    gap_positions: Tensor
+    one_hot_positions: Tensor
+    term_positions: Tensor
+
+    one_hot_levels: Tensor  # the level that each one-hot feature stands for
+    vocabulary_offsets: Tensor  # for each term position, where its bag's terms start in the joint vocabulary
+    rarity: Tensor  # the inverse document frequency of each term
 
     def __init__(self, slots: list[Slot], *, robust: bool, looks_up: bool = False) -> None:
         super().__init__()
-        self._robust, self._looks_up = robust, looks_up
-        placed = list(zip(itertools.accumulate((slot.width for slot in slots), initial=0), slots, strict=False))
-        numbers = {place: slot for place, slot in placed if not slot.levels}
-        scaling = [slot.robust if robust and slot.robust else (slot.mean, slot.scale) for slot in numbers.values()]
-        one_hot = [(place, level) for place, slot in placed if not slot.is_sparse for level in range(slot.levels)]
-        gappy = [place for place, slot in placed if slot.has_gaps]
-        self._keep(mean=[centre for centre, _ in scaling], scale=[spread for _, spread in scaling])
-        self._keep(numeric=list(numbers), gappy=gappy, categorical=[place for place, _ in one_hot])
-        self._keep(levels=[float(level) for _, level in one_hot])
+        self._robust = robust
+        self._looks_up = looks_up
+        starts = itertools.accumulate((slot.width for slot in slots), initial=0)
+        slot_at = dict(zip(starts, slots, strict=False))
+        numbers = {position: slot for position, slot in slot_at.items() if not slot.levels}
+        categories = {position: slot for position, slot in slot_at.items() if slot.levels and not slot.is_sparse}
+        bags = {position: slot for position, slot in slot_at.items() if slot.is_sparse}
 
-        bags = {place: slot for place, slot in placed if slot.is_sparse}
-        self._widths = [slot.width for slot in bags.values()]
-        *starts, terms = itertools.accumulate((slot.levels for slot in bags.values()), initial=0)
-        self._keep(sparse=[place + at for place, slot in bags.items() for at in range(slot.width)])
-        self._keep(starts=np.repeat(starts, self._widths))
-        self._keep(
-            rarity=np.concatenate(
-                [[], *(slot.rarity or np.ones(slot.levels) for slot in bags.values())], dtype=np.float32
-            )
+        scaling = [slot.robust if robust and slot.robust else (slot.mean, slot.scale) for slot in numbers.values()]
+        self._add_constants(
+            number_positions=list(numbers),
+            mean=[centre for centre, _ in scaling],
+            scale=[spread for _, spread in scaling],
+            gap_positions=[position for position, slot in slot_at.items() if slot.has_gaps],
+            one_hot_positions=[position for position, slot in categories.items() for _ in range(slot.levels)],
+            one_hot_levels=[float(level) for slot in categories.values() for level in range(slot.levels)],
         )
 
-        self.numbers, self._is_all_numbers = len(numbers), len(numbers) == len(slots)
-        self.terms, self.bag_width = (terms, sum(self._widths)) if looks_up else (0, 0)
-        self.output_shape = (max(len(numbers) + len(gappy) + len(one_hot), 1) + terms - self.terms,)
+        self._bag_widths = [slot.width for slot in bags.values()]
+        *offsets, vocabulary_size = itertools.accumulate((slot.levels for slot in bags.values()), initial=0)
+        rarities = [slot.rarity or np.ones(slot.levels) for slot in bags.values()]
+        self._add_constants(
+            term_positions=[start + step for start, slot in bags.items() for step in range(slot.width)],
+            vocabulary_offsets=np.repeat(offsets, self._bag_widths),
+            rarity=np.concatenate([[], *rarities], dtype=np.float32),
+        )
+
+        self.numbers = len(numbers)
+        self._is_all_numbers = len(numbers) == len(slots)
+        dense_features = max(len(numbers) + len(self.gap_positions) + len(self.one_hot_positions), 1)
+        if looks_up:
+            self.terms = vocabulary_size
+            self.bag_width = sum(self._bag_widths)
+            self.output_shape = (dense_features,)
+        else:
+            self.output_shape = (dense_features + vocabulary_size,)
 
     def forward(self, x: Tensor) -> Tensor:
-        if not self._widths:
+        if not self._bag_widths:
             return self.dense(x)
         indices, weights = self.bags(x)
         if self._looks_up:
             return torch.cat([self.dense(x), indices.float(), weights], dim=1)
-        return torch.cat(
-            [self.dense(x), x.new_zeros(x.shape[0], len(self.rarity)).scatter_add(1, indices, weights)], dim=1
-        )
+        weight_of_each_term = x.new_zeros(x.shape[0], len(self.rarity)).scatter_add(1, indices, weights)
+        return torch.cat([self.dense(x), weight_of_each_term], dim=1)
 
     def dense(self, x: Tensor) -> Tensor:
+        """Returns all the features but the terms. Where there are none, it returns one column of zeros."""
         blocks = []
         if self.numbers:
-            numbers = x if self._is_all_numbers else x[:, self.numeric]
+            numbers = x if self._is_all_numbers else x[:, self.number_positions]
             numbers = ((numbers - self.mean) / self.scale).clamp(-_MOST_DEVIATIONS, _MOST_DEVIATIONS).nan_to_num(0.0)
-            blocks.append(numbers * (1 + (numbers / _SOFT_LIMIT).square()).rsqrt() if self._robust else numbers)
-        blocks += [x[:, self.gappy].isnan().float()] if len(self.gappy) else []
-        blocks += [(x[:, self.categorical] == self.levels).float()] if len(self.categorical) else []
-        return torch.cat(blocks, dim=1) if len(blocks) > 1 else blocks[0] if blocks else torch.zeros_like(x[:, :1])
+            if self._robust:
+                numbers = numbers * (1 + (numbers / _SOFT_LIMIT).square()).rsqrt()
+            blocks.append(numbers)
+        if len(self.gap_positions):
+            blocks.append(x[:, self.gap_positions].isnan().float())
+        if len(self.one_hot_positions):
+            blocks.append((x[:, self.one_hot_positions] == self.one_hot_levels).float())
+        if not blocks:
+            return torch.zeros_like(x[:, :1])
+        return torch.cat(blocks, dim=1) if len(blocks) > 1 else blocks[0]
 
     def bags(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        """[B, W] indices and weights. Padding weighs nothing, and each bag's weights have a length of one."""
-        own = x.index_select(1, self.sparse).long()
-        indices = own.clamp(min=0) + self.starts
-        weights = (self.rarity.index_select(0, indices.flatten()).view_as(own) * (own >= 0)).split(self._widths, dim=1)
-        return indices, torch.cat([nn.functional.normalize(bag, dim=1) for bag in weights], dim=1)
+        """Returns term indices and weights, each [B, W]. Padding weighs nothing, and each bag has a norm of one."""
+        terms = x.index_select(1, self.term_positions).long()
+        indices = terms.clamp(min=0) + self.vocabulary_offsets
+        weights = self.rarity.index_select(0, indices.flatten()).view_as(terms) * (terms >= 0)
+        normalised = [nn.functional.normalize(bag, dim=1) for bag in weights.split(self._bag_widths, dim=1)]
+        return indices, torch.cat(normalised, dim=1)
 
 
 class ImageScaler(Scaler):
@@ -106,32 +128,50 @@ class ImageScaler(Scaler):
 
     def __init__(self, images: ImageFormat, recipe: Recipe) -> None:
         super().__init__()
-        name, mean, scale = recipe.network, images.mean, images.scale
-        takes_colour = name == "alexnet" or not (name in BUILT_IN or is_user_function(name))
-        if takes_colour and recipe.is_pretrained and min(mean) >= 0:
-            known = recipe.timm_config["pretrained_cfg"] if recipe.timm_config else _IMAGENET
-            known = recipe.inputs.model_dump() if recipe.inputs else known
-            mean, scale = ([value * images.peak for value in known[key]] for key in ("mean", "std"))
-        if takes_colour and len(mean) == 1:
-            mean, scale = mean * 3, scale * 3
-        self._keep(mean=mean, scale=scale)
-        side, inputs = recipe.image_side, recipe.inputs
-        self.output_shape = (len(mean), *((side, side) if side else images.shape[:2]))
-        self._size, self._mode = self.output_shape[1:], inputs.interpolation if inputs else "bilinear"
-        if side and inputs:
-            shorter, (height, width, _) = max(side, int(side / inputs.crop + 1e-6)), images.shape
-            ratio = 1 if inputs.stretches else max(height, width) / min(height, width)
-            self._size = (shorter, int(shorter * ratio)) if width > height else (int(shorter * ratio), shorter)
+        mean, scale = _pixel_statistics(images, recipe)
+        self._add_constants(mean=mean, scale=scale)
+        height, width, _ = images.shape
+        side = recipe.image_side
+        self.output_shape = (len(mean), side or height, side or width)
+        self._interpolation = recipe.inputs.interpolation if recipe.inputs else "bilinear"
+        self._size_before_crop = self.output_shape[1:]
+        if side and recipe.inputs:
+            shorter = max(side, int(side / recipe.inputs.crop + 1e-6))
+            aspect_ratio = 1 if recipe.inputs.stretches else max(height, width) / min(height, width)
+            longer = int(shorter * aspect_ratio)
+            self._size_before_crop = (shorter, longer) if width > height else (longer, shorter)
 
     def forward(self, x: Tensor) -> Tensor:
-        images, size = ((x.float() - self.mean) / self.scale).permute(0, 3, 1, 2), self._size
+        images = ((x.float() - self.mean) / self.scale).permute(0, 3, 1, 2)
+        size = self._size_before_crop
         if images.shape[2:] != size:
+            is_shrinking = images.shape[2] > size[0] or images.shape[3] > size[1]
             # Only with antialiasing is torch's cubic kernel the one that Pillow has.
-            smooths = images.shape[2] > size[0] or images.shape[3] > size[1] or self._mode == "bicubic"
-            images = nn.functional.interpolate(images, size, mode=self._mode, antialias=smooths)
+            antialias = is_shrinking or self._interpolation == "bicubic"
+            images = nn.functional.interpolate(images, size, mode=self._interpolation, antialias=antialias)
         _, height, width = self.output_shape
-        top, left = round((size[0] - height) / 2), round((size[1] - width) / 2)
-        return images if size == (height, width) else images[:, :, top : top + height, left : left + width]
+        if size == (height, width):
+            return images
+        top = round((size[0] - height) / 2)
+        left = round((size[1] - width) / 2)
+        return images[:, :, top : top + height, left : left + width]
+
+
+def _pixel_statistics(images: ImageFormat, recipe: Recipe) -> tuple[list[float], list[float]]:
+    """Returns the mean and scale of each channel. A pretrained network gets those that it was trained with."""
+    mean = images.mean
+    scale = images.scale
+    needs_colour = recipe.network == "alexnet" or not (recipe.network in BUILT_IN or is_user_function(recipe.network))
+    if needs_colour and recipe.is_pretrained and min(mean) >= 0:
+        if recipe.inputs:
+            published = recipe.inputs.model_dump()
+        else:
+            published = recipe.timm_config["pretrained_cfg"] if recipe.timm_config else _IMAGENET
+        mean = [value * images.peak for value in published["mean"]]
+        scale = [value * images.peak for value in published["std"]]
+    if needs_colour and len(mean) == 1:
+        return mean * 3, scale * 3
+    return mean, scale
 
 
 def make_scaler(input_format: InputFormat, recipe: Recipe) -> Scaler:

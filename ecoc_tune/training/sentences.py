@@ -6,7 +6,7 @@ from torch import Tensor, nn
 from ecoc_tune.data.formats import TableFormat, encoded_shape
 from ecoc_tune.data.tokens import Encoder, encoder_folder
 from ecoc_tune.errors import InputError, first_line
-from ecoc_tune.training.orders import Weights
+from ecoc_tune.training.tasks import Weights
 
 _TOKENS_AT_ONCE = 2048
 

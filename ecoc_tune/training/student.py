@@ -1,4 +1,4 @@
-"""One network that learns a teacher's probabilities, on the training rows and on many more that are made from them."""
+"""Distillation: one network learns an ensemble's probabilities, on the training rows and on synthetic examples."""
 
 import dataclasses
 
@@ -10,72 +10,103 @@ from ecoc_tune.data.dataset import Dataset
 from ecoc_tune.data.formats import ImageFormat
 from ecoc_tune.data.splits import Splits
 from ecoc_tune.ensemble.pools import Failed
-from ecoc_tune.spec.recipe import Augmentation
+from ecoc_tune.spec.recipe import Augmentation, Recipe
 from ecoc_tune.training.augment import augment
 from ecoc_tune.training.devices import Rows
 from ecoc_tune.training.ensembles import EnsembleNetwork
-from ecoc_tune.training.orders import Order, Trained, Workload
 from ecoc_tune.training.scaling import RowScaler
+from ecoc_tune.training.tasks import TrainedLearner, TrainingTask, Workload
 from ecoc_tune.training.trainer import Trainer
 
-_COPIES, _MOST_BYTES = 16, 1e9
-_NEIGHBOURS, _ROWS_SEARCHED_TOGETHER, _ROWS_AT_ONCE = 10, 20_000, 1024
+_MOST_SYNTHETIC_COPIES = 16
+_MOST_SYNTHETIC_BYTES = 1e9
+_NEIGHBOURS = 10
+_ROWS_SEARCHED_TOGETHER = 20_000
+_ROWS_AT_ONCE = 1024
 
 
-class Student:
+class StudentTrainer:
     def __init__(self, workload: Workload, device: torch.device, room: float) -> None:
-        self._workload, self._device, self._room = workload, device, room
+        self._workload = workload
+        self._device = device
+        self._room = room
 
-    def train(self, pack: list[Order]) -> list[Trained | Failed]:
+    def train(self, pack: list[TrainingTask]) -> list[TrainedLearner | Failed]:
         assert self._workload.teacher
-        (order,), dataset, description = pack, self._workload.dataset, self._workload.teacher[0]
-        teacher = EnsembleNetwork(*self._workload.teacher, self._workload.functions, with_trunk=False).to(self._device)
-        x, rng = dataset.x[dataset.splits.training(order.learner.fold)], np.random.default_rng(order.seed)
-        copies = int(min(_COPIES, _MOST_BYTES / (x.nbytes + 2 * len(x) * len(dataset.classes))))
-        _, probabilities = teacher.answer(x)
-        if isinstance(dataset.input_format, ImageFormat):
-            made = [_moved(x, description.recipes[0].augment or ["shift"], rng) for _ in range(copies)]
-        else:
-            neighbours = _neighbours(x, dataset.input_format.slots(), probabilities, rng)
-            partners = (neighbours[np.arange(len(x)), rng.integers(_NEIGHBOURS, size=len(x))] for _ in range(copies))
-            made = [_crossed(x, x[own], rng) for own in partners]
-        parts = [x, *made, dataset.x[dataset.splits.test]]
-        answers = (teacher.answer(part)[1].astype(np.float16) for part in parts[1:] if len(part))
-        targets = np.concatenate([probabilities, *answers], dtype=np.float16)
+        (task,) = pack
+        dataset = self._workload.dataset
+        description, weights = self._workload.teacher
+        teacher = EnsembleNetwork(description, weights, self._workload.functions, with_trunk=False).to(self._device)
 
-        # As a refit: it trains on all but the test rows, and some of its own show whether it diverged.
-        rows, taught = np.arange(len(targets)), len(x) * (1 + copies)
-        splits = Splits(rows[len(x) : taught], rows[: len(x)], rows[taught:], targets.argmax(axis=1))
-        lessons = Dataset(np.concatenate(parts), splits, dataset.classes, dataset.input_format)
-        data, soft = (Rows(own, self._device, self._room / 2) for own in (lessons.x, targets))
-        trainer = Trainer(dataclasses.replace(self._workload, dataset=lessons), data, soft)
-        return trainer.train([dataclasses.replace(order, learner=dataclasses.replace(order.learner, fold=None))])
+        real = dataset.x[dataset.splits.training(task.learner.fold)]
+        _, real_probabilities = teacher.predict(real)
+        synthetic = self._synthetic_copies(real, real_probabilities, description.recipes[0], task.seed)
+        others = [*synthetic, dataset.x[dataset.splits.test]]
+        other_probabilities = [teacher.predict(x)[1].astype(np.float16) for x in others if len(x)]
+        probabilities = np.concatenate([real_probabilities, *other_probabilities], dtype=np.float16)
+
+        # It trains as a refit does, on the training and validation parts together. The real rows are the
+        # validation part, since those show whether a refit diverged.
+        rows = np.arange(len(probabilities))
+        first_test_row = len(real) * (1 + len(synthetic))
+        splits = Splits(
+            train=rows[len(real) : first_test_row],
+            validation=rows[: len(real)],
+            test=rows[first_test_row:],
+            labels=probabilities.argmax(axis=1),
+        )
+        examples = Dataset(np.concatenate([real, *others]), splits, dataset.classes, dataset.input_format)
+        trainer = Trainer(
+            dataclasses.replace(self._workload, dataset=examples),
+            inputs=Rows(examples.x, self._device, self._room / 2),
+            teacher_probabilities=Rows(probabilities, self._device, self._room / 2),
+        )
+        as_refit = dataclasses.replace(task.learner, fold=None)
+        return trainer.train([dataclasses.replace(task, learner=as_refit)])
+
+    def _synthetic_copies(
+        self, x: np.ndarray, probabilities: np.ndarray, recipe: Recipe, seed: int
+    ) -> list[np.ndarray]:
+        """Returns arrays in the shape of `x`: shifted copies of images, or rows crossed with their neighbours."""
+        rng = np.random.default_rng(seed)
+        bytes_of_a_copy = x.nbytes + 2 * probabilities.size
+        copies = int(min(_MOST_SYNTHETIC_COPIES, _MOST_SYNTHETIC_BYTES / bytes_of_a_copy))
+        input_format = self._workload.dataset.input_format
+        if isinstance(input_format, ImageFormat):
+            return [_augmented(x, recipe.augment or ["shift"], rng) for _ in range(copies)]
+
+        neighbours = _nearest_neighbours(x, input_format.slots(), probabilities, rng)
+        synthetic = []
+        for _ in range(copies):
+            partners = neighbours[np.arange(len(x)), rng.integers(_NEIGHBOURS, size=len(x))]
+            # Each value is taken from one of the two rows. Values between them might never occur in real data.
+            synthetic.append(np.where(rng.random(x.shape, np.float32) < 0.5, x[partners], x))
+        return synthetic
 
 
-def _moved(images: np.ndarray, kinds: list[Augmentation], rng: np.random.Generator) -> np.ndarray:
+def _augmented(images: np.ndarray, kinds: list[Augmentation], rng: np.random.Generator) -> np.ndarray:
+    pieces = []
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(int(rng.integers(2**31)))
-        batches = torch.tensor(images).split(_ROWS_AT_ONCE)
-        moved = (augment(batch.permute(0, 3, 1, 2).float(), kinds).permute(0, 2, 3, 1) for batch in batches)
-        return np.concatenate(
-            [(own.round() if images.dtype == np.uint8 else own).numpy().astype(images.dtype) for own in moved]
-        )
+        for batch in torch.tensor(images).split(_ROWS_AT_ONCE):
+            pixels = augment(batch.permute(0, 3, 1, 2).float(), kinds).permute(0, 2, 3, 1)
+            if images.dtype == np.uint8:
+                pixels = pixels.round()
+            pieces.append(pixels.numpy().astype(images.dtype))
+    return np.concatenate(pieces)
 
 
-def _neighbours(x: np.ndarray, slots: list[Slot], probabilities: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """[m, neighbours] near in their features. Texts have none to measure, so the teacher's opinion counts too."""
-    points = torch.cat(
-        [RowScaler(slots, robust=True).dense(torch.tensor(x)), torch.tensor(probabilities).sqrt().float() / 2], 1
-    )
+def _nearest_neighbours(
+    x: np.ndarray, slots: list[Slot], probabilities: np.ndarray, rng: np.random.Generator
+) -> np.ndarray:
+    """Returns row numbers [m, neighbours]. Texts have no dense features, so the teacher's probabilities count too."""
+    features = RowScaler(slots, robust=True).dense(torch.tensor(x))
+    points = torch.cat([features, torch.tensor(probabilities).sqrt().float() / 2], dim=1)
     nearest = np.empty((len(x), _NEIGHBOURS), int)
-    for among in np.array_split(rng.permutation(len(x)), 1 + len(x) // _ROWS_SEARCHED_TOGETHER):
-        others, ranks = points[among], np.arange(1, _NEIGHBOURS + 1) % len(among)
-        for rows in np.array_split(among, 1 + len(among) // _ROWS_AT_ONCE):
-            found = torch.cdist(points[rows], others).topk(ranks.max() + 1, largest=False).indices
-            nearest[rows] = among[found.numpy()[:, ranks]]
+    for searched in np.array_split(rng.permutation(len(x)), 1 + len(x) // _ROWS_SEARCHED_TOGETHER):
+        searched_points = points[searched]
+        ranks = np.arange(1, _NEIGHBOURS + 1) % len(searched)  # rank 0 is the row itself
+        for rows in np.array_split(searched, 1 + len(searched) // _ROWS_AT_ONCE):
+            closest = torch.cdist(points[rows], searched_points).topk(ranks.max() + 1, largest=False).indices
+            nearest[rows] = searched[closest.numpy()[:, ranks]]
     return nearest
-
-
-def _crossed(x: np.ndarray, partners: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """Each value is one of the two rows' own. Values between them would waste the student on rows that never occur."""
-    return np.where(rng.random(x.shape, np.float32) < 0.5, partners, x)

@@ -5,7 +5,7 @@ Shapes: P learners in the pack, B rows in a batch, N meta-classes, K classes.
 
 import math
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 
 import numpy as np
@@ -16,107 +16,160 @@ from ecoc_tune.ensemble.pools import Failed
 from ecoc_tune.training.augment import augment
 from ecoc_tune.training.building import assemble, build_network, channels_last, load_matching, stored_weights
 from ecoc_tune.training.devices import Rows, evaluate, has_bfloat16, rows_in_a_batch
-from ecoc_tune.training.dropout import DropoutMasks
-from ecoc_tune.training.losses import label_errors, teacher_errors
-from ecoc_tune.training.optimizer import Optimizer
-from ecoc_tune.training.orders import Order, Trained, Weights, Workload, scored_parts
-from ecoc_tune.training.packs import Single, StackedMlps
+from ecoc_tune.training.dropout import dropout_masks
+from ecoc_tune.training.losses import distillation_loss, label_loss
+from ecoc_tune.training.optimizer import make_optimizer
+from ecoc_tune.training.packs import SingleNetwork, StackedMlps
 from ecoc_tune.training.scaling import Scaler, make_scaler
 from ecoc_tune.training.schedules import rate_factors
+from ecoc_tune.training.tasks import TrainedLearner, TrainingTask, Weights, Workload, rows_to_score
 
-# A finished learner whose loss is this many times that of guessing has blown up, even if it is finite.
+# A finished learner whose loss is this many times that of guessing has diverged, even if the loss is finite.
 _DIVERGED_LOSS = 50
-_PROBED_ROWS = 256
+_ROWS_TO_CHECK_A_REFIT = 256
 
 
 class Trainer:
-    def __init__(self, workload: Workload, data: Rows, targets: Rows | None = None) -> None:
-        """`targets` are a teacher's probabilities of each row, to learn in place of its label."""
-        self._targets = targets
-        self._workload, self._dataset, self._data, self._device = workload, workload.dataset, data, data.device
-        self._labels = torch.tensor(self._dataset.splits.labels, device=self._device)
+    def __init__(self, workload: Workload, inputs: Rows, teacher_probabilities: Rows | None = None) -> None:
+        """With `teacher_probabilities` for each row, the networks learn those in place of the labels."""
+        self._workload = workload
+        self._dataset = workload.dataset
+        self._splits = workload.dataset.splits
+        self._inputs = inputs
+        self._teacher_probabilities = teacher_probabilities
+        self._device = inputs.device
+        self._labels = torch.tensor(self._splits.labels, device=self._device)
 
-    def train(self, pack: list[Order]) -> list[Trained | Failed]:
-        with torch.random.fork_rng(devices=[self._device] if self._device.type == "cuda" else []):
+    def train(self, pack: list[TrainingTask]) -> list[TrainedLearner | Failed]:
+        gpus = [self._device] if self._device.type == "cuda" else []
+        with torch.random.fork_rng(devices=gpus):
             if pack[0].recipe.stacks:
                 return self._train_together(pack)
-            return [self._train_together([order])[0] for order in pack]
+            return [self._train_together([task])[0] for task in pack]
 
-    def _train_together(self, orders: list[Order]) -> list[Trained | Failed]:
-        recipe, n, n_classes = orders[0].recipe, orders[0].pool.n, len(self._dataset.classes)
-        start = self._workload.pretrained.get(recipe.weights_digest)
+    def _train_together(self, tasks: list[TrainingTask]) -> list[TrainedLearner | Failed]:
+        recipe = tasks[0].recipe
+        training_rows = self._splits.rows_in_training(tasks[0].learner.fold)
+        batch_size, steps = recipe.batch_and_steps(training_rows)
+        steps_in_an_epoch = training_rows // batch_size
         scaler = make_scaler(self._dataset.input_format, recipe).to(self._device)
-        # The class head is K more outputs, cut off after training. At N=K the learner is that head.
-        class_outputs = n_classes if recipe.class_head and n < n_classes else 0
-        networks, loaded = [], set()
-        for order in orders:
-            torch.manual_seed(order.seed)  # first weights here, then dropout and augmentation
-            networks.append(build_network(recipe, scaler, n + class_outputs, self._workload.functions))
-            loaded = load_matching(networks[-1], start) if start else set()
-        batch_size, steps = recipe.batch_and_steps(self._dataset.splits.rows_in_training(orders[0].learner.fold))
+        networks = self._build_networks(tasks, scaler, batch_size)
+        loss_function = self._loss_function(tasks)
+        optimizer = make_optimizer(recipe, networks.parameter_groups(recipe.lr))
+        peak_rates = [group["lr"] for group in optimizer.param_groups]
+        batches = self._batches(tasks, batch_size, scaler)
+        loss_sums = torch.zeros(math.ceil(steps / steps_in_an_epoch), len(tasks), device=self._device)
+
+        began = time.perf_counter()
+        for step, rate_factor in enumerate(rate_factors(recipe.schedule, steps)):
+            x, targets = next(batches)
+            if recipe.augment:
+                x = augment(x, recipe.augment)
+            for group, peak_rate in zip(optimizer.param_groups, peak_rates, strict=True):
+                group["lr"] = peak_rate * rate_factor
+
+            losses = loss_function(networks.logits(x), targets)
+            optimizer.zero_grad()
+            losses.sum().backward()  # the sum gives each learner the gradient that it would have alone
+            optimizer.step()
+            loss_sums[step // steps_in_an_epoch] += losses.detach()
+
+        steps_by_epoch = np.bincount(np.arange(steps) // steps_in_an_epoch)  # the last epoch may be cut short
+        loss_by_epoch = (loss_sums.T.cpu().numpy() / steps_by_epoch).astype(np.float32)
+        exported_shapes = build_network(recipe, scaler, tasks[0].pool.n, self._workload.functions).state_dict()
+        weights = [stored_weights(state, exported_shapes) for state in networks.state_dicts()]
+        seconds = (time.perf_counter() - began) / len(tasks)
+        return [self._score(task, weights[i], loss_by_epoch[i], seconds) for i, task in enumerate(tasks)]
+
+    def _build_networks(
+        self, tasks: list[TrainingTask], scaler: Scaler, batch_size: int
+    ) -> StackedMlps | SingleNetwork:
+        recipe = tasks[0].recipe
+        n_outputs = tasks[0].pool.n
+        n_classes = len(self._dataset.classes)
+        # The class head is K more outputs, which are cut off after training. At N=K the learner is that head.
+        if recipe.class_head and n_outputs < n_classes:
+            n_outputs += n_classes
+
+        pretrained = self._workload.pretrained.get(recipe.weights_digest)
+        loaded_names: set[str] = set()
+        networks = []
+        for task in tasks:
+            torch.manual_seed(task.seed)  # for the initial weights, and then for dropout and augmentation
+            network = build_network(recipe, scaler, n_outputs, self._workload.functions)
+            if pretrained:
+                loaded_names = load_matching(network, pretrained)
+            networks.append(network)
         channels_last(nn.Sequential(*networks), recipe).to(self._device)
-        columns = torch.tensor(np.stack([order.column for order in orders]), dtype=torch.long, device=self._device)
-        errors = teacher_errors if self._targets else partial(label_errors, columns=columns, n=n, recipe=recipe)
+
         dtype = torch.bfloat16 if has_bfloat16(self._device) else torch.float32
-        pack: StackedMlps | Single
-        if recipe.stacks:
-            masks = DropoutMasks(networks[0], [order.seed for order in orders], batch_size, dtype)
-            pack = StackedMlps(networks, masks, errors, dtype, compiles=bool(recipe.compile))
-        else:
-            pack = Single(networks[0], loaded, errors, dtype, compiles=bool(recipe.compile))
-        optimizers = [Optimizer(recipe, parameters, lr) for parameters, lr in pack.parameter_groups(recipe.lr)]
+        if not recipe.stacks:
+            return SingleNetwork(networks[0], loaded_names, dtype, compiles=recipe.compile)
+        masks = dropout_masks(networks[0], [task.seed for task in tasks], batch_size, dtype)
+        return StackedMlps(networks, masks, dtype, compiles=recipe.compile)
 
-        began, batches = time.perf_counter(), self._batches(orders, batch_size, scaler)
-        for factor, (x, answers) in zip(rate_factors(recipe.schedule, steps), batches, strict=False):
-            pack.find_gradients(augment(x, recipe.augment) if recipe.augment else x, answers)
-            for optimizer in optimizers:
-                optimizer.step(factor)
+    def _loss_function(self, tasks: list[TrainingTask]) -> Callable[[Tensor, Tensor], Tensor]:
+        if self._teacher_probabilities:
+            return distillation_loss
+        columns = torch.tensor(np.stack([task.column for task in tasks]), dtype=torch.long, device=self._device)
+        return partial(label_loss, columns=columns, n=tasks[0].pool.n, recipe=tasks[0].recipe)
 
-        shapes = build_network(recipe, scaler, n, self._workload.functions).state_dict()
-        all_weights = [stored_weights(state, shapes) for state in pack.state_dicts()]
-        seconds = (time.perf_counter() - began) / len(orders)
-        return [self._score(order, weights, seconds) for order, weights in zip(orders, all_weights, strict=True)]
-
-    def _batches(self, orders: list[Order], batch_size: int, scaler: Scaler) -> Iterator[tuple[Tensor, Tensor]]:
-        """Scaled rows [P·B, ...] and their answers [P, B, ...], without end. Each learner has its own order."""
-        epochs = [_epochs(order, self._dataset.splits.training(order.learner.fold)) for order in orders]
-        full = self._dataset.splits.rows_in_training(orders[0].learner.fold) // batch_size * batch_size
-        steps_at_once = max(1, rows_in_a_batch(nn.Sequential(scaler)) // (len(orders) * batch_size))
+    def _batches(self, tasks: list[TrainingTask], batch_size: int, scaler: Scaler) -> Iterator[tuple[Tensor, Tensor]]:
+        """Yields scaled rows [P·B, ...] and their targets [P, B, ...] without end. Each learner has its own order."""
+        shuffles = [_shuffled_epochs(task, self._splits.training(task.learner.fold)) for task in tasks]
+        rows_in_an_epoch = self._splits.rows_in_training(tasks[0].learner.fold) // batch_size * batch_size
+        # Scaling the rows of several steps in one call is faster.
+        steps_at_once = max(1, rows_in_a_batch(nn.Sequential(scaler)) // (len(tasks) * batch_size))
         while True:
-            epoch = np.stack([next(own)[:full].reshape(-1, batch_size) for own in epochs], axis=1)
-            for rows in self._data.index(epoch).split(steps_at_once):
-                if self._targets:
-                    answers = self._targets[rows.flatten().to(self._targets.home)].unflatten(0, rows.shape)
-                else:
-                    answers = self._labels[rows.to(self._device)]
-                yield from zip(scaler(self._data[rows.flatten()]).chunk(len(rows)), answers, strict=True)
+            by_learner = [next(shuffle)[:rows_in_an_epoch].reshape(-1, batch_size) for shuffle in shuffles]
+            epoch = self._inputs.index(np.stack(by_learner, axis=1))  # [steps, P, B]
+            for rows in epoch.split(steps_at_once):
+                scaled = scaler(self._inputs[rows.flatten()])
+                yield from zip(scaled.chunk(len(rows)), self._targets(rows), strict=True)
 
-    def _score(self, order: Order, weights: Weights, seconds: float) -> Trained | Failed:
-        began, splits, recipe = time.perf_counter(), self._dataset.splits, order.recipe
-        learner = assemble(recipe, self._dataset.input_format, order.pool.n, weights, self._workload.functions)
+    def _targets(self, rows: Tensor) -> Tensor:
+        if teacher := self._teacher_probabilities:
+            return teacher[rows.flatten().to(teacher.storage_device)].unflatten(0, rows.shape)
+        return self._labels[rows.to(self._device)]
+
+    def _score(
+        self, task: TrainingTask, weights: Weights, loss_by_epoch: np.ndarray, seconds: float
+    ) -> TrainedLearner | Failed:
+        began = time.perf_counter()
+        fold = task.learner.fold
+        network = assemble(task.recipe, self._dataset.input_format, task.pool.n, weights, self._workload.functions)
 
         def log_probabilities(rows: np.ndarray) -> np.ndarray:
-            return evaluate(learner, self._data.batches(rows, learner), self._device).log_softmax(dim=1).numpy()
+            return evaluate(network, self._inputs.batches(rows, network), self._device).log_softmax(dim=1).numpy()
 
-        # A refit has no held-out rows, so some of its own show whether it diverged.
-        fold = order.learner.fold
-        probe = splits.validation[:_PROBED_ROWS] if fold is None else splits.held_out(fold)
-        outputs = {"validation": log_probabilities(probe)}
-        loss = -outputs["validation"][np.arange(len(probe)), order.column[splits.labels[probe]]].mean()
-        outputs = {
-            part: outputs[part] if part == "validation" else log_probabilities(rows)
-            for part, rows in scored_parts(order, splits).items()
-        }
-        if not loss < _DIVERGED_LOSS * math.log(order.pool.n) or any(np.isnan(own).any() for own in outputs.values()):
-            reason = f"training diverged at training.lr {recipe.lr:g} (loss {loss:.3g}); lower it"
+        outputs = {part: log_probabilities(rows) for part, rows in rows_to_score(task, self._splits).items()}
+        if fold is None:  # a refit has no validation rows, so some of its training rows show whether it diverged
+            checked_rows = self._splits.validation[:_ROWS_TO_CHECK_A_REFIT]
+            checked_outputs = log_probabilities(checked_rows)
+        else:
+            checked_rows = self._splits.held_out(fold)
+            checked_outputs = outputs["validation"]
+        meta_classes = task.column[self._splits.labels[checked_rows]]
+        loss = -checked_outputs[np.arange(len(checked_rows)), meta_classes].mean()
+        has_nan = np.isnan(loss) or any(np.isnan(values).any() for values in outputs.values())
+        if has_nan or loss >= _DIVERGED_LOSS * math.log(task.pool.n):
+            reason = f"training diverged at training.lr {task.recipe.lr:g} (loss {loss:.3g}); lower it"
             return Failed(reason, diverged=True)
-        if order.pool.method == "boosting":
-            outputs["train"] = log_probabilities(splits.training(fold)).argmax(axis=1).astype(np.int16)
-        return Trained(outputs, weights if fold in (0, None) else {}, seconds + time.perf_counter() - began)
+
+        outputs["loss_by_epoch"] = loss_by_epoch
+        if task.pool.method == "boosting":
+            outputs["train"] = log_probabilities(self._splits.training(fold)).argmax(axis=1).astype(np.int16)
+        kept_weights = weights if task.learner.can_be_exported else {}
+        return TrainedLearner(outputs, kept_weights, seconds + time.perf_counter() - began)
 
 
-def _epochs(order: Order, train: np.ndarray) -> Iterator[np.ndarray]:
-    rng = np.random.default_rng(order.seed)
-    rows = rng.choice(train, len(train)) if order.pool.method == "bagging" else train
+def _shuffled_epochs(task: TrainingTask, training_rows: np.ndarray) -> Iterator[np.ndarray]:
+    """Yields the row numbers of each epoch, without end."""
+    rng = np.random.default_rng(task.seed)
+    if task.pool.method == "bagging":
+        training_rows = rng.choice(training_rows, len(training_rows))
     while True:
-        yield (rng.permutation(rows) if order.row_weights is None else rng.choice(rows, len(rows), p=order.row_weights))
+        if task.row_weights is None:
+            yield rng.permutation(training_rows)
+        else:
+            yield rng.choice(training_rows, len(training_rows), p=task.row_weights)

@@ -27,19 +27,19 @@ def import_function(name: str) -> Callable[..., Any]:
 
 
 def arguments_digest(function: Callable[..., Any]) -> str | None:
-    """Of what a partial or a closure has bound: two of one function may differ in nothing else."""
+    """Returns a digest of the values that a partial or a closure has bound, since two may differ in nothing else."""
 
-    def told(value: Any) -> str:
+    def as_text(value: Any) -> str:
         if isinstance(value, functools.partial):
-            return told((value.func, value.args, *sorted(value.keywords.items())))
+            return as_text((value.func, value.args, *sorted(value.keywords.items())))
         if isinstance(value, tuple):
-            return repr([*map(told, value)])
+            return repr([*map(as_text, value)])
         # Anything else may change while the search runs, or have an address for a name.
         return repr(value) if isinstance(value, bool | int | float | str) else getattr(value, "__qualname__", "")
 
     closure = tuple(inspect.getclosurevars(function).nonlocals.values()) if inspect.isfunction(function) else ()
     bound = function if isinstance(function, functools.partial) else closure
-    return hashlib.sha256(told(bound).encode()).hexdigest()[:16] if bound else None
+    return hashlib.sha256(as_text(bound).encode()).hexdigest()[:16] if bound else None
 
 
 def local_modules(functions: Iterable[Callable[..., Any]]) -> list[ModuleType]:
@@ -51,17 +51,24 @@ def local_modules(functions: Iterable[Callable[..., Any]]) -> list[ModuleType]:
         item = waiting.pop()
         if isinstance(item, functools.partial):
             waiting += [item.func, *item.args, *item.keywords.values()]
-        is_code = inspect.isfunction(item) or inspect.isclass(item)
-        name = (item.__name__ if inspect.ismodule(item) else item.__module__ if is_code else "") or ""
-        top = name.partition(".")[0]
-        if top in ("", "ecoc_tune", "__main__", *found) or top not in sys.modules:
+        package = _package_of(item)
+        if package in ("", "ecoc_tune", "__main__", *found) or package not in sys.modules:
             continue
-        place = source_of(sys.modules[top])
-        if place and not any(place.is_relative_to(folder) for folder in installed):
-            found[top] = sys.modules[top]
-            family = [module for key, module in list(sys.modules.items()) if key.partition(".")[0] == top]
-            waiting += [value for module in family for value in vars(module).values()]
+        source = source_of(sys.modules[package])
+        if source and not any(source.is_relative_to(folder) for folder in installed):
+            found[package] = sys.modules[package]
+            modules = [module for name, module in list(sys.modules.items()) if name.partition(".")[0] == package]
+            waiting += [value for module in modules for value in vars(module).values()]
     return list(found.values())
+
+
+def _package_of(item: Any) -> str:
+    """Returns the top-level package of a module, function or class, and "" for anything else."""
+    if inspect.ismodule(item):
+        return item.__name__.partition(".")[0]
+    if inspect.isfunction(item) or inspect.isclass(item):
+        return (item.__module__ or "").partition(".")[0]
+    return ""
 
 
 def source_of(module: ModuleType) -> Path | None:

@@ -1,4 +1,4 @@
-"""A process that trains: it hands each pack to its method."""
+"""A process that trains. It hands each pack to the trainer for its kind of model."""
 
 import ctypes
 import dataclasses
@@ -11,42 +11,52 @@ import torch
 from ecoc_tune.ensemble.compact import compacted
 from ecoc_tune.ensemble.pools import Failed
 from ecoc_tune.errors import UnusableGpuError
-from ecoc_tune.training.classic import CLASSIC_MODELS, ClassicModels
+from ecoc_tune.training.classic import CLASSIC_MODELS, ClassicTrainer
 from ecoc_tune.training.devices import Rows, evaluate, gpu_trouble, room_for_data
 from ecoc_tune.training.featurizer import Featurizer
-from ecoc_tune.training.orders import Method, Order, Trained, Workload
-from ecoc_tune.training.student import Student
+from ecoc_tune.training.student import StudentTrainer
+from ecoc_tune.training.tasks import PackTrainer, TrainedLearner, TrainingTask, Workload
 from ecoc_tune.training.trainer import Trainer
 
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+# glibc's numbers for these two options of mallopt.
+_M_TRIM_THRESHOLD = -1
+_M_MMAP_THRESHOLD = -3
 
 
 class Worker:
     def __init__(self, workload: Workload, cpus: float, gpus: float) -> None:
-        """For a process that has these resources to itself, so its global settings are ours."""
+        """Changes global settings, so it is for a process that does nothing else."""
         if gpus and (trouble := gpu_trouble()):
             raise UnusableGpuError(trouble)
         torch.set_num_threads(max(1, int(cpus)))
         _keep_freed_memory()
         if gpus:
             torch.backends.cudnn.deterministic = True
-            torch.backends.cudnn.conv.fp32_precision = "ieee"  # type: ignore[attr-defined]
         device = torch.device("cuda" if gpus else "cpu")
-        self._data = Rows(workload.dataset.x, device, room := room_for_data(device, gpus))
-        self._networks: Method = Trainer(workload, self._data)
-        self._others: dict[str, Method] = dict.fromkeys(CLASSIC_MODELS, ClassicModels(workload.dataset))
-        self._others["student"] = Student(workload, device, room)
+        room = room_for_data(device, gpus)
+        self._inputs = Rows(workload.dataset.x, device, room)
+        self._network_trainer = Trainer(workload, self._inputs)
+        self._classic_trainer = ClassicTrainer(workload.dataset)
+        self._student_trainer = StudentTrainer(workload, device, room)
 
-    def train(self, pack: list[Order]) -> list[Trained | Failed]:
-        results = self._others.get(pack[0].pool.method, self._networks).train(pack)
-        return [
-            dataclasses.replace(one, outputs=compacted(one.outputs)) if isinstance(one, Trained) else one
-            for one in results
-        ]
+    def train(self, pack: list[TrainingTask]) -> list[TrainedLearner | Failed]:
+        results = []
+        for result in self._trainer_for(pack[0].pool.method).train(pack):
+            if isinstance(result, TrainedLearner):
+                result = dataclasses.replace(result, outputs=compacted(result.outputs))
+            results.append(result)
+        return results
 
     def features(self, featurizer: Featurizer, blocks: list[np.ndarray]) -> Iterator[np.ndarray]:
+        """Yields the features [rows, features] of each block of row numbers."""
         module = featurizer.module()
-        return (evaluate(module, self._data.batches(rows, module), self._data.device).numpy() for rows in blocks)
+        for rows in blocks:
+            yield evaluate(module, self._inputs.batches(rows, module), self._inputs.device).numpy()
+
+    def _trainer_for(self, method: str) -> PackTrainer:
+        if method in CLASSIC_MODELS:
+            return self._classic_trainer
+        return self._student_trainer if method == "student" else self._network_trainer
 
 
 def _keep_freed_memory() -> None:

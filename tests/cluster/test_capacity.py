@@ -12,7 +12,7 @@ def demand(monkeypatch):
     def on(live, possible=(), sharing=100, **resources):
         monkeypatch.setattr(capacity.ray, "nodes", lambda: [{"Alive": True, "Resources": node} for node in live])
         monkeypatch.setattr(capacity, "_possible_nodes", lambda: None if possible is None else list(possible))
-        return capacity.Demand.of(Resources(**resources), sharing=sharing)
+        return capacity.TrialResources.of(Resources(**resources), sharing=sharing)
 
     return on
 

@@ -107,7 +107,7 @@ def test_onnx_agrees_with_the_model(search_here, kind, combiner):
         run = search_here(space | {"training": training, "data": {"image_size": 20}}, data=(inputs, labels))
     model = load_model(run.export("out", onnx=True))
     session = onnxruntime.InferenceSession("out/model.onnx")
-    encoded = next(encoded_pieces(inputs, model._description.input_format))[0]
+    encoded = next(encoded_pieces(inputs, model._predictor.description.input_format))[0]
     index, probabilities = session.run(None, {"inputs": encoded})
     classes = [*json.loads(session.get_modelmeta().custom_metadata_map["classes"]), None]
     np.testing.assert_allclose(probabilities, model.predict_proba(inputs), atol=1e-3)

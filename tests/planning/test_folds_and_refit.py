@@ -7,7 +7,7 @@ import pytest
 
 from ecoc_tune import InputError, load_model
 from ecoc_tune.ensemble.pools import Ensemble, Failed, Pool
-from ecoc_tune.planning.picking import surest
+from ecoc_tune.planning.picking import largest_unless_equal
 from ecoc_tune.spec.schema import Data
 from tests.support import QUICK, banked, blobs, load_dataset, quick_space, table
 
@@ -124,9 +124,9 @@ def test_learners_are_given_up_only_where_the_rows_show_no_loss():
     def by_luck(one):  # every candidate has a few rows of its own wrong
         return hard + (rng.random(400) < 0.02)
 
-    assert np.mean([surest(candidates, by_luck).size == 16 for _ in range(200)]) > 0.85
-    assert surest(candidates, lambda one: np.tile(hard, 10) + 0.05 * (one.size < 9)).size == 9
-    assert surest(candidates, lambda one: hard * (one.pool == code)) == Ensemble(plain, 4)
+    assert np.mean([largest_unless_equal(candidates, by_luck).size == 16 for _ in range(200)]) > 0.85
+    assert largest_unless_equal(candidates, lambda one: np.tile(hard, 10) + 0.05 * (one.size < 9)).size == 9
+    assert largest_unless_equal(candidates, lambda one: hard * (one.pool == code)) == Ensemble(plain, 4)
 
 
 def test_a_handful_of_mistakes_cannot_show_that_nothing_is_lost():
@@ -136,7 +136,10 @@ def test_a_handful_of_mistakes_cannot_show_that_nothing_is_lost():
     def half_as_many_more_mistakes_if_small(one):
         return hard * rng.uniform(1.9, 2.1) + 2 * (rng.random(1000) < 0.001 * (one.size < 8))
 
-    assert np.mean([surest(candidates, half_as_many_more_mistakes_if_small).size == 8 for _ in range(200)]) >= 0.95
+    assert (
+        np.mean([largest_unless_equal(candidates, half_as_many_more_mistakes_if_small).size == 8 for _ in range(200)])
+        >= 0.95
+    )
 
 
 @pytest.mark.parametrize("score", ["balanced_accuracy", "macro_f1"])

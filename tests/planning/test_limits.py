@@ -54,7 +54,7 @@ def test_latency_bounds_the_pick(search_here, monkeypatch):
     with pytest.raises(InputError, match=r"would do is limit\.latency [\d.]+ms"):
         search_here(quick_space(limit={"latency": "1us"}), data=blobs())
     monkeypatch.setattr(
-        "ecoc_tune.planning.serving.Serving._timed", lambda self, recipe, learners: (1 + learners) / 1000
+        "ecoc_tune.planning.model_limits.ModelLimits._timed", lambda self, recipe, learners: (1 + learners) / 1000
     )
     space = quick_space(limit={"latency": "6ms"})
     assert search_here(space, data=blobs()).candidates.learners.tolist() == [4, 4] and len(banked("run")) == 8

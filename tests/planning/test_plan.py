@@ -13,7 +13,7 @@ from ecoc_tune.planning.boosting import boosting_weights
 from ecoc_tune.planning.pack_queue import PackQueue
 from ecoc_tune.spec.schema import Baseline, Combiner
 from ecoc_tune.storage.run_folder import RunFolder
-from ecoc_tune.training.orders import Order
+from ecoc_tune.training.tasks import TrainingTask
 from tests.support import QUICK, banked, blobs, quick_space, scores, studies
 
 DATA = {"train": blobs(), "test": blobs(rows=15, seed=1)}
@@ -99,9 +99,9 @@ def test_baselines_are_banked_outside_the_budget(search_here):
 
     folder = RunFolder(Path("run"))
     bank, splits, pool = (
-        folder.bank(run._manifest),
+        folder.bank(run._snapshot.manifest),
         folder.splits(),
-        Pool("boosting", 6, recipes=run._manifest.rotation),
+        Pool("boosting", 6, recipes=run._snapshot.manifest.rotation),
     )
     wrong = bank.array(pool.learner(0), "train") != splits.labels[splits.train]
     says, emphasis = boosting_weights(bank, Ensemble(pool, 1), 0, splits)
@@ -200,10 +200,10 @@ def test_weights_can_be_kept_for_the_best_alone(search_here):
 
 def test_packs_are_fixed_by_index_and_shrink_when_memory_runs_out():
     queue, pool = PackQueue(4), Pool("ecoc", 3, recipes=("a",))
-    queue.add([Order(pool, pool.learner(index), None, np.zeros(3), 0) for index in range(2, 12)])
-    assert [order.learner.index for order in queue.take()] == [2, 3]
+    queue.add([TrainingTask(pool, pool.learner(index), None, np.zeros(3), 0) for index in range(2, 12)])
+    assert [task.learner.index for task in queue.take()] == [2, 3]
     assert queue.retry(queue.take(), "memory")
-    assert [[order.learner.index for order in queue.take()] for _ in range(3)] == [[4, 5], [6, 7], [8, 9]]
+    assert [[task.learner.index for task in queue.take()] for _ in range(3)] == [[4, 5], [6, 7], [8, 9]]
     last = queue.take()
     assert queue.retry(last, "error") and not queue.retry(queue.take(), "error")
 

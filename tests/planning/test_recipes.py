@@ -11,7 +11,7 @@ from ecoc_tune import InputError
 from ecoc_tune.ensemble.pools import Failed
 from ecoc_tune.spec.loading import load_space
 from ecoc_tune.spec.ranges import corners, every_draw
-from ecoc_tune.training.orders import Trained
+from ecoc_tune.training.tasks import TrainedLearner
 from tests.seeded import seeded_search
 from tests.support import QUICK, banked, blobs, quick_space, studies, table
 
@@ -102,10 +102,10 @@ def test_heads_on_a_trunk_are_searched_on_features_that_are_computed_once(search
 def test_recipes_that_err_on_different_rows_are_mixed(search_here):
     def each_blind_to_half(worker, pack):
         results = []
-        for order, trained in zip(pack, worker.train(pack), strict=True):
+        for task, trained in zip(pack, worker.train(pack), strict=True):
             for log_p in trained.outputs.values():
-                log_p[order.recipe.epochs % 2 :: 2] = -np.log(order.pool.n)
-            results.append(Trained(trained.outputs, trained.weights, trained.seconds))
+                log_p[task.recipe.epochs % 2 :: 2] = -np.log(task.pool.n)
+            results.append(TrainedLearner(trained.outputs, trained.weights, trained.seconds))
         return results
 
     space = quick_space(training=QUICK | {"epochs": {"choices": [20, 21]}})

@@ -43,7 +43,7 @@ def test_the_verdict_comes_first_and_labels_are_escaped(run):
 
 def test_an_unfinished_run_has_no_verdict(run):
     results = run._results.model_copy(update={"state": "interrupted", "verdict": None, "best": None, "candidates": []})
-    assert "No verdict yet" in write_report(run._manifest, results, Path("r.html")).read_text(encoding="utf-8")
+    assert "No verdict yet" in write_report(run._snapshot.manifest, results, Path("r.html")).read_text(encoding="utf-8")
 
 
 @pytest.mark.slow
@@ -61,7 +61,7 @@ def test_a_large_report_draws_offline_in_chromium(run, page):
     requests, errors = [], []
     page.on("request", lambda request: requests.append(request.url))
     page.on("pageerror", lambda error: errors.append(error))
-    page.goto(write_report(run._manifest, results, Path("r.html").absolute()).as_uri())
+    page.goto(write_report(run._snapshot.manifest, results, Path("r.html").absolute()).as_uri())
     assert page.locator(".chart .scatterlayer .trace").count() >= 41 + 3 + 1 + 1
     assert 5 < page.locator(".chart").nth(2).locator(".legend .traces").count() <= 15
     assert errors == [] and len(requests) == 1 and page.evaluate("window.hacked") is None

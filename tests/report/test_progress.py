@@ -14,9 +14,9 @@ def test_the_logged_leaders_catch_up_after_a_burst_of_learners(finished_run, mon
             shown.update(finished_run._results.model_copy(update={"trainings": trainings}))
             return capsys.readouterr().err
 
-        assert "base acc." in logged(0, 5)
+        assert "model size" in logged(0, 5)
         assert logged(1, 8) == ""
         line = logged(6, 8)
-        assert "8 learners" in line and "base acc." not in line
-        assert "base acc." in logged(31, 8)
+        assert "8 learners" in line and "model size" not in line
+        assert "model size" in logged(31, 8)
         assert logged(100, 8) == ""

@@ -5,10 +5,10 @@ import pytest
 import torch
 from torch import nn
 
-from ecoc_tune.training.dropout import DropoutMasks
-from ecoc_tune.training.losses import label_errors, teacher_errors
-from ecoc_tune.training.networks import WithBags, mlp, tabular
-from ecoc_tune.training.packs import Single, StackedMlps
+from ecoc_tune.training.dropout import dropout_masks
+from ecoc_tune.training.losses import distillation_loss, label_loss
+from ecoc_tune.training.networks import WithBags, mlp, sum_term_vectors, tabular
+from ecoc_tune.training.packs import SingleNetwork, StackedMlps
 
 LEARNERS, ROWS, FEATURES, OUTPUTS, TERMS, BAG = 3, 11, 7, 5, 21, 4
 NETWORKS = {
@@ -46,11 +46,11 @@ def by_autograd(network, x, wanted, masks):
 def test_a_stack_takes_the_step_that_autograd_gives_each_network(kind, has_terms, dtype, atol):
     torch.manual_seed(0)
     networks, rows = zip(*(network_and_rows(kind, has_terms) for _ in range(LEARNERS)), strict=True)
-    masks, twin = (DropoutMasks(networks[0], range(LEARNERS), ROWS, dtype) for _ in range(2))
-    pack = StackedMlps(networks, masks, teacher_errors, dtype, compiles=False)
-    wanted, drawn = torch.randn(LEARNERS, ROWS, OUTPUTS).softmax(dim=2), twin.draw()
-    pack.find_gradients(torch.cat(rows), wanted)
-    torch.optim.SGD(*pack.parameter_groups(1.0)[0]).step()
+    masks, twin = (dropout_masks(networks[0], range(LEARNERS), ROWS, dtype) for _ in range(2))
+    pack = StackedMlps(networks, masks, dtype, compiles=False)
+    wanted, drawn = torch.randn(LEARNERS, ROWS, OUTPUTS).softmax(dim=2), next(twin)
+    distillation_loss(pack.logits(torch.cat(rows)), wanted).sum().backward()
+    torch.optim.SGD(pack.parameter_groups(1.0)).step()
     for place, state in enumerate(pack.state_dicts()):
         expected = by_autograd(networks[place], rows[place], wanted[place], [own[place].float() for own in drawn])
         state = {key: value[: len(expected[key])] for key, value in state.items()}
@@ -58,24 +58,35 @@ def test_a_stack_takes_the_step_that_autograd_gives_each_network(kind, has_terms
 
 
 @pytest.mark.parametrize(("smoothing", "class_head"), [(0.0, 0.0), (0.1, 0.0), (0.1, 0.3)])
-def test_errors_are_the_gradient_of_cross_entropy(smoothing, class_head):
+def test_the_loss_is_cross_entropy_on_meta_classes_and_on_the_class_head(smoothing, class_head):
     torch.manual_seed(0)
     n, n_classes = 3, 6
     network, x = nn.Linear(FEATURES, n + n_classes * bool(class_head)), torch.randn(ROWS, FEATURES)
     column, classes = torch.randperm(n_classes) % n, torch.randint(n_classes, (ROWS,))
     loss = partial(nn.functional.cross_entropy, label_smoothing=smoothing)
     of_head = class_head and class_head * loss(network(x)[:, n:], classes)
-    (expected,) = torch.autograd.grad(loss(network(x)[:, :n], column[classes]) + of_head, network.weight)
+    expected = loss(network(x)[:, :n], column[classes]) + of_head
 
     recipe = SimpleNamespace(label_smoothing=smoothing, class_head=class_head)
-    errors = partial(label_errors, columns=column[None], n=n, recipe=recipe)
-    pack = Single(network, (), errors, torch.float32, compiles=False)
-    for _ in range(2):  # a step's gradients replace the last one's
-        pack.find_gradients(x, classes[None])
-    torch.testing.assert_close(network.weight.grad, expected)
+    logits = SingleNetwork(network, (), torch.float32, compiles=False).logits(x)
+    torch.testing.assert_close(label_loss(logits, classes[None], columns=column[None], n=n, recipe=recipe)[0], expected)
 
 
 def test_dropout_masks_keep_the_mean_and_differ_by_learner():
-    masks = torch.cat(DropoutMasks(NETWORKS["every layer"](), [1, 2, 3], 400, torch.float32).draw(), dim=1)
+    masks = torch.cat(next(dropout_masks(NETWORKS["every layer"](), [1, 2, 3], 400, torch.float32)), dim=1)
     assert masks.shape == (3, 15, 400) and masks.mean() == pytest.approx(1, abs=0.03)
     assert (masks == 0).float().mean() == pytest.approx(0.25, abs=0.02) and not torch.equal(*masks[:2])
+
+
+def test_a_layer_that_cannot_be_stacked_is_refused():
+    network = nn.Sequential(nn.Linear(FEATURES, 3), nn.Softmax(dim=1))
+    pack = StackedMlps([network], dropout_masks(network, [0], ROWS, torch.float32), torch.float32, compiles=False)
+    with pytest.raises(TypeError, match="Softmax"):
+        pack.logits(torch.zeros(ROWS, FEATURES))
+
+
+def test_term_sums_on_a_gpu_need_no_values_on_the_host():
+    """Tensors on the meta device have no values, so any step that waits for one fails."""
+    indices = torch.zeros(ROWS, BAG, dtype=torch.long, device="meta")
+    sums = sum_term_vectors(torch.zeros(TERMS, 6, device="meta"), indices, torch.zeros(ROWS, BAG, device="meta"))
+    assert sums.shape == (ROWS, 6)

@@ -1,8 +1,5 @@
 import math
-import subprocess
-import sys
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -20,13 +17,15 @@ from ecoc_tune.training.augment import augment
 from ecoc_tune.training.building import assemble, build_network
 from ecoc_tune.training.checking import check_network
 from ecoc_tune.training.defaults import resolve_recipe
-from ecoc_tune.training.devices import Rows
+from ecoc_tune.training.devices import Rows, full_float32
 from ecoc_tune.training.featurizer import Featurizer
-from ecoc_tune.training.orders import Order, Workload
+from ecoc_tune.training.networks import NETWORKS, WithinChannelNorm
 from ecoc_tune.training.packs import compiled
 from ecoc_tune.training.scaling import make_scaler
 from ecoc_tune.training.schedules import rate_factors
+from ecoc_tune.training.tasks import TrainingTask, Workload
 from ecoc_tune.training.trainer import Trainer
+from ecoc_tune.training.worker import Worker
 from tests.support import DEVICES, QUICK, blobs, load_dataset, pictures
 
 SMALL_CNN = {"network": "small_cnn", "options": {"width": 4}, "epochs": 12, "batch_size": 16}
@@ -38,30 +37,30 @@ class Case:
         rows = len(self.dataset.splits.train)
         self.recipe = resolve_recipe(RecipeKeys(**training), self.dataset.input_format, rows, image_size)
 
-    def orders(self, n, indices):
+    def tasks(self, n, indices):
         n_classes = len(self.dataset.classes)
         pool = Pool.of(n, n_classes, "optimised", (self.recipe.name,))
         code = Codebook(pool, n_classes, 0)
-        return [Order(pool, pool.learner(i), self.recipe, code.column(i), pool.seed(0, i)) for i in indices]
+        return [TrainingTask(pool, pool.learner(i), self.recipe, code.column(i), pool.seed(0, i)) for i in indices]
 
-    def train(self, orders, device="cpu", room=np.inf):
+    def train(self, tasks, device="cpu", room=np.inf):
         workload = Workload(self.dataset, functions=self.functions)
-        workload.worker(1, device == "cuda")  # for its settings
-        return Trainer(workload, Rows(self.dataset.x, torch.device(device), room)).train(orders)
+        Worker(workload, 1, device == "cuda")  # for its settings
+        return Trainer(workload, Rows(self.dataset.x, torch.device(device), room)).train(tasks)
 
 
-def accuracy(case, order, trained):
+def accuracy(case, task, trained):
     splits = case.dataset.splits
-    return (trained.outputs["validation"].argmax(axis=1) == order.column[splits.labels[splits.validation]]).mean()
+    return (trained.outputs["validation"].argmax(axis=1) == task.column[splits.labels[splits.validation]]).mean()
 
 
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("kind", ["table", "images"])
 def test_learners_learn_repeat_and_predict_alike_on_a_cpu(device, kind):
     case = Case(blobs(noise=0.3), **QUICK | {"epochs": 20}) if kind == "table" else Case(pictures(rows=24), **SMALL_CNN)
-    orders, dataset = case.orders(3, range(2)), case.dataset
-    first, again = (case.train(orders, device) for _ in range(2))
-    assert min(accuracy(case, *pair) for pair in zip(orders, first, strict=True)) >= 0.9
+    tasks, dataset = case.tasks(3, range(2)), case.dataset
+    first, again = (case.train(tasks, device) for _ in range(2))
+    assert min(accuracy(case, *pair) for pair in zip(tasks, first, strict=True)) >= 0.9
     assert (first[1].outputs["test"] == again[1].outputs["test"]).all()
     learner = assemble(case.recipe, dataset.input_format, 3, first[1].weights, {})
     on_cpu = learner(torch.tensor(dataset.x[dataset.splits.test])).log_softmax(dim=1).detach()
@@ -71,8 +70,8 @@ def test_learners_learn_repeat_and_predict_alike_on_a_cpu(device, kind):
 @pytest.mark.parametrize("device", DEVICES)
 def test_streamed_data_trains_the_same_learner(device):
     case = Case(pictures(), **SMALL_CNN | {"epochs": 2})
-    resident = case.train(case.orders(2, [0]), device)[0]
-    streamed = case.train(case.orders(2, [0]), device, room=0)[0]
+    resident = case.train(case.tasks(2, [0]), device)[0]
+    streamed = case.train(case.tasks(2, [0]), device, room=0)[0]
     assert (resident.outputs["test"] == streamed.outputs["test"]).all()
 
 
@@ -81,7 +80,7 @@ def test_streamed_data_trains_the_same_learner(device):
 def test_a_compiled_step_trains_the_same_learner(device, network, monkeypatch):
     monkeypatch.setattr(trainer_module, "has_bfloat16", lambda device: False)
     cases = (Case(blobs(), network=network, epochs=4, batch_size=32, lr=3e-3, compile=flag) for flag in (False, True))
-    eager, replayed = (case.train(case.orders(3, range(2)), device)[1].outputs["test"] for case in cases)
+    eager, replayed = (case.train(case.tasks(3, range(2)), device)[1].outputs["test"] for case in cases)
     np.testing.assert_allclose(replayed, eager, atol=1e-3)
 
 
@@ -102,7 +101,7 @@ def test_a_worker_compiles_more_than_eight_shapes(monkeypatch):
 def test_a_learner_is_the_same_in_any_pack(network, monkeypatch):
     monkeypatch.setattr(trainer_module, "has_bfloat16", lambda device: False)
     case = Case(blobs(), **QUICK | {"network": network, "options": {"hidden": [13, 7]}})
-    outputs = [case.train(case.orders(3, pack))[pack.index(2)].outputs["test"] for pack in ([2], [0, 1, 2], [2, 5])]
+    outputs = [case.train(case.tasks(3, pack))[pack.index(2)].outputs["test"] for pack in ([2], [0, 1, 2], [2, 5])]
     np.testing.assert_allclose(outputs[1], outputs[0], atol=1e-5)
     np.testing.assert_allclose(outputs[2], outputs[0], atol=1e-5)
 
@@ -111,14 +110,14 @@ def test_a_learner_is_the_same_in_any_pack(network, monkeypatch):
 def test_a_pack_matches_a_plain_training_loop(optimizer, monkeypatch):
     monkeypatch.setattr(trainer_module, "has_bfloat16", lambda device: False)
     case = Case(blobs(), **QUICK | {"optimizer": optimizer, "label_smoothing": 0.1, "weight_decay": 0.02})
-    dataset, recipe, orders = case.dataset, case.recipe, case.orders(3, range(3))
+    dataset, recipe, tasks = case.dataset, case.recipe, case.tasks(3, range(3))
     x = torch.tensor((dataset.x - dataset.input_format.mean) / dataset.input_format.scale).float()
-    y = torch.tensor(orders[1].column[dataset.splits.labels]).long()
-    torch.manual_seed(orders[1].seed)
+    y = torch.tensor(tasks[1].column[dataset.splits.labels]).long()
+    torch.manual_seed(tasks[1].seed)
     network = nn.Sequential(nn.Linear(5, 16), nn.ReLU(), nn.Linear(16, 3))
     kind = {"adamw": torch.optim.AdamW, "adam": torch.optim.Adam, "sgd": partial(torch.optim.SGD, momentum=0.9)}
     stepper = kind[optimizer](network.parameters(), lr=recipe.lr, weight_decay=recipe.weight_decay)
-    rng = np.random.default_rng(orders[1].seed)
+    rng = np.random.default_rng(tasks[1].seed)
     batches = [rows for _ in range(4) for rows in rng.permutation(dataset.splits.train)[:160].reshape(-1, 32)]
     for factor, rows in zip(rate_factors("one_cycle", len(batches)), batches, strict=True):
         stepper.param_groups[0]["lr"] = recipe.lr * factor
@@ -126,7 +125,7 @@ def test_a_pack_matches_a_plain_training_loop(optimizer, monkeypatch):
         nn.functional.cross_entropy(network(x[rows]), y[rows], label_smoothing=0.1).backward()
         stepper.step()
     plain = network(x[dataset.splits.test]).log_softmax(dim=1).detach()
-    np.testing.assert_allclose(case.train(orders)[1].outputs["test"], plain, atol=1e-4)
+    np.testing.assert_allclose(case.train(tasks)[1].outputs["test"], plain, atol=1e-4)
 
 
 def test_an_outlier_does_not_flatten_a_column_for_the_table_network():
@@ -143,9 +142,9 @@ def test_mixed_precision_learns(monkeypatch):
         Case(blobs(noise=0.3), **QUICK | {"epochs": 20}),
         Case(pictures(rows=24), **SMALL_CNN),
     ):
-        order = case.orders(3, [0])[0]
-        trained = case.train([order])[0]
-        assert accuracy(case, order, trained) >= 0.9 and trained.outputs["test"].dtype == np.float32
+        task = case.tasks(3, [0])[0]
+        trained = case.train([task])[0]
+        assert accuracy(case, task, trained) >= 0.9 and trained.outputs["test"].dtype == np.float32
 
 
 @pytest.mark.parametrize("rows", [65, 20])
@@ -153,14 +152,14 @@ def test_awkward_row_counts_train_with_batch_norm(rows):
     x, y = pictures(rows=30)
     parts = {"train": (x[:rows], y[:rows]), "validation": (x[70:71], y[70:71]), "test": (x[71:], y[71:])}
     case = Case(parts, **SMALL_CNN | {"batch_size": 64, "epochs": 2})
-    outputs = case.train(case.orders(2, [0]))[0].outputs
+    outputs = case.train(case.tasks(2, [0]))[0].outputs
     assert (outputs["validation"].shape, outputs["test"].shape) == ((1, 2), (49, 2))
 
 
 @pytest.mark.parametrize("optimizer", ["adamw", "sgd"])
 def test_divergence_is_a_failure(optimizer):
     case = Case(blobs(), **QUICK | {"lr": 1e6, "optimizer": optimizer})
-    result = case.train(case.orders(3, [0]))[0]
+    result = case.train(case.tasks(3, [0]))[0]
     assert isinstance(result, Failed) and result.diverged and "training.lr" in result.reason
 
 
@@ -173,9 +172,9 @@ def test_named_networks_train_on_small_grey_images(name):
         steps=2,
         batch_size=4,
     )
-    (order,) = case.orders(3, [0])
-    (trained,) = case.train([order])
-    torch.manual_seed(order.seed)
+    (task,) = case.tasks(3, [0])
+    (trained,) = case.train([task])
+    torch.manual_seed(task.seed)
     scaler = make_scaler(case.dataset.input_format, case.recipe)
     first = build_network(case.recipe, scaler, 3, {})
     moved = [np.abs(trained.weights[key] - value.detach().numpy()).max() for key, value in first.named_parameters()]
@@ -187,19 +186,17 @@ def test_named_networks_train_on_small_grey_images(name):
     ("name", "parameters"), [("lenet", 431_080), ("cifar10_quick", 145_578), ("cifar10_full", 89_578), ("nin", 966_986)]
 )
 def test_the_papers_networks_have_their_published_size(name, parameters):
-    from ecoc_tune.training.networks import NETWORKS
-
     network = NETWORKS[name]((1, 28, 28) if name == "lenet" else (3, 32, 32), 10)
     assert sum(tensor.numel() for tensor in network.parameters()) == parameters
 
 
 def test_row_weights_and_bagging_choose_the_rows():
     train = np.arange(100, 200)
-    bagged = trainer_module._epochs(Order(Pool("bagging", 2), None, None, np.arange(2), 1), train)
+    bagged = trainer_module._shuffled_epochs(TrainingTask(Pool("bagging", 2), None, None, np.arange(2), 1), train)
     first, second = next(bagged), next(bagged)
     assert sorted(first) == sorted(second) and 50 < len(set(first)) < 75
-    boosted = Order(Pool("boosting", 2), None, None, np.arange(2), 1, row_weights=(train < 110) / 10)
-    assert set(next(trainer_module._epochs(boosted, train))) <= set(range(100, 110))
+    boosted = TrainingTask(Pool("boosting", 2), None, None, np.arange(2), 1, row_weights=(train < 110) / 10)
+    assert set(next(trainer_module._shuffled_epochs(boosted, train))) <= set(range(100, 110))
 
 
 def test_shifts_and_flips_move_whole_pixels():
@@ -222,7 +219,7 @@ def test_a_users_network_may_flatten_with_view_and_is_checked():
             return self.head(self.convolution(x).view(len(x), -1))
 
     case = Case(pictures(), {"mine:net": Viewing}, network="mine:net", epochs=1, augment=["shift"])
-    assert case.train(case.orders(2, [0]))[0].outputs["test"].shape[1] == 2
+    assert case.train(case.tasks(2, [0]))[0].outputs["test"].shape[1] == 2
     for function, message in ((lambda shape, n: Viewing(shape, 2), "should return logits"), (lambda: 0, "input_shape")):
         with pytest.raises(InputError, match=message):
             check_network(case.recipe, Featurizer(case.dataset.input_format, None, {}), None, {"mine:net": function})
@@ -263,12 +260,50 @@ def test_layers_that_a_network_never_uses_are_left_alone():
             self.unused = nn.Parameter(torch.ones(3))
 
     case = Case(blobs(), {"mine:net": Spare}, network="mine:net", epochs=2, weight_decay=0.5)
-    assert case.train(case.orders(2, [0]))[0].weights["unused"].tolist() == [1, 1, 1]
+    assert case.train(case.tasks(2, [0]))[0].weights["unused"].tolist() == [1, 1, 1]
 
 
-def test_training_does_not_import_torchs_compiler():
-    program = (
-        "import sys; from tests.training.test_trainer import QUICK, Case, blobs; case = Case(blobs(), **QUICK); "
-        "case.train(case.orders(2, [0])); sys.exit('torch._dynamo' in sys.modules)"
-    )
-    assert subprocess.run([sys.executable, "-c", program], cwd=Path(__file__).parents[2]).returncode == 0
+def test_each_learner_records_its_loss_by_epoch(monkeypatch):
+    monkeypatch.setattr(trainer_module, "has_bfloat16", lambda device: False)
+    learning = Case(blobs(noise=0.3), **QUICK | {"epochs": 10})
+    first, second = (trained.outputs["loss_by_epoch"] for trained in learning.train(learning.tasks(3, range(2))))
+    assert first.shape == (10,) and first[-1] < first[0] / 2 and (first != second).all()
+
+    # With all rows in each batch and weights that do not move, every epoch has the loss of the finished network.
+    still = Case(blobs(), **QUICK | {"epochs": None, "steps": 3, "lr": 1e-12, "batch_size": 999, "label_smoothing": 0})
+    (task,), dataset = still.tasks(3, [0]), still.dataset
+    (trained,) = still.train([task])
+    network = assemble(still.recipe, dataset.input_format, 3, trained.weights, {})
+    rows = dataset.splits.train
+    targets = torch.tensor(task.column[dataset.splits.labels[rows]]).long()
+    loss = nn.functional.cross_entropy(network(torch.tensor(dataset.x[rows])), targets).item()
+    np.testing.assert_allclose(trained.outputs["loss_by_epoch"], [loss] * 3, rtol=1e-5)
+
+
+@pytest.mark.slow
+def test_average_pooling_has_the_same_gradients_when_compiled():
+    pooling = next(layer for layer in NETWORKS["small_cnn"]((1, 5, 5), 2, 1) if isinstance(layer, nn.AvgPool2d))
+    x = torch.rand(1, 1, 5, 5, requires_grad=True)
+    (eager,) = torch.autograd.grad(pooling(x).sum(), x)
+    (replayed,) = torch.autograd.grad(torch.compile(pooling)(x).sum(), x)
+    assert eager[0, 0, -1, -1] == 1
+    torch.testing.assert_close(replayed, eager)
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_local_normalisation_has_the_right_gradients_in_channels_last(device):
+    torch.manual_seed(0)
+    x = (100 * torch.randn(2, 3, 6, 6)).requires_grad_()
+    plain = x * (1 + 5e-5 * nn.functional.avg_pool2d(x * x, 3, 1, padding=1)) ** -0.75
+    ours = WithinChannelNorm()(x.to(device).contiguous(memory_format=torch.channels_last))
+    torch.testing.assert_close(ours.cpu(), plain)
+    torch.testing.assert_close(torch.autograd.grad(ours.sum(), x), torch.autograd.grad(plain.sum(), x))
+
+
+def test_full_precision_is_set_only_for_its_block_so_that_torch_can_still_export():
+    convolutions = torch.backends.cudnn.conv
+    before = convolutions.fp32_precision
+    with full_float32(torch.device("cuda")):
+        assert convolutions.fp32_precision == "ieee" != before
+    assert convolutions.fp32_precision == before
+    assert torch.export.export(nn.Conv2d(1, 1, 1), (torch.zeros(1, 1, 2, 2),)).module()(torch.ones(1, 1, 2, 2)).any()

@@ -1,8 +1,8 @@
 """The kinds of table column. Each knows itself, fits and encodes, in a file of its own."""
 
-from typing import Annotated, Any
+from typing import Annotated
 
-from pydantic import BeforeValidator, Field
+from pydantic import Field
 
 from ecoc_tune.data.columns.boolean import Boolean
 from ecoc_tune.data.columns.category import Category
@@ -19,15 +19,6 @@ from ecoc_tune.data.columns.vector import Vector
 KINDS: tuple[type[Column], ...] = (Vector, Boolean, Date, Quantity, Id, Number, Items, Text, Category)
 
 
-def _with_kind(stored: Any) -> Any:
-    """Format 1 had two kinds, told apart by their levels."""
-    if not isinstance(stored, dict) or "kind" in stored:
-        return stored
-    return stored | {"kind": "number" if stored["levels"] is None else "category"}
-
-
 AnyColumn = Annotated[
-    Vector | Boolean | Date | Quantity | Number | Items | Text | Category,
-    Field(discriminator="kind"),
-    BeforeValidator(_with_kind),
+    Vector | Boolean | Date | Quantity | Number | Items | Text | Category, Field(discriminator="kind")
 ]

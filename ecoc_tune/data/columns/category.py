@@ -20,7 +20,8 @@ class Category(Column):
 
     kind: Literal["category"] = "category"
     levels: list[str]
-    expected_new: float | None = None  # the share of new values; None in format 1, which matches only as it did
+    expected_new: float  # the share of new values that the training rows foretell
+    matches_loosely: bool = True
 
     @classmethod
     def recognises(cls, cells: Cells) -> str | None:
@@ -46,10 +47,7 @@ class Category(Column):
         codes, texts = cells.distinct
         places = np.array([self._place(text) for text in texts])[codes]
         new = np.flatnonzero(places < 0)
-        expected = (
-            self.expected_new if self.expected_new is not None else 0.5 * (len(self.levels) == MOST_ONE_HOT_LEVELS)
-        )
-        if len(new) >= _SURPRISING_ROWS and len(new) / len(places) > expected + _SURPRISING_SHARE:
+        if len(new) >= _SURPRISING_ROWS and len(new) / len(places) > self.expected_new + _SURPRISING_SHARE:
             cells.warn_once(
                 "new",
                 lambda: (
@@ -63,14 +61,14 @@ class Category(Column):
         return [Slot(levels=len(self.levels))]
 
     def _place(self, text: str) -> int:
-        if self.expected_new is None:
-            return self._places.get(_format_1_key(text), -1)
+        if not self.matches_loosely:
+            return self._places.get(_strict_key(text), -1)
         place = self._places.get(_key(text))
         return self._loose_places.get(_loose_key(text), -1) if place is None else place
 
     @cached_property
     def _places(self) -> dict[str, int]:
-        key = _format_1_key if self.expected_new is None else _key
+        key = _strict_key if not self.matches_loosely else _key
         return {key(level): place for place, level in enumerate(self.levels)}
 
     @cached_property
@@ -94,5 +92,5 @@ def _loose_key(text: str) -> str:
         return key.removesuffix(" 00:00:00")
 
 
-def _format_1_key(text: str) -> str:
+def _strict_key(text: str) -> str:
     return text.lower() if text.lower() in ("true", "false") else text.removesuffix(".0")

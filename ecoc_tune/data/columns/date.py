@@ -9,7 +9,7 @@ from ecoc_tune.data.cells import Cells
 from ecoc_tune.data.columns.column import Column, Slot, excuse_strays, share
 from ecoc_tune.data.columns.identifier import is_counter, names_an_amount, names_an_id
 from ecoc_tune.data.columns.number import rough_numbers
-from ecoc_tune.data.moments import counted_seconds, is_temporal, looks_like_a_moment, seconds_in, shown_order
+from ecoc_tune.data.dates import counted_seconds, is_temporal, looks_like_a_moment, seconds_in, shown_order
 from ecoc_tune.data.numerals import MISSING
 from ecoc_tune.errors import InputError
 

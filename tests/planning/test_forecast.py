@@ -5,16 +5,17 @@ import pytest
 
 from ecoc_tune.ensemble.pools import Ensemble, Pool
 from ecoc_tune.planning.curves import Curve
+from ecoc_tune.planning.forecast import Allowance, PoolProgress, by_forecast
 from ecoc_tune.planning.grid import Grid, default_grid
-from ecoc_tune.planning.picking import smallest_as_good
-from ecoc_tune.planning.strategies import Situation, by_forecast
+from ecoc_tune.planning.picking import smallest_within_tolerance
 from ecoc_tune.spec.schema import GridKeys, SearchSpace
 
 
 def spend(grid, loss_at, trainings, pack_size=4, **options):
     """The lengths, the proposals and the ending, where each result is seen at once."""
     planned = dict.fromkeys([*grid.sizes, grid.n_classes], 0)
-    now = Situation(grid, planned, dict.fromkeys(planned, grid.most_learners), {}, trainings, pack_size, **options)
+    allowance = Allowance(trainings, dict.fromkeys(planned, grid.most_learners), pack_size, **options)
+    now = PoolProgress(grid, allowance, planned, {})
     proposals = []
     while isinstance(step := by_forecast(now), tuple):
         assert by_forecast(now) == step
@@ -78,7 +79,9 @@ def test_the_curve_smooths_a_lucky_length_away():
     smoothed = Curve(losses, 1, 1e-3).at(range(1, 31))
     assert (np.diff(smoothed) <= 0).all() and smoothed[7] == pytest.approx(0.075, abs=0.005)
     assert (
-        smallest_as_good({Ensemble(Pool("ecoc", 3), size): loss for size, loss in enumerate(smoothed, 1)}, 0.002).size
+        smallest_within_tolerance(
+            {Ensemble(Pool("ecoc", 3), size): loss for size, loss in enumerate(smoothed, 1)}, 0.002
+        ).size
         > 16
     )
 
@@ -92,7 +95,7 @@ def test_degenerate_curves_stay_in_range(losses):
 def test_the_pick_is_the_smallest_within_the_tolerance():
     three, five = Pool("ecoc", 3), Pool("ecoc", 5)
     losses = {Ensemble(three, 8): 0.05, Ensemble(three, 16): 0.02, Ensemble(five, 8): 0.03, Ensemble(five, 4): 0.06}
-    assert [losses[smallest_as_good(losses, t)] for t in (0, 0.035, 0.5)] == [0.02, 0.03, 0.06]
+    assert [losses[smallest_within_tolerance(losses, t)] for t in (0, 0.035, 0.5)] == [0.02, 0.03, 0.06]
 
 
 @pytest.mark.parametrize("n_classes", [2, 3, 10, 26, 242, 1000])

@@ -1,0 +1,108 @@
+"""A trained ensemble that can predict, as the rest of the package sees it. Users get it wrapped in a `Model`."""
+
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ecoc_tune.data.cells import ReadOptions
+from ecoc_tune.data.formats import encoded_shape
+from ecoc_tune.data.inputs import encoded_pieces
+from ecoc_tune.ensemble.combiners import ABSTAIN
+from ecoc_tune.errors import EcocTuneError, InputError, first_line, is_out_of_memory
+from ecoc_tune.training.description import Description
+from ecoc_tune.training.tasks import Functions, Weights
+
+if TYPE_CHECKING:
+    from ecoc_tune.training.ensembles import EnsembleNetwork
+
+_VALUES_IN_A_GRAPH_RUN = 1 << 16
+_FEWEST_ROWS_IN_A_GRAPH_RUN = 8
+_MOST_ROWS_IN_A_GRAPH_RUN = 1024
+
+
+@dataclass(frozen=True)
+class Batch:
+    """The predictions for one piece of the input."""
+
+    classes: np.ndarray  # [m] class numbers, with ABSTAIN where there is none
+    probabilities: np.ndarray  # [m, K]
+    files: list[str] | None  # for images that came from files
+
+
+class Predictor:
+    def __init__(
+        self,
+        description: Description,
+        weights: Weights,
+        functions: Functions,
+        graph: bytes | None = None,
+        device: str | None = None,
+    ) -> None:
+        """It runs an ONNX `graph` if it is given one, and otherwise the `weights` under torch."""
+        self.description = description
+        self.weights = weights
+        self.functions = functions
+        self.graph = graph
+        self.device = device
+        self._engine = _OnnxEngine(graph, description) if graph else self.network(device)
+
+    def batches(self, inputs: Any, min_probability: float = 0.0, options: ReadOptions | None = None) -> Iterator[Batch]:
+        if not 0 <= min_probability <= 1:
+            raise InputError(f"The least probability should be from 0 to 1; got {min_probability}.")
+        for x, files in encoded_pieces(inputs, self.description.input_format, options):
+            classes, probabilities = self._engine.predict(x)
+            if min_probability:
+                classes = np.where(probabilities.max(axis=1) < min_probability, ABSTAIN, classes)
+            yield Batch(classes, probabilities, files)
+
+    def network(self, device: str | None) -> "EnsembleNetwork":
+        from ecoc_tune.training.devices import named_device
+        from ecoc_tune.training.ensembles import EnsembleNetwork
+
+        try:
+            return EnsembleNetwork(self.description, self.weights, self.functions).to(named_device(device))
+        except RuntimeError as error:
+            if not is_out_of_memory(error):
+                raise
+            raise EcocTuneError(
+                f"There is not enough free memory for this model ({first_line(error)}). "
+                "If the GPU is full, free some of it or choose the device cpu."
+            ) from None
+
+
+class _OnnxEngine:
+    def __init__(self, graph: bytes, description: Description) -> None:
+        import joblib
+        import onnxruntime
+
+        options = onnxruntime.SessionOptions()
+        options.log_severity_level = 3
+        options.intra_op_num_threads = joblib.cpu_count()  # its own count ignores affinity and cgroups
+        try:
+            self._session = onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
+        except Exception as error:  # its exceptions have no other base
+            raise RuntimeError(f"onnxruntime cannot load the graph: {error}") from error
+
+        classes = json.loads(self._session.get_modelmeta().custom_metadata_map.get("classes", "null"))
+        input_shape = tuple(self._session.get_inputs()[0].shape[1:])
+        if classes != description.classes or input_shape != encoded_shape(description.input_format):
+            raise RuntimeError("the graph has other classes or inputs than the description")
+        input_format = description.input_format
+        self._encoder = input_format.encoder if input_format.kind == "table" else None
+
+    def predict(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        step = min(max(_VALUES_IN_A_GRAPH_RUN // x[0].size, _FEWEST_ROWS_IN_A_GRAPH_RUN), _MOST_ROWS_IN_A_GRAPH_RUN)
+        if len(x) <= step:
+            classes, probabilities = self._session.run(None, {"inputs": x})
+            return classes, probabilities
+        # The graph pads texts to the longest of their batch, so those of like length go together.
+        order = np.argsort(self._encoder.token_counts(x), kind="stable") if self._encoder else np.arange(len(x))
+        pieces = [
+            self._session.run(None, {"inputs": x[order[start : start + step]]}) for start in range(0, len(x), step)
+        ]
+        classes, probabilities = (np.concatenate(outputs) for outputs in zip(*pieces, strict=True))
+        original_order = np.argsort(order)
+        return classes[original_order], probabilities[original_order]

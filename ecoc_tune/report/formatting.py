@@ -1,0 +1,77 @@
+"""Numbers, recipes and tables as text."""
+
+import io
+from typing import Any
+
+from rich.console import Console
+from rich.table import Table as RichTable
+from rich.text import Text
+
+Table = tuple[list[str], list[list[str]]]  # the header, and the rows
+
+_SCORE_NAMES = {"log_loss": "log-loss", "macro_f1": "macro F1", "balanced_accuracy": "balanced accuracy"}
+
+
+def percent(share: float | None) -> str:
+    return "" if share is None else f"{100 * share:.2f}%"
+
+
+def score_name(score: str) -> str:
+    return _SCORE_NAMES.get(score, score)
+
+
+def score_value(value: float | None, score: str) -> str:
+    return f"{value:.4f}" if score == "log_loss" and value is not None else percent(value)
+
+
+def three_digits(value: object) -> str:
+    if not isinstance(value, float):
+        return str(value)
+    return f"{round(value, 9) + 0:.3g}"  # adding zero turns -0.0 into 0.0
+
+
+def duration(seconds: float) -> str:
+    if seconds < 10:
+        return f"{seconds:.1f} s"
+    if seconds < 90:
+        return f"{seconds:.0f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"
+
+
+def size(count: float) -> str:
+    if count >= 1e9:
+        return f"{count / 1e9:,.1f} GB"
+    return f"{count / 1e6:,.1f} MB" if count >= 1e6 else f"{count / 1e3:,.1f} kB"
+
+
+def recipe_text(keys: dict[str, Any]) -> str:
+    """Returns a recipe's `training` keys as a phrase."""
+    if isinstance(keys["network"], list):
+        return " and, in turn, ".join(map(recipe_text, keys["network"]))
+    network = f"{keys['network']} (frozen)" if keys["freeze"] else keys["network"]
+    options = "".join(f", {key} {three_digits(value)}" for key, value in keys["options"].items())
+    length = f"{keys['epochs']} epochs" if "epochs" in keys else f"{keys['steps']:,} steps"
+    return f"{network}{options}; {length} of batch {keys['batch_size']}, {keys['optimizer']} at {keys['lr']:.3g}"
+
+
+def aligned(table: Table, *, words: bool = False) -> str:
+    """Returns the table in columns. All but the first are aligned right, unless they hold `words`."""
+    header, rows = table
+    grid = RichTable.grid(padding=(0, 2))
+    for index in range(len(header)):
+        grid.add_column(justify="left" if words or index == 0 else "right")
+    for row in [header, *rows]:
+        grid.add_row(*(Text(cell if cell.isprintable() else repr(cell)[1:-1]) for cell in row))
+    console = Console(file=io.StringIO(), width=10_000, force_jupyter=False)
+    lines = console.render_lines(grid, pad=False)
+    return "\n".join("".join(segment.text for segment in line).rstrip() for line in lines)
+
+
+def spelled_out(table: Table) -> str:
+    """Returns each cell beside its heading, for logs: the Ray dashboard collapses the spaces that align columns."""
+    header, rows = table
+    lines = []
+    for rank, row in enumerate(rows, 1):
+        cells = [f"{heading} {cell}".strip() for heading, cell in zip(header, row, strict=True) if cell]
+        lines.append(f"  {rank}. {', '.join(cells)}")
+    return "\n".join(lines)

@@ -1,0 +1,143 @@
+"""Results as plain text, for terminals and logs."""
+
+from typing import Any
+
+from ecoc_tune.data.formats import TableFormat, encoded_shape
+from ecoc_tune.data.splits import Splits
+from ecoc_tune.errors import counted, some_of
+from ecoc_tune.report.formatting import aligned, duration, percent, recipe_text, score_name, score_value, size
+from ecoc_tune.report.tables import comparison_table, leader_table, recipe_table
+from ecoc_tune.spec.ranges import TrainingRanges
+from ecoc_tune.spec.recipe import training_keys
+from ecoc_tune.spec.schema import Range
+from ecoc_tune.storage.results import Results
+from ecoc_tune.storage.run_folder import Manifest
+
+NO_VERDICT = "There is no verdict against a plain ensemble, because no test rows were kept back."
+_RECIPES_SHOWN = 6
+
+
+def overview(manifest: Manifest, splits: Splits) -> str:
+    """Returns what a search is about to do."""
+    space = manifest.resolved
+    input_format = manifest.input_format
+    if isinstance(input_format, TableFormat):
+        inputs = counted(len(input_format.columns), "column")
+    else:
+        unit = "pixels" if input_format.kind == "image" else "features"
+        inputs = f"{'×'.join(map(str, encoded_shape(input_format)))} {unit}"
+    if manifest.folds > 1:
+        rows = f"{len(splits.fitting):,} training rows in {manifest.folds} folds,"
+    else:
+        rows = f"{len(splits.train):,} training, {len(splits.validation):,} validation"
+    lines = [f"Data: {len(manifest.classes):,} classes, {inputs}; {rows} and {len(splits.test):,} test rows"]
+    if isinstance(input_format, TableFormat) and input_format.unused:
+        lines.append(f"Left out, as ids or empty: {some_of(input_format.unused, 12)}")
+
+    if isinstance(space.training, TrainingRanges):
+        lines.append(f"Recipes: searched within {space.training.model_dump_json()}")
+    else:
+        title = "Recipe to try" if manifest.portfolio else "Network"
+        lines += [f"{title}: {recipe_text(training_keys([recipe]))}" for recipe in manifest.recipes]
+
+    limits = []
+    if manifest.given.budget.trainings or not space.budget.time:
+        limits.append(f"{space.budget.trainings:,} trainings")
+    if space.budget.time:
+        limits.append(duration(space.budget.time))
+    lines.append(
+        f"Space: N {_choices(space.grid.n)}, L {_choices(space.grid.learners)}; a budget of {' and '.join(limits)}"
+    )
+    return "\n".join(lines)
+
+
+def status_line(results: Results) -> str:
+    done = f"{counted(results.trainings, 'learner')} trained in {duration(results.seconds)}"
+    if results.state != "running":
+        return f"{results.state.capitalize()}: {str(results.ended_because).rstrip('.')}. {done}."
+    time_left = "" if results.seconds_left is None else f" (about {duration(results.seconds_left)})"
+    return f"Running: {done}, at most {results.trainings_left} to go{time_left}. Stage: {results.stage}."
+
+
+def pick_summary(results: Results) -> list[str]:
+    """Returns sentences on what the pick is, how accurate it is, and what it was trained on."""
+    best = results.best
+    assert best
+    networks = f"{counted(best.learners, 'network')} in {size(best.model_bytes)}"
+    if best.n == results.classes:
+        sentences = [f"The pick is a plain ensemble: {networks}, each trained on all the classes."]
+    else:
+        sentences = [f"The pick is a code: {networks}, each trained on the classes merged into {best.n} groups."]
+    if results.verdict:
+        sentences.append(
+            f"It is right on {percent(best.test_accuracy)} of {results.rows['test']:,} test rows, "
+            "which nothing was fitted to."
+        )
+    else:
+        sentences.append(
+            f"It is right on {percent(best.accuracy)} of the {results.rows['validation']:,} validation rows "
+            "on which it was chosen."
+        )
+    if results.model_rows:
+        which = "all the training and validation rows" if best.refit else "without its validation rows"
+        sentences.append(f"It was trained on {results.model_rows:,} rows, {which}.")
+    return sentences
+
+
+def leaderboard(results: Results) -> str:
+    """Leads with the verdict and the pick. The evidence follows."""
+    blocks = []
+    if results.state == "finished" and results.best:
+        blocks.append("\n".join(_conclusion(results)))
+        if results.verdict:
+            blocks.append(f"On {results.rows['test']:,} test rows:\n{aligned(comparison_table(results))}")
+    else:
+        blocks.append(status_line(results))
+
+    validation_rows = f"{results.rows['validation']:,} validation rows"
+    if results.folds > 1:
+        validation_rows += f" in {results.folds} folds"
+    if results.best:
+        heading = f"The best of {counted(len(results.candidates), 'candidate')}, on {validation_rows}:"
+        blocks.append(f"{heading}\n{aligned(leader_table(results))}")
+        if results.untried_n and results.state == "finished":
+            blocks[-1] += f"\nNever tried: N = {some_of(results.untried_n, 12)}."
+    if results.recipes and results.stage not in ("timing", "recipes"):
+        heading = f"{counted(len(results.recipes), 'recipe')}, each judged by one network on {validation_rows}:"
+        blocks.append(f"{heading}\n{aligned(recipe_table(results, _RECIPES_SHOWN))}")
+        if results.best and results.best.recipe:
+            blocks[-1] += f"\nThe pick's recipe: {recipe_text(results.best.recipe)}."
+    if failures := results.ledger.failures:
+        which = "" if len(failures) == 1 else ", the first"
+        blocks.append(f"{counted(len(failures), 'learner')} failed{which} because {failures[0].reason}.")
+    if results.state == "finished":
+        blocks.append(status_line(results))
+    return "\n\n".join(blocks)
+
+
+def student_board(figures: dict[str, Any]) -> str:
+    titles = {"teacher": "the ensemble", "student": "its student", "labels_alone": "one network, on labels alone"}
+    scores = list(dict.fromkeys(["accuracy", figures["score"], "log_loss"])) if "score" in figures else []
+    rows = []
+    for key, title in titles.items():
+        model = figures[key]
+        on_test = [score_value(model[f"test_{score}"], score) for score in scores]
+        rows.append([title, str(model["learners"]), size(model["model_bytes"]), *on_test])
+    header = ["", "L", "size", *(f"test {score_name(score)}" for score in scores)]
+    return f"{aligned((header, rows))}\n{figures['sentence']}"
+
+
+def _conclusion(results: Results) -> list[str]:
+    advice = results.advice
+    if results.verdict:
+        lines = [results.verdict.sentence]
+    else:
+        lines = [f"{advice.text()} {NO_VERDICT}" if advice and advice.cautions else NO_VERDICT]
+    lines += [*pick_summary(results), *results.notes]
+    if advice and not advice.cautions:
+        lines.append(advice.next_step)
+    return lines
+
+
+def _choices(values: list[int] | Range | None) -> str:
+    return f"{values.low} to {values.high}" if isinstance(values, Range) else str(values)
