@@ -139,7 +139,9 @@ def main():
         replays = [Replay(given.places, name, seed) for seed in given.seeds]
         for strategy in given.strategies:
             repeats = range(1 if strategy in POOL_SAMPLERS else REPEATS)
-            searches[name, strategy] = [(replay, replay.search(strategy, seed)) for replay in replays for seed in repeats]
+            searches[name, strategy] = [
+                (replay, replay.search(strategy, seed)) for replay in replays for seed in repeats
+            ]
 
     for part in given.parts:
         print(f"Points of {part} accuracy given up on the default budget, with the mean trainings in brackets")

@@ -9,6 +9,7 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 from scipy import sparse
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.multiclass import check_classification_targets
@@ -17,10 +18,10 @@ from sklearn.utils.validation import check_consistent_length, check_is_fitted, c
 from ecoc_tune.api.functions import PathLike, search_with
 from ecoc_tune.api.run import Run
 from ecoc_tune.cluster.executor import TuneExecutor
-from ecoc_tune.data.cells import meaning, text_of
 from ecoc_tune.data.inputs import is_frame
 from ecoc_tune.data.labels import match_labels
 from ecoc_tune.data.limits import require_room
+from ecoc_tune.data.values import meaning, text_of
 from ecoc_tune.errors import OtherRunError
 from ecoc_tune.planning.executor import Executor
 from ecoc_tune.spec.loading import SpaceLike, load_space
@@ -107,6 +108,10 @@ class EcocTuneClassifier(ClassifierMixin, BaseEstimator):
     def _inputs(self, x: Any, y: Any, *, reset: bool) -> Any:
         """Returns a frame or an array. A frame's columns are matched by name, so only an array's width is checked."""
         names = None if reset else getattr(self, "feature_names_in_", None)
+        if is_frame(x) and not isinstance(x, pd.DataFrame):
+            x = pa.table(x).to_pandas(types_mapper=pd.ArrowDtype)
+            if not reset and names is None:  # it was fitted without names, so columns go by position
+                x = x.to_numpy()
         if not is_frame(x) and not sparse.issparse(x):
             cells = x if isinstance(x, np.ndarray) else np.asarray(x, object)
             if _holds_text(cells):

@@ -1,5 +1,6 @@
 """From a search space to all that a search needs, with every check that can come before training."""
 
+import dataclasses
 import functools
 import logging
 import uuid
@@ -62,6 +63,7 @@ def prepare(space: SearchSpace, read: ReadParts, functions: Functions, stored: S
         data_fingerprint=dataset.fingerprint,
         leaking_columns=leaking_columns,
         portfolio=resolver.portfolio,
+        reads_other_spellings=stored.manifest.reads_other_spellings if stored else True,
     )
     if stored and stored.manifest.given.score == space.score:  # a run keeps its rules for the pick
         manifest.tolerance_in_standard_errors = stored.manifest.tolerance_in_standard_errors
@@ -97,7 +99,12 @@ def _stored_dataset(space: SearchSpace, read: ReadParts, resolver: RecipeResolve
     """Encodes the data as the run did, and refuses them if they have changed."""
     manifest = stored.manifest
     keys = space.data.model_copy(update={"folds": manifest.folds})
-    dataset = make_dataset(read(), keys, resolver.image_sizing, stored.splits, manifest.input_format, manifest.classes)
+    parts = dict(read())
+    for part, examples in parts.items():
+        if isinstance(examples.inputs, Table):
+            table = examples.inputs.with_source(reads_other_spellings=manifest.reads_other_spellings)
+            parts[part] = dataclasses.replace(examples, inputs=table)
+    dataset = make_dataset(parts, keys, resolver.image_sizing, stored.splits, manifest.input_format, manifest.classes)
     if dataset.fingerprint != manifest.data_fingerprint:
         refuse_changes([f"the data in {space.data.source or 'the `data` argument'}"])
     return dataset

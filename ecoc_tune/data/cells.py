@@ -3,9 +3,8 @@
 import dataclasses
 import logging
 import re
-import unicodedata
-from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal
@@ -14,15 +13,27 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from ecoc_tune.data.values import (
+    are_of_one_type,
+    as_arrow,
+    as_objects,
+    distinct_texts,
+    folded,
+    is_string,
+    simplified,
+    text_of,
+    type_of,
+)
 from ecoc_tune.errors import InputError, nearest_hint, some_of
 
 log = logging.getLogger(__name__)
 
 Decimal = Literal[".", ","]
+Record = Mapping[Any, Any]
 
 _SAMPLE = 500
+_ROWS_TO_NAME = 3
 _UNNAMED = re.compile(r"|Unnamed: \d+")  # a saved row index, or from a separator at the end of each line
-_WHOLE = re.compile(r"(-?\d+)\.0+")
 
 
 @dataclass(frozen=True)
@@ -42,7 +53,9 @@ class Source:
     row_name: Callable[[int], object] = int  # what messages call a row: its line, in a text file
     separator: str | None = None
     decimal: Decimal | None = None  # as the user set it
-    settled: dict[tuple[str, str], Any] = field(default_factory=dict)  # about a column, by an earlier piece
+    is_records: bool = False  # each row is read as if it were alone
+    reads_other_spellings: bool = True  # of a cell that the column's own format cannot read
+    warned: set[tuple[str, str]] = field(default_factory=set)  # columns, and what was said of them
 
 
 @dataclass(frozen=True)
@@ -50,75 +63,138 @@ class Table:
     columns: dict[str, pa.Array]
     rows: np.ndarray  # each row's place in the source
     source: Source
+    # The Python values of columns that hold several types. In `columns` these are text.
+    mixed: dict[str, np.ndarray] = field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.rows)
 
     def __getitem__(self, rows: slice | np.ndarray) -> "Table":
-        columns = {name: own[rows] if isinstance(rows, slice) else own.take(rows) for name, own in self.columns.items()}
-        return Table(columns, self.rows[rows], self.source)
+        if isinstance(rows, slice):
+            columns = {name: values[rows] for name, values in self.columns.items()}
+        else:
+            columns = {name: values.take(rows) for name, values in self.columns.items()}
+        mixed = {name: values[rows] for name, values in self.mixed.items()}
+        return Table(columns, self.rows[rows], self.source, mixed)
 
     @staticmethod
-    def of(names: Iterable[object], columns: Iterable[pa.Array], rows: np.ndarray, source: Source) -> "Table":
-        pairs = [(str(name).strip(), values) for name, values in zip(names, columns, strict=True)]
-        named = [pair for pair in pairs if not _UNNAMED.fullmatch(pair[0])]
-        if len(by_name := dict(named)) < len(named):
-            twice = [name for name, count in Counter(name for name, _ in named).items() if count > 1]
-            raise InputError(f"{source.origin} has more than one column named {some_of(twice)}. Rename them.")
-        return Table(by_name, rows, source)
+    def of(named_columns: Iterable[tuple[object, Any]], rows: np.ndarray, source: Source) -> "Table":
+        """A column is an Arrow array, a pandas Series or a list."""
+        columns = {}
+        mixed = {}
+        for given_name, values in named_columns:
+            name = str(given_name).strip()
+            if _UNNAMED.fullmatch(name):
+                continue
+            if name in columns:
+                raise InputError(f"{source.origin} has more than one column named {name!r}. Rename them.")
+            if isinstance(values, pa.Array | pa.ChunkedArray):
+                columns[name] = simplified(values)
+            elif not isinstance(values, list) and values.dtype != object:
+                columns[name] = as_arrow(values)
+            elif are_of_one_type(objects := as_objects(list(values))):
+                columns[name] = as_arrow(objects)
+            else:
+                columns[name] = pa.array([text_of(value) for value in objects], pa.string())
+                mixed[name] = objects
+        return Table(columns, rows, source, mixed)
 
     @staticmethod
     def of_frame(frame: Any, origin: str) -> "Table":
-        columns = (as_arrow(values) for _, values in frame.items())
-        return Table.of(frame.columns, columns, np.arange(len(frame)), Source(origin, frame.index.__getitem__))
+        """From a pandas DataFrame, or any frame with Arrow's stream interface."""
+        if hasattr(frame, "iloc"):
+            return Table.of(frame.items(), np.arange(len(frame)), Source(origin, frame.index.__getitem__))
+        table = pa.table(frame)
+        return Table.of(zip(table.column_names, table.columns, strict=True), np.arange(len(table)), Source(origin))
 
     @staticmethod
-    def of_records(records: Sequence[Mapping[Any, Any]], origin: str) -> "Table":
-        """A key that only some records lack is an empty cell in those."""
-        names = dict.fromkeys(name for record in records for name in record)
-        columns = (as_arrow([record.get(name) for record in records]) for name in names)
-        return Table.of(names, columns, np.arange(len(records)), Source(origin))
+    def of_records(records: Sequence[Record], rows: np.ndarray, source: Source, wanted: Collection[str]) -> "Table":
+        """Each record may spell the `wanted` names in its own way. A key that a record lacks is an empty cell."""
+        columns: dict[str, list[Any]] = defaultdict(lambda: [None] * len(records))
+        names_of_keys: dict[tuple[Any, ...], list[str]] = {}
+        for index, record in enumerate(records):
+            keys = tuple(record)
+            if keys not in names_of_keys:
+                names_of_keys[keys] = respelled([str(key).strip() for key in keys], wanted)
+                if len(set(names_of_keys[keys])) < len(keys):
+                    row = source.row_name(int(rows[index]))
+                    raise InputError(f"{source.origin}, row {row}, has two keys that differ only in spaces. Drop one.")
+            for name, value in zip(names_of_keys[keys], record.values(), strict=True):
+                columns[name][index] = value
+        return Table.of(columns.items(), rows, source)
 
-    def respelled(self, names: Collection[str]) -> "Table":
-        """Where a name is absent and just one column differs from it only in spelling, that column takes it."""
-        if not (absent := {folded(name): name for name in names if name not in self.columns}):
-            return self
-        others = {name: folded(name) for name in self.columns.keys() - set(names)}
-        counts = Counter(others.values())
-        renamed = {name: absent[key] for name, key in others.items() if key in absent and counts[key] == 1}
-        return dataclasses.replace(self, columns={renamed.get(name, name): own for name, own in self.columns.items()})
+    def respelled(self, wanted: Collection[str]) -> "Table":
+        new_names = dict(zip(self.columns, respelled(list(self.columns), wanted), strict=True))
+        columns = {new_names[name]: values for name, values in self.columns.items()}
+        mixed = {new_names[name]: values for name, values in self.mixed.items()}
+        return dataclasses.replace(self, columns=columns, mixed=mixed)
 
     def without(self, names: Collection[str]) -> "Table":
-        return dataclasses.replace(self, columns={name: own for name, own in self.columns.items() if name not in names})
+        columns = {name: values for name, values in self.columns.items() if name not in names}
+        mixed = {name: values for name, values in self.mixed.items() if name not in names}
+        return dataclasses.replace(self, columns=columns, mixed=mixed)
+
+    def with_source(self, **changes: Any) -> "Table":
+        return dataclasses.replace(self, source=dataclasses.replace(self.source, **changes))
+
+    def require(self, names: Iterable[str]) -> None:
+        if missing := [name for name in names if name not in self.columns]:
+            raise InputError(f"{self.source.origin} lacks columns that the model was trained on: {some_of(missing)}.")
 
     def cells(self, name: str) -> "Cells":
         if name not in self.columns:
             raise InputError(f"{self.source.origin} has no column {name!r}. {nearest_hint(name, self.columns)}")
         values = self.columns[name]
-        return Cells(name, values.cast(values.type.value_type) if pa.types.is_dictionary(values.type) else values, self)
+        if pa.types.is_dictionary(values.type):
+            return Cells(name, values.cast(values.type.value_type), self.rows, self, is_categorical=True)
+        return Cells(name, values, self.rows, self)
+
+    def cells_by_type(self, name: str) -> Iterator[tuple[slice | np.ndarray, "Cells"]]:
+        """Yields rows with their cells, so that a typed value is never read as text because its neighbour is text."""
+        if name not in self.mixed or not self.source.reads_other_spellings:
+            yield slice(None), self.cells(name)
+            return
+        rows_of_type: dict[object, list[int]] = defaultdict(list)
+        for row, value in enumerate(self.mixed[name]):
+            rows_of_type[type_of(value)].append(row)
+        for rows in map(np.array, rows_of_type.values()):
+            yield rows, Cells(name, as_arrow(self.mixed[name][rows]), self.rows[rows], self)
+
+
+def respelled(names: list[str], wanted: Collection[str]) -> list[str]:
+    """Returns the names. Where a wanted name is absent and just one differs from it only in spelling, it takes over."""
+    wanted = set(wanted)
+    absent = {folded(name): name for name in wanted.difference(names)}
+    if not absent:
+        return names
+    keys = {name: folded(name) for name in names if name not in wanted}
+    counts = Counter(keys.values())
+    new_names = {name: absent[key] for name, key in keys.items() if key in absent and counts[key] == 1}
+    return [new_names.get(name, name) for name in names]
 
 
 @dataclass(frozen=True, eq=False)
 class Cells:
     name: str
     values: pa.Array
+    rows: np.ndarray  # each cell's place in the source
     table: Table
+    is_categorical: bool = False  # by the type that the user gave it
+
+    @property
+    def source(self) -> Source:
+        return self.table.source
 
     @property
     def is_text(self) -> bool:
-        return self.values.type in (pa.string(), pa.large_string())
-
-    @property
-    def is_categorical(self) -> bool:
-        """By the type that the user gave it."""
-        return pa.types.is_dictionary(self.table.columns[self.name].type)
+        return is_string(self.values.type)
 
     @cached_property
     def distinct(self) -> tuple[np.ndarray, list[str]]:
-        """[m] each cell's place in the list of texts."""
+        """[m] the place of each cell in a list of the different texts, and that list."""
         if pa.types.is_nested(self.values.type):
             raise InputError(
-                f"{self.table.source.origin}: column {self.name!r} holds {self.values.type}. Only lists of numbers "
+                f"{self.source.origin}: column {self.name!r} holds {self.values.type}. Only lists of numbers "
                 "or of words can be read, as numbers or as a list. Flatten the column, or list it in data.drop."
             )
         return distinct_texts(self.values)
@@ -136,68 +212,33 @@ class Cells:
         return [text for text in map(text_of, chosen.to_pylist()) if text]
 
     @cached_property
-    def variety(self) -> tuple[int, int]:
-        """How many different values there are, in how many filled cells."""
-        codes, texts = self.distinct
-        return len(set(texts) - {""}), int(np.array([*map(bool, texts)])[codes].sum())
+    def different_values(self) -> int:
+        return len(set(self.distinct[1]) - {""})
+
+    @cached_property
+    def filled_cells(self) -> int:
+        return int((self.texts != "").sum())
 
     @cached_property
     def name_words(self) -> list[str]:
-        return re.findall(r"[^\W_]+|#", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", self.name).lower()) or [""]
+        spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", self.name)
+        return re.findall(r"[^\W_]+|#", spaced.lower()) or [""]
 
     def row_names(self, rows: np.ndarray) -> str:
-        named = ", ".join(str(self.table.source.row_name(int(row))) for row in self.table.rows[rows[:3]])
-        return f"row{'s' * (len(rows) > 1)} {named}" + f" and {len(rows) - 3:,} more" * (len(rows) > 3)
+        names = ", ".join(str(self.source.row_name(int(row))) for row in self.rows[rows[:_ROWS_TO_NAME]])
+        if len(rows) > _ROWS_TO_NAME:
+            return f"rows {names} and {len(rows) - _ROWS_TO_NAME:,} more"
+        return f"rows {names}" if len(rows) > 1 else f"row {names}"
 
     def quoted(self, row: int | np.integer) -> str:
         text = text_of(self.values[int(row)].as_py())[:80]
-        return f"{self.table.source.origin}, {self.row_names(np.array([row]))}: {text!r} in column {self.name!r}"
+        return f"{self.source.origin}, {self.row_names(np.array([row]))}: {text!r} in column {self.name!r}"
 
-    def warn_once(self, topic: str, message: Callable[[], str]) -> None:
-        if (self.name, topic) not in self.table.source.settled:
-            self.table.source.settled[self.name, topic] = True
-            log.warning(message())
-
-
-def as_arrow(values: Any) -> pa.Array:
-    try:
-        return pa.array(values, from_pandas=True)
-    except (pa.ArrowException, OverflowError):  # values of several types
-        return pa.array(["" if str(value) in ("<NA>", "NaT") else text_of(value) for value in values])
-
-
-def text_of(value: object) -> str:
-    """So that 3, 3.0 and "3" are one category wherever they come from. Empty is ""."""
-    if isinstance(value, bytes):
-        value = value.decode(errors="backslashreplace")
-    elif isinstance(value, float | np.floating):
-        value = None if np.isnan(value) else int(value) if float(value).is_integer() else value
-    return "" if value is None else unicodedata.normalize("NFC", str(value).strip())
-
-
-def distinct_texts(values: pa.Array) -> tuple[np.ndarray, list[str]]:
-    unique = pc.unique(values)
-    return np.asarray(pc.index_in(values, unique)), [text_of(value) for value in unique.to_pylist()]
-
-
-def as_text(values: Any) -> np.ndarray:
-    codes, texts = distinct_texts(as_arrow(np.asarray(values)))
-    return np.array(texts, object)[codes]
-
-
-def meaning(text: str) -> str:
-    """Spreadsheets and pandas rewrite `true` as `TRUE`, and `3` as `3.0` in a column with gaps."""
-    whole = _WHOLE.fullmatch(text)
-    return whole[1] if whole else text.lower() if text.lower() in ("true", "false") else text
-
-
-def folded(name: str) -> str:
-    """The same for spellings that differ only in case, spacing, Unicode form or a full stop at the end."""
-    return " ".join(unicodedata.normalize("NFKC", name).casefold().split()).rstrip(".")
-
-
-def warn_of_respellings(texts: list[str], subject: str) -> None:
-    """They stay apart, since `a` and `A` may well be two things. Single letters usually are."""
-    counts = Counter(map(folded, texts))
-    if alike := [text for text in texts if counts[folded(text)] > 1 and len(text) > 2]:
-        log.warning(f"{subject} that differ only in spelling, and are kept apart: {some_of(alike, 6)}.")
+    def warn_once(self, topic: str, rows: np.ndarray, complaint: str) -> None:
+        """Quotes the first of the rows that are marked in [m] `rows`, if any is, and names a few of the others."""
+        if not rows.any() or (self.name, topic) in self.source.warned:
+            return
+        self.source.warned.add((self.name, topic))
+        marked = np.flatnonzero(rows)
+        others = f" The same holds for {self.row_names(marked[1:])}." if len(marked) > 1 else ""
+        log.warning(f"{self.quoted(marked[0])} {complaint}{others}")

@@ -4,56 +4,102 @@ import logging
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
-from ecoc_tune.data.cells import Table, text_of, warn_of_respellings
+from ecoc_tune.data.cells import Table
 from ecoc_tune.data.dataset import Dataset
 from ecoc_tune.data.formats import TableFormat
+from ecoc_tune.data.leaks import gives_label_away
 from ecoc_tune.data.sources import Examples
+from ecoc_tune.data.values import text_of, warn_of_respellings
 from ecoc_tune.errors import some_of
 
 log = logging.getLogger(__name__)
 
 
 def warn_of_doubts(dataset: Dataset, parts: dict[str, Examples]) -> list[str]:
-    warn_of_respellings([str(name) for name in dataset.classes], "There are classes")
+    """Returns the names of the columns that give the label away."""
+    names = [str(name) for name in dataset.classes]
+    warn_of_respellings(names, "There are classes")
     _warn_of_thin_classes(dataset)
-    _warn_of_leaks(dataset, parts)
-    return []
+    _warn_of_duplicates(dataset, parts)
+    leaking = _leaking_columns(dataset, parts["train"], names)
+    if leaking:
+        log.warning(
+            f"The label can be read off {some_of(leaking)} alone. "
+            "If that is not known when you predict, list it in data.drop."
+        )
+    return leaking
+
+
+def _leaking_columns(dataset: Dataset, train: Examples, names: list[str]) -> list[str]:
+    table = train.inputs
+    if not isinstance(table, Table) or not isinstance(dataset.input_format, TableFormat):
+        return []
+    rows = dataset.splits.training(None)
+    rows = rows[rows < len(table)]
+    labels = dataset.splits.labels[rows]
+    leaking = []
+    for column in dataset.input_format.columns:
+        cells = table.cells(column.name)
+        if not pa.types.is_nested(cells.values.type) and gives_label_away(cells, rows, labels, names):
+            leaking.append(column.name)
+    return leaking
 
 
 def _warn_of_thin_classes(dataset: Dataset) -> None:
     splits = dataset.splits
+
+    def classes_in(rows: np.ndarray) -> np.ndarray:
+        return np.bincount(splits.labels[rows], minlength=len(dataset.classes))[: len(dataset.classes)] > 0
+
+    def listed(is_meant: np.ndarray) -> str:
+        return some_of((dataset.classes[index] for index in np.flatnonzero(is_meant)), 10)
+
+    is_trained = classes_in(splits.fitting)
+    is_validated = classes_in(splits.validation)
     for part, rows in (("validation", splits.validation), ("test", splits.test)):
-        if not len(rows):
-            continue
-        counts = np.bincount(splits.labels[rows], minlength=len(dataset.classes))
-        if absent := [name for name, count in zip(dataset.classes, counts, strict=False) if count == 0]:
-            log.warning(f"These classes are trained on, but have no {part} rows: {some_of(absent, 10)}.")
-    counts = np.bincount(splits.labels[splits.fitting], minlength=len(dataset.classes))
-    if late := [name for name, count in zip(dataset.classes, counts, strict=True) if count == 0]:
-        log.warning(f"These classes occur only in held-out rows, where they count as mistakes: {some_of(late, 10)}.")
+        is_absent = is_trained & ~classes_in(rows)
+        if len(rows) and is_absent.any():
+            log.warning(f"These classes are trained on, but have no {part} rows: {listed(is_absent)}.")
+    if (is_late := is_validated & ~is_trained).any():
+        log.warning(
+            f"These classes first occur in the validation rows: {listed(is_late)}. "
+            "They count as mistakes during the search, and only the refit can learn them."
+        )
+    if (is_unseen := ~is_validated & ~is_trained).any():
+        log.warning(f"These classes occur only in test rows, where they count as mistakes: {listed(is_unseen)}.")
 
 
 def _row_identities(dataset: Dataset, parts: dict[str, Examples]) -> np.ndarray:
-    """[m] the same for equal rows. Encoding leaves out ids and rare values, so a table's own cells are compared too."""
+    """Returns [m] numbers, the same for equal rows.
+
+    Encoding leaves out ids and rare values, so a table's own cells are compared too.
+    """
     identities = np.fromiter((hash(row.tobytes()) for row in dataset.x), np.int64, len(dataset.x))
-    tables = [examples.inputs for examples in parts.values() if isinstance(examples.inputs, Table)]
-    if isinstance(fitted := dataset.input_format, TableFormat):
-        is_repeated, start = pd.Series(identities).duplicated(keep=False).to_numpy(), 0
-        numbers = {column.name for column in fitted.columns if column.shown_as in ("number", "boolean", "date")}
-        for table in tables:
-            rows = np.flatnonzero(is_repeated[start : start + len(table)])
-            others = table.without(numbers)[rows].columns
-            cells = ([*map(text_of, others[name].to_pylist())] for name in sorted(others))
-            identities[start + rows] = [*map(hash, zip(identities[start + rows].tolist(), *cells, strict=True))]
-            start += len(table)
-    return pd.factorize(identities)[0]
+    if not isinstance(dataset.input_format, TableFormat):
+        return identities
+    is_repeated = pd.Series(identities).duplicated(keep=False).to_numpy()
+    exact = {column.name for column in dataset.input_format.columns if column.shown_as in ("number", "boolean", "date")}
+    start = 0
+    for table in (examples.inputs for examples in parts.values() if isinstance(examples.inputs, Table)):
+        rows = np.flatnonzero(is_repeated[start : start + len(table)])
+        others = table.without(exact)[rows].columns
+        texts = [[text_of(value) for value in others[name].to_pylist()] for name in sorted(others)]
+        identities[start + rows] = [hash(row) for row in zip(identities[start + rows].tolist(), *texts, strict=True)]
+        start += len(table)
+    return identities
 
 
-def _warn_of_leaks(dataset: Dataset, parts: dict[str, Examples]) -> None:
-    splits, every = dataset.splits, _row_identities(dataset, parts)
-    validation = sum(np.isin(every[splits.held_out(f)], every[splits.training(f)]).sum() for f in splits.folds)
-    test = np.isin(every[splits.test], every[splits.fitting]).sum()
+def _warn_of_duplicates(dataset: Dataset, parts: dict[str, Examples]) -> None:
+    splits = dataset.splits
+    identities = _row_identities(dataset, parts)
+
+    def count_among(rows: np.ndarray, training_rows: np.ndarray) -> int:
+        return int(np.isin(identities[rows], identities[training_rows]).sum())
+
+    validation = sum(count_among(splits.held_out(fold), splits.training(fold)) for fold in splits.folds)
+    test = count_among(splits.test, splits.fitting)
     if validation or test:
         log.warning(
             f"{validation:,} validation rows and {test:,} test rows are identical to training rows, which can "

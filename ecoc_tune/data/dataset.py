@@ -7,13 +7,14 @@ import logging
 
 import numpy as np
 
-from ecoc_tune.data.cells import Table
-from ecoc_tune.data.encoding import encode
+from ecoc_tune.data.cells import ReadOptions, Table
+from ecoc_tune.data.encoding import Inputs, encode
 from ecoc_tune.data.fitting import fit_array, fit_table
-from ecoc_tune.data.formats import Fitting, InputFormat, Label, TableFormat
+from ecoc_tune.data.formats import Fitting, ImageFormat, InputFormat, Label, TableFormat
 from ecoc_tune.data.images import choose_shape, decode_images
 from ecoc_tune.data.labels import number_classes, number_groups
 from ecoc_tune.data.sources import Examples
+from ecoc_tune.data.spelling import as_spelled_in
 from ecoc_tune.data.splits import Splits, split
 from ecoc_tune.errors import InputError, OtherRunError, some_of
 from ecoc_tune.spec.schema import Data
@@ -74,29 +75,50 @@ def _fit_and_encode(
     fitted: InputFormat | None,
 ) -> tuple[np.ndarray, InputFormat]:
     first = parts["train"].inputs
-    pictures = [examples.inputs for examples in parts.values() if isinstance(examples.inputs, list)]
     if isinstance(first, list):
-        if len(pictures) < len(parts):
-            raise InputError("The training part is an image folder, so the other parts should be too.")
-        shape, fitting = (
-            getattr(fitted, "shape", None) or choose_shape(first, *sizing),
-            getattr(fitted, "fitting", sizing[1]),
-        )
-        x = decode_images([picture for part in pictures for picture in part], shape, fitting)
-        return x, fitted or fit_array(x, splits.fitting).model_copy(update={"fitting": fitting})
+        return _decode_and_fit(parts, splits, sizing, fitted)
     if fitted is None and isinstance(first, Table):
-        fitted = fit_table(first, splits.fitting, spec)
+        # With a split by time, the latest rows bring new categories and words, which the refit must be able to learn.
+        vocabulary_rows = splits.training(None) if spec.time else splits.fitting
+        fitted = fit_table(first, splits.fitting, vocabulary_rows[vocabulary_rows < len(first)], spec)
     elif fitted is None:
         fitted = fit_array(np.asarray(first), splits.fitting)
     elif isinstance(first, Table) and isinstance(fitted, TableFormat):
-        known = {*(column.name for column in fitted.columns), *fitted.unused, *spec.drop}
-        if new := [name for name in first.respelled(known).columns if name not in known]:
-            origin = first.source.origin
-            raise OtherRunError(
-                f"{origin} has gained columns since this run began: {some_of(new)}. Choose another --out."
-            )
-    keys = [f"data.{key}" for key in ("drop", "categorical", "columns", "encoder") if getattr(spec, key)]
-    if keys and not isinstance(fitted, TableFormat):
-        raise InputError(f"{keys[0]} is for a table's columns; {parts['train'].origin} is none.")
-    encoded = [encode(examples.inputs, fitted, examples.origin) for examples in parts.values()]
-    return np.concatenate(encoded) if len(encoded) > 1 else encoded[0], fitted
+        _refuse_new_columns(first, fitted, spec)
+    table_keys = [key for key in ("drop", "categorical", "columns", "encoder") if getattr(spec, key)]
+    if table_keys and not isinstance(fitted, TableFormat):
+        raise InputError(f"data.{table_keys[0]} is for a table's columns; {parts['train'].origin} is none.")
+
+    encoded = []
+    for part, examples in parts.items():
+        part_format = fitted if part == "train" else _format_of_part(examples.inputs, fitted, spec)
+        encoded.append(encode(examples.inputs, part_format, examples.origin))
+    return (np.concatenate(encoded) if len(encoded) > 1 else encoded[0]), fitted
+
+
+def _format_of_part(inputs: Inputs, fitted: InputFormat, spec: Data) -> InputFormat:
+    if isinstance(inputs, Table) and isinstance(fitted, TableFormat):
+        return as_spelled_in([inputs], fitted, ReadOptions(decimal=spec.decimal))
+    return fitted
+
+
+def _decode_and_fit(
+    parts: dict[str, Examples], splits: Splits, sizing: tuple[int | None, Fitting], fitted: InputFormat | None
+) -> tuple[np.ndarray, InputFormat]:
+    pictures = [examples.inputs for examples in parts.values() if isinstance(examples.inputs, list)]
+    if len(pictures) < len(parts):
+        raise InputError("The training part is an image folder, so the other parts should be too.")
+    every_picture = [picture for part in pictures for picture in part]
+    if isinstance(fitted, ImageFormat):
+        return decode_images(every_picture, fitted.shape, fitted.fitting), fitted
+    side, fitting = sizing
+    x = decode_images(every_picture, choose_shape(pictures[0], side, fitting), fitting)
+    return x, fitted or fit_array(x, splits.fitting).model_copy(update={"fitting": fitting})
+
+
+def _refuse_new_columns(table: Table, fitted: TableFormat, spec: Data) -> None:
+    known = {column.name for column in fitted.columns}.union(fitted.unused, spec.drop)
+    if new := [name for name in table.respelled(known).columns if name not in known]:
+        raise OtherRunError(
+            f"{table.source.origin} has gained columns since this run began: {some_of(new)}. Choose another --out."
+        )

@@ -8,7 +8,7 @@ from ecoc_tune.data.cells import Table
 from ecoc_tune.data.formats import ImageFormat, InputFormat, TableFormat, VectorFormat, encoded_shape
 from ecoc_tune.data.images import Picture, decode_images
 from ecoc_tune.data.limits import require_room
-from ecoc_tune.errors import InputError, some_of
+from ecoc_tune.errors import InputError
 
 Inputs = np.ndarray | Table | list[Picture]
 
@@ -19,7 +19,7 @@ def encode(inputs: Inputs, input_format: InputFormat, origin: str) -> np.ndarray
             raise InputError(f"{origin} is not a table with named columns, as the training rows are.")
         return _encode_table(inputs, input_format)
     if isinstance(inputs, Table):
-        inputs = numeric_array(np.array([*map(np.asarray, inputs.columns.values())]).T, origin)
+        inputs = numeric_array(np.array([np.asarray(values) for values in inputs.columns.values()]).T, origin)
     if isinstance(inputs, np.ndarray):
         return _encode_array(inputs, input_format, origin)
     if (
@@ -32,18 +32,20 @@ def encode(inputs: Inputs, input_format: InputFormat, origin: str) -> np.ndarray
 
 
 def _encode_table(table: Table, table_format: TableFormat) -> np.ndarray:
-    columns = table_format.columns
-    table = table.respelled([column.name for column in columns])
-    if missing := [column.name for column in columns if column.name not in table.columns]:
-        raise InputError(f"{table.source.origin} lacks columns that the model was trained on: {some_of(missing)}.")
+    names = [column.name for column in table_format.columns]
+    table = table.respelled(names)
+    table.require(names)
     (width,) = encoded_shape(table_format)
     require_room(4 * len(table) * width, f"The {len(table):,} encoded rows of {table.source.origin}")
-    x, at = np.empty((len(table), width), np.float32), 0
-    for column in columns:
-        block = column.encode(table.cells(column.name))
-        x[:, at : (at := at + block.shape[1])] = block
+    x = np.empty((len(table), width), np.float32)
+    start = 0
+    for column in table_format.columns:
+        end = start + sum(slot.width for slot in column.slots())
+        for rows, cells in table.cells_by_type(column.name):
+            x[rows, start:end] = column.encode(cells)
+        start = end
     if table_format.encoder:
-        x[:, at:] = table_format.encoder.encode(table)
+        x[:, start:] = table_format.encoder.encode(table)
     return x
 
 

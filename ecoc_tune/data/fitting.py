@@ -7,7 +7,7 @@ import numpy as np
 from ecoc_tune.data.cells import Cells, Table
 from ecoc_tune.data.columns import KINDS, Text
 from ecoc_tune.data.columns.column import Column, robust_scaling
-from ecoc_tune.data.columns.number import rough_numbers
+from ecoc_tune.data.columns.number import forget_last_column
 from ecoc_tune.data.formats import Finding, ImageFormat, TableFormat, VectorFormat
 from ecoc_tune.data.tokens import Encoder
 from ecoc_tune.errors import InputError, some_of
@@ -17,33 +17,53 @@ _BLOCK_VALUES = 1 << 21
 _ROWS_FOR_QUANTILES = 10_000
 
 
-def fit_table(table: Table, train: np.ndarray, spec: Data) -> TableFormat:
-    columns: list[Any] = []
-    findings, origin, named = {}, table.source.origin, spec.named_kinds
-    for name in named:
-        table.cells(name)
-    for cells in map(table.cells, table.without(spec.drop).columns):
-        kind, reason = _kind_of(cells, named.get(cells.name))
-        if column := kind.fit(cells, train):
-            columns.append(column)
-        findings[cells.name] = Finding(
-            kind=kind.shown_as, reason=reason if column or kind.shown_as == "id" else "empty"
-        )
-    rough_numbers.cache_clear()
-    unused = sorted(findings.keys() - {column.name for column in columns}, key=list(findings).index)
+def fit_table(table: Table, train: np.ndarray, vocabulary_rows: np.ndarray, spec: Data) -> TableFormat:
+    """Scales and ranges come from the `train` rows. Categories, items and terms come from the `vocabulary_rows`."""
+    named_kinds = spec.named_kinds
+    for name in named_kinds:
+        table.cells(name)  # refuses a name that the table lacks
+    table = table.without(spec.drop)
+    fitted: dict[str, Any] = {}
+    findings = {}
+    text_names = []
+    for cells in map(table.cells, table.columns):
+        kind, reason = _kind_of(cells, named_kinds.get(cells.name))
+        findings[cells.name] = Finding(kind=kind.shown_as, reason=reason)
+        if kind is Text:
+            text_names.append(cells.name)
+        else:
+            fitted[cells.name] = kind.fit(cells, vocabulary_rows if kind.has_vocabulary else train)
+    forget_last_column()
+    for name in text_names:  # they share one budget of terms, so their number must be known
+        fitted[name] = Text.fit(table.cells(name), vocabulary_rows, len(text_names))
+
+    columns = [fitted[name] for name in findings if fitted[name]]
+    unused = [name for name in findings if not fitted[name]]
+    for name in unused:
+        if findings[name].kind != "id":
+            findings[name].reason = "empty"
     if not columns:
         advice = f" Ids and empty columns are left out: {some_of(unused)}. data.columns can give one another kind."
-        raise InputError(f"{origin} has no column to learn from, beside the label.{advice * bool(unused)}")
-    texts = [column.name for column in columns if isinstance(column, Text)]
-    encoder = Encoder.fit(spec.encoder, table, texts, train) if spec.encoder else None
-    return TableFormat(columns=columns, unused=unused, findings=findings, encoder=encoder, encoding=spec.encoding)
+        raise InputError(
+            f"{table.source.origin} has no column to learn from, beside the label.{advice if unused else ''}"
+        )
+    texts = [name for name in text_names if fitted[name]]
+    return TableFormat(
+        columns=columns,
+        unused=unused,
+        findings=findings,
+        encoder=Encoder.read(spec.encoder, texts) if spec.encoder else None,
+        encoding=spec.encoding,
+        separator=table.source.separator,
+    )
 
 
 def _kind_of(cells: Cells, named: ColumnKind | None) -> tuple[type[Column], str]:
-    possible = [kind for kind in KINDS if named in (None, kind.shown_as)]
+    """Returns the kind, and the reason for it."""
     if named:
-        return next((kind for kind in possible[:-1] if kind.recognises(cells)), possible[-1]), "as you set"
-    return next((kind, reason) for kind in possible if (reason := kind.recognises(cells)))
+        *special_kinds, general_kind = (kind for kind in KINDS if kind.shown_as == named)
+        return next((kind for kind in special_kinds if kind.recognises(cells)), general_kind), "as you set"
+    return next((kind, reason) for kind in KINDS if (reason := kind.recognises(cells)))
 
 
 def fit_array(x: np.ndarray, train: np.ndarray) -> VectorFormat | ImageFormat:

@@ -27,7 +27,8 @@ class TableFormat(BaseModel):
     unused: list[str] = []  # ids, and columns with nothing to learn from
     findings: dict[str, Finding] = {}
     encoder: Encoder | None = None
-    encoding: str | None = None  # of the files that it was trained on
+    encoding: str | None = None  # of the file that it was trained on
+    separator: str | None = None  # of the same
 
     def slots(self) -> list[Slot]:
         return [slot for column in self.columns for slot in column.slots()]
@@ -43,7 +44,7 @@ class VectorFormat(BaseModel):
 
     def slots(self) -> list[Slot]:
         robust = self.robust or zip(self.mean, self.scale, strict=True)
-        return [Slot(mean, scale, robust=own) for mean, scale, own in zip(self.mean, self.scale, robust, strict=True)]
+        return [Slot(mean, scale, robust=pair) for mean, scale, pair in zip(self.mean, self.scale, robust, strict=True)]
 
 
 class Fitting(BaseModel):
@@ -73,5 +74,6 @@ def encoded_shape(input_format: InputFormat) -> tuple[int, ...]:
         return input_format.shape
     if isinstance(input_format, VectorFormat):
         return (len(input_format.mean),)
-    tokens = len(encoder.columns) * encoder.width if (encoder := input_format.encoder) else 0
+    encoder = input_format.encoder
+    tokens = len(encoder.columns) * encoder.width if encoder else 0
     return (sum(slot.width for slot in input_format.slots()) + tokens,)

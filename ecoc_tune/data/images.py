@@ -55,12 +55,14 @@ def is_image(file: str) -> bool:
 
 def choose_shape(pictures: Sequence[Picture], side: int | None, fitting: Fitting) -> tuple[int, int, int]:
     """The size to keep images at: their usual one, but no larger than the network will see."""
-    sizes, channels = [], 1
+    sizes = []
+    channels = 1
     for picture in pictures[:: max(1, len(pictures) // _SAMPLE)]:
         with suppress(*_UNREADABLE), _opened(picture) as image:  # decode_images names unreadable files
             is_sideways = image.getexif().get(ExifTags.Base.Orientation, 1) > 4
             sizes.append(image.size if is_sideways else image.size[::-1])
-            channels = channels if image.mode in _GREY_MODES else 3
+            if image.mode not in _GREY_MODES:
+                channels = 3
     usual = np.median(sizes or [(1, 1)], axis=0)
     usual = np.full(2, usual.min()) if fitting.crops else usual
     kept = np.minimum(usual, side) if side else usual * min(1, DEFAULT_LONGEST_SIDE / usual.max())
@@ -82,6 +84,9 @@ def decode_images(pictures: Sequence[Picture], shape: tuple[int, int, int], fitt
                 pixels[index] = _decode(pictures[index], shape, fitting, deep_peaks)
             except InputError:
                 raise
+            except Image.DecompressionBombError:
+                limit = 2 * (Image.MAX_IMAGE_PIXELS or 0)
+                raise InputError(f"{pictures[index]} has more than the limit of {limit:,} pixels. Shrink it.") from None
             except _UNREADABLE:
                 unreadable.append(str(pictures[index]))
         return unreadable
@@ -120,14 +125,15 @@ def _decode(picture: Picture, shape: tuple[int, int, int], fitting: Fitting, dee
         image = image.convert("L" if channels == 1 else "RGB")
         method = Image.Resampling[fitting.interpolation.upper()]
         size = (width, height)
-        return np.asarray(ImageOps.fit(image, size, method) if fitting.crops else image.resize(size, method)).reshape(
-            shape
-        )
+        resized = ImageOps.fit(image, size, method) if fitting.crops else image.resize(size, method)
+        return np.asarray(resized).reshape(shape)
 
 
 def _require_usual_range(image: Image.Image, picture: Picture) -> None:
     """Such pixels say nothing of which value is white."""
-    low, high, is_float = np.asarray(image).min(), np.asarray(image).max(), image.mode == "F"
+    low = np.asarray(image).min()
+    high = np.asarray(image).max()
+    is_float = image.mode == "F"
     if not (low >= 0 and high <= (255 if is_float else 65535)) or (is_float and 0 < high < 2):
         raise InputError(
             f"{picture} has {'floating-point' if is_float else '32-bit'} pixels from {low:g} to {high:g}. "

@@ -1,90 +1,147 @@
 """Inputs without labels, as callers hold them or in files."""
 
+import dataclasses
+import logging
 import math
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 from PIL import Image
 
 from ecoc_tune.data.arrays import numeric_array, read_npz
-from ecoc_tune.data.cells import ReadOptions, Table
+from ecoc_tune.data.cells import ReadOptions, Record, Source, Table, respelled
 from ecoc_tune.data.encoding import Inputs, encode
 from ecoc_tune.data.formats import ImageFormat, InputFormat, TableFormat, encoded_shape
 from ecoc_tune.data.images import image_files, is_image
 from ecoc_tune.data.locations import local_path
+from ecoc_tune.data.spelling import as_spelled_in
 from ecoc_tune.data.tables import TABLE_FILES, read_pieces, table_path
-from ecoc_tune.errors import InputError
+from ecoc_tune.errors import InputError, some_of
+from ecoc_tune.settings import log_level
+from ecoc_tune.spec.loading import is_remote
+
+Piece = tuple[np.ndarray, list[str] | None]  # encoded rows, and the names of their files if they have any
 
 _ROWS_AT_ONCE = 32_768
 _VALUES_AT_ONCE = 1 << 23
+_ORIGIN = "The input"
 
 
-def as_inputs(values: Any, origin: str) -> Inputs:
-    """From what a Python caller may hold: a DataFrame, dicts, an array, a tensor, or a list of images or paths."""
+def as_inputs(values: Any, origin: str, columns: Collection[str] = ()) -> Inputs:
+    """From what a Python caller may hold: a frame, dicts, an array, a tensor, or a list of images or paths.
+
+    Each dict must have the `columns`.
+    """
     if isinstance(values, Table):
         return values
     if is_frame(values):
         return Table.of_frame(values, origin)
-    records = [values] if isinstance(values, Mapping) else values
-    if isinstance(records, list | tuple) and records and all(isinstance(record, Mapping) for record in records):
-        return Table.of_records(records, origin)
-    if isinstance(values, list | tuple) and values and isinstance(values[0], str | os.PathLike | Image.Image):
-        return [item if isinstance(item, Image.Image) else os.fspath(item) for item in values]
+    items = [values] if isinstance(values, Mapping) else values
+    if isinstance(items, list | tuple) and items:
+        if all(isinstance(item, Mapping) for item in items):
+            _require_keys(items, columns, origin)
+            return Table.of_records(items, np.arange(len(items)), Source(origin, is_records=True), columns)
+        if isinstance(items[0], str | os.PathLike | Image.Image):
+            return [item if isinstance(item, Image.Image) else os.fspath(item) for item in items]
     return numeric_array(values, origin)
 
 
 def is_frame(values: Any) -> bool:
-    """Without importing pandas."""
-    return hasattr(values, "iloc") and values.ndim == 2
+    """Returns whether it is a table of pandas, Polars, Arrow or the like, without importing those."""
+    if hasattr(values, "iloc"):
+        return values.ndim == 2
+    return hasattr(values, "__arrow_c_stream__") and (hasattr(values, "columns") or hasattr(values, "schema"))
 
 
-def encoded_pieces(
-    given: Any, input_format: InputFormat, options: ReadOptions | None = None
-) -> Iterator[tuple[np.ndarray, list[str] | None]]:
-    """Input to predict on, a piece at a time, each with the names of its files if it has any."""
-    if not isinstance(given, str | os.PathLike):
-        if isinstance(given, list | tuple) and not given:
-            return
-        yield from _pieces(_in_memory(given, input_format), input_format, "The input")
-        return
-    origin = os.fspath(given)
+def encoded_pieces(given: Any, input_format: InputFormat, options: ReadOptions | None = None) -> Iterator[Piece]:
+    """Yields input to predict on, a piece at a time."""
     options = options or ReadOptions()
-    with local_path(origin) as path:
-        if isinstance(input_format, TableFormat) and (file := table_path(path)):
-            wanted = [column.name for column in input_format.columns]
-            for table in read_pieces(file, origin, wanted, options.decimal, options.encoding or input_format.encoding):
-                yield from _pieces(table, input_format, origin)
-        elif isinstance(input_format, ImageFormat) and (path.is_dir() or is_image(path.name)):
-            files = image_files([path])[0] if path.is_dir() else [str(path)]
-            if not files:
-                raise InputError(f"{origin} holds no images.")
-            for x, names in _pieces(list(files), input_format, origin):
-                yield x, [origin.rstrip("/") + name[len(str(path)) :] for name in names or []]
-        elif path.suffix.lower() == ".npz":
-            arrays = read_npz(path, ("x", "x_test", "arr_0"))
-            if not arrays:
-                raise InputError(f"{origin} has no array named x or x_test.")
-            x = numeric_array(arrays.get("x", next(iter(arrays.values()))), origin)
-            yield from _pieces(x, input_format, origin)
-        else:
-            takes = {"table": TABLE_FILES, "vector": "an .npz file"}
-            raise InputError(f"This model takes {takes.get(input_format.kind, 'images or .npz')}; got {origin}.")
+    if isinstance(given, str | os.PathLike):
+        origin = os.fspath(given)
+        _refuse_text_as_a_path(origin, input_format)
+        with local_path(origin) as path:
+            yield from _file_pieces(path, origin, input_format, options)
+    elif not isinstance(given, list | tuple) or given:
+        inputs = _in_memory(given, input_format)
+        if isinstance(inputs, Table) and isinstance(input_format, TableFormat):
+            input_format = as_spelled_in([inputs], input_format, options)
+        yield from _pieces(inputs, input_format, _ORIGIN)
+
+
+def _require_keys(records: Sequence[Record], columns: Collection[str], origin: str) -> None:
+    checked = set()
+    for row, record in enumerate(records):
+        keys = tuple(record)
+        if keys in checked:
+            continue
+        checked.add(keys)
+        names = set(respelled([str(key).strip() for key in keys], columns))
+        if missing := [name for name in columns if name not in names]:
+            raise InputError(
+                f"{origin}, row {row}, lacks columns that the model was trained on: {some_of(missing)}. "
+                "Give None for an empty cell."
+            )
+
+
+def _refuse_text_as_a_path(given: str, input_format: InputFormat) -> None:
+    takes_one_column = isinstance(input_format, TableFormat) and len(input_format.columns) == 1
+    if not takes_one_column or is_remote(given) or os.path.exists(os.path.expanduser(given)):
+        return
+    raise InputError(
+        f"{given[:80]!r} does not exist as a file. To predict on a text, pass a list of texts, "
+        'as in model.predict(["my text"]).'
+    )
+
+
+def _file_pieces(path: Path, origin: str, input_format: InputFormat, options: ReadOptions) -> Iterator[Piece]:
+    if isinstance(input_format, TableFormat) and (file := table_path(path)):
+        names = [column.name for column in input_format.columns]
+        options = dataclasses.replace(options, encoding=options.encoding or input_format.encoding)
+        with log_level("ecoc_tune.data.tables", logging.ERROR):  # the second reading gives the same warnings
+            input_format = as_spelled_in(read_pieces(file, origin, names, options), input_format, options)
+        for table in read_pieces(file, origin, names, options):
+            yield from _pieces(table, input_format, origin)
+    elif isinstance(input_format, ImageFormat) and (path.is_dir() or is_image(path.name)):
+        files = image_files([path])[0] if path.is_dir() else [str(path)]
+        if not files:
+            raise InputError(f"{origin} holds no images.")
+        for x, local_names in _pieces(list(files), input_format, origin):
+            yield x, [origin.rstrip("/") + name.removeprefix(str(path)) for name in local_names or []]
+    elif path.suffix.lower() == ".npz":
+        arrays = read_npz(path, ("x", "x_test", "arr_0"))
+        if not arrays:
+            raise InputError(f"{origin} has no array named x or x_test.")
+        x = numeric_array(arrays.get("x", next(iter(arrays.values()))), origin)
+        yield from _pieces(x, input_format, origin)
+    else:
+        takes = {"table": TABLE_FILES, "vector": "an .npz file", "image": "images or .npz"}
+        raise InputError(f"This model takes {takes[input_format.kind]}; got {origin}.")
 
 
 def _in_memory(given: Any, input_format: InputFormat) -> Inputs:
     """A model of one column also takes that column's values alone, such as a list of texts."""
-    is_one_column = isinstance(input_format, TableFormat) and len(input_format.columns) == 1
-    if is_one_column and (
-        getattr(given, "ndim", 0) == 1 or (isinstance(given, list | tuple) and isinstance(given[0], str))
-    ):
-        given = [{input_format.columns[0].name: value} for value in given]  # type: ignore[union-attr]
-    return as_inputs([given] if isinstance(given, Image.Image) else given, "The input")
+    if not isinstance(input_format, TableFormat):
+        return as_inputs([given] if isinstance(given, Image.Image) else given, _ORIGIN)
+    names = [column.name for column in input_format.columns]
+    if len(names) == 1 and _is_one_column(given):
+        values = given.to_pylist() if isinstance(given, pa.Array | pa.ChunkedArray) else list(given)
+        return Table.of([(names[0], values)], np.arange(len(values)), Source(_ORIGIN, is_records=True))
+    return as_inputs(given, _ORIGIN, names)
 
 
-def _pieces(inputs: Inputs, input_format: InputFormat, origin: str) -> Iterator[tuple[np.ndarray, list[str] | None]]:
+def _is_one_column(given: Any) -> bool:
+    if isinstance(given, list | tuple):
+        return not isinstance(given[0], Mapping | list | tuple | np.ndarray)
+    return isinstance(given, pa.Array | pa.ChunkedArray) or len(getattr(given, "shape", ())) == 1
+
+
+def _pieces(inputs: Inputs, input_format: InputFormat, origin: str) -> Iterator[Piece]:
     step = min(_ROWS_AT_ONCE, max(1, _VALUES_AT_ONCE // math.prod(encoded_shape(input_format))))
     for start in range(0, len(inputs), step):
         piece = inputs[start : start + step] if len(inputs) > step else inputs
-        yield encode(piece, input_format, origin), [*map(str, piece)] if isinstance(piece, list) else None
+        names = [str(picture) for picture in piece] if isinstance(piece, list) else None
+        yield encode(piece, input_format, origin), names

@@ -7,9 +7,9 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from ecoc_tune.data.cells import as_arrow, distinct_texts, meaning, text_of
 from ecoc_tune.data.formats import Label
 from ecoc_tune.data.sources import Examples
+from ecoc_tune.data.values import as_arrow, distinct_texts, meaning, text_of
 from ecoc_tune.errors import InputError, some_of
 from ecoc_tune.spec.schema import MAX_CLASSES, Data
 
@@ -42,6 +42,7 @@ def match_labels(labels: np.ndarray, classes: Sequence[Label]) -> tuple[np.ndarr
     """[m] class numbers, by text or else by meaning; and the names of other classes, which are numbered on."""
     by_text = {text_of(name): place for place, name in enumerate(classes)}
     by_meaning = {meaning(text): place for text, place in by_text.items()}
+    by_meaning = {text.removesuffix(" 00:00:00"): place for text, place in by_meaning.items()} | by_meaning
     for truth, digit in (("true", "1"), ("false", "0")):
         if len(classes) == 2 and (place := by_meaning.get(truth, by_meaning.get(digit))) is not None:
             by_meaning = {truth: place, digit: place} | by_meaning
@@ -83,13 +84,13 @@ def number_groups(parts: dict[str, Examples], spec: Data) -> np.ndarray | None:
     for examples in parts.values():
         if examples.groups is None:
             raise InputError(f"data.group: {examples.origin} has no column or array named {spec.group!r}.")
-        own = set(examples.groups) - {""}
-        if shared := sorted(own & seen.keys()):
+        in_part = set(examples.groups) - {""}
+        if shared := sorted(in_part & seen.keys()):
             raise InputError(
                 f"data.group: {some_of(shared)} occur in both {seen[shared[0]]} and {examples.origin}. "
                 "Keep each group in one of them."
             )
-        seen |= dict.fromkeys(own, examples.origin)
+        seen |= dict.fromkeys(in_part, examples.origin)
         names.append(examples.groups)
     everyone = np.concatenate(names)
     numbers = pd.factorize(everyone)[0]

@@ -15,11 +15,12 @@ MEMORY_SHARE = 0.25
 @functools.cache  # reading it takes longer than predicting a row
 def memory_limit(root: Path = Path("/")) -> int:
     """The machine's memory, or less where a control group of this process, of either version, sets a limit."""
-    limits, groups = [psutil.virtual_memory().total], {Path()}
+    limits = [psutil.virtual_memory().total]
+    groups = {Path()}
     with suppress(OSError):
         for line in (root / "proc/self/cgroup").read_text().splitlines():
-            own = Path(line.split(":", 2)[-1].lstrip("/"))
-            groups |= {own, *own.parents}
+            innermost = Path(line.split(":", 2)[-1].lstrip("/"))
+            groups |= {innermost, *innermost.parents}
     for group in groups:
         for file in (group / "memory.max", "memory" / group / "memory.limit_in_bytes"):
             with suppress(OSError, ValueError):  # absent, or "max"

@@ -3,13 +3,14 @@
 import re
 import unicodedata
 from collections import Counter
+from dataclasses import dataclass, field
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ecoc_tune.data.cells import Cells, Decimal, distinct_texts
-from ecoc_tune.errors import InputError
+from ecoc_tune.data.cells import Decimal
+from ecoc_tune.data.values import distinct_texts, is_string
 
 MISSING = frozenset(
     ["", "na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "none", "nil", "\\n", "?", "-", "–", "—", "."]
@@ -31,7 +32,27 @@ _WRAPPED = re.compile(
 )
 _PLAIN = r"^-?(\d+(\{mark}\d*)?|\{mark}\d+)([eE][+-]?\d+)?$"
 _FULL_WIDTH = {code + 0xFEE0: code for code in range(0x21, 0x7F)}  # NFKC would also make 52 of 5²
-_CELLS_AT_ONCE = 200
+_PLAIN_WITH_MARK = r"^-?\d*\{mark}\d+$"
+_GROUPED_ONCE = r"^-?[1-9]\d{0,2}[.,]\d{3}$"
+
+OTHER_MARK: dict[Decimal, Decimal] = {".": ",", ",": "."}
+
+
+@dataclass
+class Evidence:
+    """What a column's cells show about which of two spellings it has. Invalid cells show nothing."""
+
+    cells_for: Counter[str | None] = field(default_factory=Counter)  # that only this spelling can read
+    doubtful: str | None = None  # a cell that the two read differently
+
+    def add(self, other: "Evidence") -> None:
+        self.cells_for += other.cells_for
+        self.doubtful = self.doubtful or other.doubtful
+
+    @property
+    def majority(self) -> str | None:
+        shown = +self.cells_for
+        return shown.most_common(1)[0][0] if shown else None
 
 
 def _digits_pattern(mark: str, grouping: str) -> re.Pattern[str]:
@@ -46,17 +67,22 @@ _DIGITS = {".": _digits_pattern(".", ","), ",": _digits_pattern(",", ".")}
 
 
 def parse_number(text: str, mark: Decimal) -> float | None:
-    """NaN for an empty cell, None for a word."""
+    """Returns NaN for an empty cell, and None for a word."""
     if text.lower() in MISSING:
         return np.nan
     parts = _WRAPPED.fullmatch(text if text.isascii() else text.translate(_FULL_WIDTH))
-    if not parts or not _DIGITS[mark].fullmatch(digits := parts["digits"]):
+    if not parts or not _DIGITS[mark].fullmatch(parts["digits"]):
         return None
     around = parts["before"] + parts["after"]
     if around.count("(") != around.count(")"):
         return None
-    number = float(re.sub(r"[^\d.eE+-]", "", digits.replace(".", "").replace(",", ".") if mark == "," else digits))
-    return (-number if any(sign in around for sign in "-−(") else number) / (100 if "%" in around else 1)
+    digits = parts["digits"]
+    if mark == ",":
+        digits = digits.replace(".", "").replace(",", ".")
+    number = float(re.sub(r"[^\d.eE+-]", "", digits))
+    if any(sign in around for sign in "-−("):
+        number = -number
+    return number / 100 if "%" in around else number
 
 
 def is_numeral(text: str) -> bool:
@@ -64,85 +90,49 @@ def is_numeral(text: str) -> bool:
 
 
 def plain_numbers(texts: pa.Array) -> pa.Array | None:
-    """If every cell is empty or a number as programs write it."""
-    has_gaps = pc.min(pc.binary_length(texts)).as_py() == 0
+    """Returns the numbers, if every cell is empty or a number as programs write it."""
+    if pc.min(pc.binary_length(texts)).as_py() == 0:
+        texts = pc.if_else(pc.equal(texts, ""), None, texts)
     try:
-        return (pc.if_else(pc.equal(texts, ""), None, texts) if has_gaps else texts).cast(pa.float64())
+        return texts.cast(pa.float64())
     except pa.ArrowInvalid:
         return None
 
 
-def shown_mark(texts: pa.Array) -> tuple[Decimal | None, str | None]:
-    """The decimal mark that the cells bear out; or else a cell that allows both, if there is one."""
-    doubtful = None
-    for start in (0, _CELLS_AT_ONCE):  # the first few usually settle it
-        part = texts[start : None if start else _CELLS_AT_ONCE]
-        marked = part.filter(pc.or_(pc.match_substring(part, "."), pc.match_substring(part, ",")))
-        for at in range(0, len(marked), _CELLS_AT_ONCE):
-            evidence: Counter[Decimal] = Counter()
-            for text in marked[at : at + _CELLS_AT_ONCE].to_pylist():
-                point, comma = parse_number(text.strip(), "."), parse_number(text.strip(), ",")
-                if (point is None) != (comma is None):
-                    evidence["." if comma is None else ","] += 1
-                elif point != comma and text.strip().lower() not in MISSING:
-                    doubtful = doubtful or text
-            if evidence:
-                return evidence.most_common(1)[0][0], None
-    return None, doubtful
-
-
-def decimal_mark(cells: Cells, usual: Decimal | None) -> Decimal | None:
-    """A column's own cells decide. Where they allow both marks, the other columns of numbers do, or else `usual`."""
-    source = cells.table.source
-    if source.decimal or not cells.is_text:
-        return source.decimal
-    mark, doubtful = shown_mark(cells.values)
-    if mark:
-        source.settled[cells.name, "mark"] = mark
-    if (cells.name, "mark") in source.settled or not doubtful:
-        return source.settled.get((cells.name, "mark"))
-    is_point = "," not in doubtful
-    if is_point and source.separator == "," and usual != ",":
-        return "."
-    if mark := _mark_of_table(cells) or usual:
-        return mark
-    if is_point and source.separator != ";":
-        return "."
-    raise InputError(
-        f"{cells.quoted(pc.index(cells.values, doubtful).as_py())} could hold a decimal mark or a thousands mark. "
-        'Set data.decimal (for a model, --decimal) to "." or ",".'
-    )
-
-
-def _mark_of_table(cells: Cells) -> Decimal | None:
-    """If its columns of numbers agree."""
-    table, settled = cells.table, cells.table.source.settled
-    if ("", "mark") not in settled:
-        marks: set[Decimal | None] = set()
-        for other in map(table.cells, table.columns):
-            if other.is_text and all(map(is_numeral, other.sample[::10])):
-                marks.add(shown_mark(other.values)[0])
-            elif table.source.separator and pa.types.is_floating(other.values.type):
-                marks.add(".")
-        shown = marks - {None}
-        settled["", "mark"] = shown.pop() if len(shown) == 1 else None
-    return settled["", "mark"]
+def mark_evidence(values: pa.Array) -> Evidence:
+    evidence = Evidence()
+    if not is_string(values.type):
+        return evidence
+    marked = values.filter(pc.or_(pc.match_substring(values, "."), pc.match_substring(values, ",")))
+    for mark in OTHER_MARK:  # Arrow counts the plain cells, which are nearly all
+        if len(marked):
+            is_plain = pc.match_substring_regex(marked, _PLAIN_WITH_MARK.format(mark=mark))
+            is_clear = pc.and_not(is_plain, pc.match_substring_regex(marked, _GROUPED_ONCE))
+            evidence.cells_for[mark] += pc.sum(is_clear).as_py()
+            marked = marked.filter(pc.invert(is_clear))
+    for text, count in Counter(marked.to_pylist()).items():
+        with_point = parse_number(text.strip(), ".")
+        with_comma = parse_number(text.strip(), ",")
+        if (with_point is None) != (with_comma is None):
+            evidence.cells_for["." if with_comma is None else ","] += count
+        elif with_point != with_comma and text.strip().lower() not in MISSING:
+            evidence.doubtful = evidence.doubtful or text
+    return evidence
 
 
 def numbers_in(values: pa.Array, mark: Decimal | None) -> tuple[np.ndarray, np.ndarray]:
-    """[m] the numbers, NaN elsewhere; and [m] which cells are neither numbers nor empty."""
-    if values.type in (pa.string(), pa.large_string()):
-        if mark != "," and (plain := plain_numbers(values)) is not None:
-            values = plain
-        else:
+    """Returns [m] the numbers, with NaN elsewhere, and [m] which cells are neither numbers nor empty."""
+    if is_string(values.type):
+        plain = None if mark == "," else plain_numbers(values)
+        if plain is None:
             return _written_numbers(values, mark or ".")
+        values = plain
     if not is_numeric(values.type):
-        is_filled = np.asarray(values.is_valid())
-        return np.full(len(values), np.nan), is_filled
+        return np.full(len(values), np.nan), np.array(values.is_valid())
     if pa.types.is_duration(values.type):
-        return np.asarray(values) / np.timedelta64(1, "s"), np.zeros(len(values), bool)
-    is_plain = pa.types.is_floating(values.type) or pa.types.is_integer(values.type)
-    numbers = np.asarray(values if is_plain else values.cast(pa.float64(), safe=False), np.float64)
+        numbers = np.asarray(values) / np.timedelta64(1, "s")
+    else:
+        numbers = np.array(values.cast(pa.float64(), safe=False))
     return numbers, np.zeros(len(numbers), bool)
 
 
@@ -155,10 +145,12 @@ def is_numeric(kind: pa.DataType) -> bool:
 def _written_numbers(texts: pa.Array, mark: Decimal) -> tuple[np.ndarray, np.ndarray]:
     texts = pc.utf8_trim_whitespace(texts)
     is_plain = np.asarray(pc.fill_null(pc.match_substring_regex(texts, _PLAIN.format(mark=mark)), False))
-    numbers, is_word = np.empty(len(texts)), np.zeros(len(texts), bool)
+    numbers = np.empty(len(texts))
     numbers[is_plain] = pc.replace_substring(texts.filter(is_plain), ",", ".").cast(pa.float64())
+
     codes, distinct = distinct_texts(texts.filter(~is_plain))
-    read = [parse_number(text, mark) for text in distinct]
-    numbers[~is_plain] = np.array(read, np.float64)[codes]
-    is_word[~is_plain] = np.array([number is None for number in read], bool)[codes]
+    parsed = [parse_number(text, mark) for text in distinct]
+    numbers[~is_plain] = np.array(parsed, np.float64)[codes]
+    is_word = np.zeros(len(texts), bool)
+    is_word[~is_plain] = np.array([number is None for number in parsed], bool)[codes]
     return numbers, is_word

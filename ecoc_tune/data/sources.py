@@ -1,6 +1,5 @@
 """Read: labelled examples from any source, in the parts that the source itself has."""
 
-import dataclasses
 import logging
 import os
 import unicodedata
@@ -15,16 +14,17 @@ import pandas as pd
 from PIL import Image
 
 from ecoc_tune.data.arrays import read_npz
-from ecoc_tune.data.cells import Cells, Table, as_arrow, as_text, folded, text_of
-from ecoc_tune.data.columns.date import Date, read_moments
-from ecoc_tune.data.columns.number import Number
+from ecoc_tune.data.cells import Cells, ReadOptions, Table
+from ecoc_tune.data.columns.date import Date, training_times
+from ecoc_tune.data.columns.number import decimal_mark, rough_numbers
 from ecoc_tune.data.encoding import Inputs
 from ecoc_tune.data.images import image_files, is_image, visible_entries
-from ecoc_tune.data.inputs import as_inputs
+from ecoc_tune.data.inputs import as_inputs, is_frame
 from ecoc_tune.data.locations import local_path
 from ecoc_tune.data.named import read_named
-from ecoc_tune.data.numerals import decimal_mark, numbers_in
+from ecoc_tune.data.numerals import numbers_in
 from ecoc_tune.data.tables import TABLE_FILES, read_table, table_path
+from ecoc_tune.data.values import as_arrow, as_text, folded, text_of
 from ecoc_tune.errors import InputError, some_of
 from ecoc_tune.spec.loading import DATA_SET_NAMES
 from ecoc_tune.spec.schema import Data
@@ -81,7 +81,7 @@ def _read(source: Any, spec: Data, origin: str, cleanup: ExitStack) -> dict[str,
                 for name, value in source.items()
             }
         return _from_arrays({key.lower(): value for key, value in source.items()}, spec, origin)
-    if isinstance(source, pd.DataFrame):
+    if is_frame(source):
         return {"train": _from_table(Table.of_frame(source, origin), None, spec)}
     if isinstance(source, tuple | list) and len(source) == 2:
         return {"train": _from_pair(source[0], source[1], spec, origin)}
@@ -96,7 +96,8 @@ def _read(source: Any, spec: Data, origin: str, cleanup: ExitStack) -> dict[str,
 def _from_path(path: Path, origin: str, spec: Data) -> dict[str, Examples]:
     if file := table_path(path):
         as_typed = [*spec.named_kinds, spec.group or ""]
-        table = read_table(file, origin, _label_column(spec, origin), as_typed, spec.decimal, spec.encoding)
+        options = ReadOptions(decimal=spec.decimal, encoding=spec.encoding)
+        table = read_table(file, origin, _label_column(spec, origin), as_typed, options)
         return {"train": _from_table(table, None, spec)}
     if path.is_dir():
         return _from_folder(path)
@@ -113,46 +114,66 @@ def _label_column(spec: Data, origin: str) -> str:
 
 
 def _from_table(table: Table, labels: np.ndarray | None, spec: Data) -> Examples:
-    origin, label = table.source.origin, None if labels is not None else _label_column(spec, table.source.origin)
-    aside = [name for name in (label, spec.group) if name]
-    table = table.respelled([*aside, *spec.drop, *spec.named_kinds, *filter(None, [spec.time])])
-    table = dataclasses.replace(table, source=dataclasses.replace(table.source, decimal=spec.decimal))
+    """Without `labels`, they are a column of the table."""
+    origin = table.source.origin
+    label = _label_column(spec, origin) if labels is None else None
+    not_inputs = [name for name in (label, spec.group) if name]
+    table = table.respelled([*not_inputs, *spec.drop, *spec.named_kinds, *filter(None, [spec.time])])
+    table = table.with_source(decimal=spec.decimal)
     for name in spec.drop:
-        table.cells(name)
-    cells = table.cells(label) if label else Cells("", as_arrow(labels), table)
-    text = cells.texts
-    labelled = text != ""
-    if not labelled.all():
-        unlabelled = table[np.flatnonzero(~labelled)]
-        filled = [[bool(text_of(value)) for value in own.to_pylist()] for own in unlabelled.columns.values()]
-        if len(lost := np.flatnonzero(~labelled)[np.any(filled, axis=0)]):
-            log.warning(f"{origin}: left out {len(lost):,} rows with no label, from {cells.row_names(lost[:1])}.")
-    last = np.flatnonzero(labelled)[-1:]
-    if len(last) and folded(text[last[0]]) in _SUMMARY_LABELS and (text == text[last[0]]).sum() == 1:
-        log.warning(f"{origin}: left out the last row, {text[last[0]]!r}, as a summary of the others.")
-        labelled[last] = False
-    table = table if labelled.all() else table[np.flatnonzero(labelled)]
-    typed = None if cells.is_text else np.asarray(cells.values.filter(labelled))
+        table.cells(name)  # refuses a name that the table lacks
+
+    cells = table.cells(label) if label else Cells("", as_arrow(labels), table.rows, table)
+    is_labelled = _labelled_rows(cells)
+    labels = cells.texts[is_labelled]
+    if not cells.is_text and (typed := np.asarray(cells.values.filter(is_labelled))).dtype.kind in "biuf":
+        labels = typed
+    if not is_labelled.all():
+        table = table[np.flatnonzero(is_labelled)]
     return Examples(
-        table.without([name for name in aside if name != spec.time]),
-        typed if typed is not None and typed.dtype.kind in "biuf" else text[labelled],
-        origin,
-        table.cells(spec.group).texts if spec.group else None,
-        _times(table.cells(spec.time)) if spec.time else None,
+        inputs=table.without([name for name in not_inputs if name != spec.time]),
+        labels=labels,
+        origin=origin,
+        groups=table.cells(spec.group).texts if spec.group else None,
+        times=_times(table.cells(spec.time)) if spec.time else None,
     )
 
 
+def _labelled_rows(labels: Cells) -> np.ndarray:
+    """Returns [m] which rows are examples, and warns of the others unless they are blank."""
+    origin = labels.source.origin
+    texts = labels.texts
+    is_labelled = texts != ""
+    unlabelled = np.flatnonzero(~is_labelled)
+    is_lost = np.zeros(len(unlabelled), bool)
+    for values in labels.table[unlabelled].columns.values() if len(unlabelled) else []:
+        is_lost |= [bool(text_of(value)) for value in values.to_pylist()]
+    if is_lost.any():
+        first = labels.row_names(unlabelled[is_lost][:1])
+        log.warning(f"{origin}: left out {is_lost.sum():,} rows with no label, from {first}.")
+
+    if is_labelled.any():
+        last = np.flatnonzero(is_labelled)[-1]
+        if folded(texts[last]) in _SUMMARY_LABELS and (texts == texts[last]).sum() == 1:
+            log.warning(f"{origin}: left out the last row, {texts[last]!r}, as a summary of the others.")
+            is_labelled[last] = False
+    return is_labelled
+
+
 def _times(cells: Cells) -> np.ndarray:
-    """Numbers, such as years or serial numbers, also give an order."""
+    """Returns [m] numbers in the order of time. Numbers, such as years or serial numbers, also give an order."""
     if Date.recognises(cells):
-        return read_moments(cells)[0]
-    if not Number.recognises(cells):
+        times, _ = training_times(cells)
+        return times.seconds - np.nan_to_num(times.offsets)
+    if not rough_numbers(cells):
         raise InputError(f"data.time should name a column of dates or numbers; {cells.quoted(0)} is neither.")
-    return numbers_in(cells.values, decimal_mark(cells, None))[0]
+    numbers, _ = numbers_in(cells.values, decimal_mark(cells))
+    return numbers
 
 
 def _from_pair(x: Any, y: Any, spec: Data, origin: str, groups: Any = None) -> Examples:
-    inputs, labels = as_inputs(x, origin), np.asarray(y.cpu() if hasattr(y, "cpu") else y)
+    inputs = as_inputs(x, origin)
+    labels = np.asarray(y.cpu() if hasattr(y, "cpu") else y)
     if labels.shape not in ((len(inputs),), (len(inputs), 1)):
         raise InputError(f"{origin} has {len(inputs):,} rows and needs one label each; got shape {labels.shape}.")
     labels = labels.reshape(-1).astype(str) if labels.dtype.kind == "S" else labels.reshape(-1)
@@ -172,13 +193,13 @@ def _from_arrays(arrays: Mapping[str, Any], spec: Data, origin: str) -> dict[str
             continue
         if f"y{suffix}" not in arrays:
             raise InputError(f"{origin} has x{suffix} but no y{suffix}.")
-        labels, where = np.asarray(arrays[f"y{suffix}"]), f"{origin} (x{suffix})"
+        labels = np.asarray(arrays[f"y{suffix}"])
         if "classes" in arrays and labels.dtype.kind in "iu" and labels.size:
             if labels.min() < 0 or labels.max() >= len(arrays["classes"]):
                 raise InputError(f"{origin}: y{suffix} should index the {len(arrays['classes'])} classes, from 0.")
             labels = np.asarray(arrays["classes"])[labels]
         groups = arrays.get(f"{spec.group.lower()}{suffix}") if spec.group else None
-        parts[part] = _from_pair(arrays[f"x{suffix}"], labels, spec, where, groups)
+        parts[part] = _from_pair(arrays[f"x{suffix}"], labels, spec, f"{origin} (x{suffix})", groups)
     if not parts:
         raise InputError(f"{origin} should hold x and y, or x_train and y_train with x_test and y_test.")
     return parts

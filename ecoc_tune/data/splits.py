@@ -45,9 +45,10 @@ class Splits:
 
     def rows_in_training(self, fold: int | None) -> int:
         """The same for all folds, so that their learners can train in one pack."""
-        return (
-            len(self.train) + len(self.validation) - (fold is not None) * max(len(self.held_out(f)) for f in self.folds)
-        )
+        rows = len(self.train) + len(self.validation)
+        if fold is None:
+            return rows
+        return rows - max(len(self.held_out(other)) for other in self.folds)
 
     def groups_of(self, rows: np.ndarray) -> np.ndarray | None:
         return None if self.groups is None else self.groups[rows]
@@ -63,7 +64,8 @@ def split(
 ) -> Splits:
     """`sizes` are those of the source's own parts, in order. The others are taken from its training part."""
     rows = dict(zip(sizes, np.split(np.arange(len(labels)), np.cumsum([*sizes.values()])[:-1]), strict=True))
-    rng, unit = np.random.default_rng(spec.split_seed), "rows" if groups is None else "groups"
+    rng = np.random.default_rng(spec.split_seed)
+    unit = "rows" if groups is None else "groups"
     for part, default in DEFAULT_FRACTIONS.items():
         if part == "test" and spec.test == 0:
             rows[part] = rows["train"][:0]
@@ -99,7 +101,8 @@ def _in_folds(
     # A class with one row, or one group, could not be both trained on and held out.
     pairs = np.unique(np.stack([labels[rows], units]), axis=1)
     always = np.isin(units, pairs[1, np.bincount(pairs[0])[pairs[0]] == 1])
-    train, rows = rows[always], rng.permutation(rows[~always])
+    train = rows[always]
+    rows = rng.permutation(rows[~always])
     if len(np.unique(units[~always])) < folds:
         return None
     classes = pd.factorize(labels[rows])[0]  # independent of the classes' names
@@ -114,12 +117,13 @@ def _in_folds(
 
 def _deal_groups(classes: np.ndarray, groups: np.ndarray, folds: int) -> np.ndarray:
     """Largest first, each group goes to an empty fold, or else to the one with the least of its classes."""
-    taken, fold_of = np.zeros((folds, classes.max() + 1)), np.zeros(len(classes), int)
+    taken = np.zeros((folds, classes.max() + 1))
+    fold_of = np.zeros(len(classes), int)
     shares = 1 / np.bincount(classes)
     for members in sorted(_members_of(pd.factorize(groups)[0]), key=len, reverse=True):
-        own = classes[members]
-        fold = np.lexsort((taken.sum(axis=1), taken[:, own] @ shares[own]))[0]
-        np.add.at(taken[fold], own, shares[own])
+        present = classes[members]
+        fold = np.lexsort((taken.sum(axis=1), taken[:, present] @ shares[present]))[0]
+        np.add.at(taken[fold], present, shares[present])
         fold_of[members] = fold
     return fold_of
 
@@ -132,12 +136,18 @@ def _members_of(groups: np.ndarray) -> list[np.ndarray]:
 def _latest(
     rows: np.ndarray, times: np.ndarray, groups: np.ndarray | None, fraction: float
 ) -> tuple[np.ndarray, np.ndarray]:
-    """(kept, held out). Rows of one time stay together, a group has the time of its first row, and no time is kept."""
-    own = pd.Series(times[rows])
-    own = (own if groups is None else own.groupby(groups[rows]).transform("min")).fillna(-np.inf).to_numpy()
-    values, counts = np.unique(own, return_counts=True)
-    later = len(rows) - np.cumsum(counts)[:-1]
-    held = own > values[np.abs(later - fraction * len(rows)).argmin() if len(later) else 0]
+    """Returns the rows that are kept and those that are held out.
+
+    Rows of one time stay together. A group has the time of its first row. Rows without a time are kept.
+    """
+    row_times = pd.Series(times[rows])
+    if groups is not None:
+        row_times = row_times.groupby(groups[rows]).transform("min")
+    ordered = row_times.fillna(-np.inf).to_numpy()
+    values, counts = np.unique(ordered, return_counts=True)
+    rows_after = len(rows) - np.cumsum(counts)[:-1]
+    last_kept = np.abs(rows_after - fraction * len(rows)).argmin() if len(rows_after) else 0
+    held = ordered > values[last_kept]
     return rows[~held], rows[held]
 
 

@@ -5,31 +5,60 @@ import io
 import itertools
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from pathlib import Path
-from typing import TextIO
 
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from ecoc_tune.data.cells import folded
+from ecoc_tune.data.values import folded
 from ecoc_tune.errors import InputError, nearest_hint
 
 _NO_SEPARATOR = "\x1f"
 _SEPARATORS = ",;\t|" + _NO_SEPARATOR
 _HEADER_LINES = 60
-_BLOCK_BYTES, _BLOCK_BYTES_FOR_A_COLUMN = 1 << 22, 1 << 13
+_BLOCK_BYTES = 1 << 22
+_BLOCK_BYTES_FOR_A_COLUMN = 1 << 13
+_LARGEST_BLOCK_BYTES = 1 << 25
 _CELLS_AT_ONCE = 1 << 19
-_LONGEST_CELL = 1 << 24
+_LONGEST_LINE = 1 << 24  # characters, and so the limit for a cell too
+
+
+def lines_of(path: Path, origin: str, encoding: str | None) -> Iterator[str]:
+    """Yields the lines of a text file that may be compressed."""
+    try:
+        with io.TextIOWrapper(pa.input_stream(path), encoding or "utf-8-sig", newline="") as file:
+            for number in itertools.count(1):
+                line = file.readline(_LONGEST_LINE + 1)
+                if not line:
+                    return
+                if len(line) > _LONGEST_LINE:
+                    raise InputError(
+                        f"{origin}, line {number}, is longer than the limit of {_LONGEST_LINE:,} characters "
+                        "for a line or a cell. Shorten or remove it."
+                    )
+                yield line
+    except UnicodeError:
+        raise InputError(
+            f"{origin} is not {encoding or 'UTF-8'} text. Save it as CSV UTF-8, or set "
+            "data.encoding (for a model, --encoding), as in cp1252."
+        ) from None
+    except OSError as error:
+        raise InputError(f"{origin} cannot be read ({error}).") from None
 
 
 class DelimitedFile:
     def __init__(self, path: Path, origin: str, encoding: str | None, wanted: Collection[str]) -> None:
         """The header is the row that names the `wanted` columns."""
-        self._path, self._origin, self._encoding = path, origin, encoding
-        with self._opened() as file:
-            lines = list(itertools.islice(file, _HEADER_LINES))
+        self._path = path
+        self._origin = origin
+        self._encoding = encoding
+        lines = []
+        for line in itertools.islice(lines_of(path, origin, encoding), _HEADER_LINES):
+            lines.append(line)
+            if sum(map(len, lines)) > _LONGEST_LINE:
+                break
         self.separator, self.header, self._header_line = _find_header(lines, wanted, origin)
         self._has_spaced_quotes = any(f'{self.separator} "' in line for line in lines)
         body = [cells for line, cells in _rows(lines, self.separator) if line > self._header_line]
@@ -47,9 +76,17 @@ class DelimitedFile:
                 yield columns
             else:
                 return
-        rest = (cells for _, cells in itertools.islice(self._checked_rows(), done, None))
-        while rows := list(itertools.islice(rest, 1 + _CELLS_AT_ONCE // len(self.header))):
-            yield [pa.array(column, pa.string()) for column in zip(*rows, strict=True)]
+        rows = []
+        characters = 0
+        for _, cells in itertools.islice(self._checked_rows(), done, None):
+            rows.append(cells)
+            characters += sum(map(len, cells))
+            if len(rows) * len(cells) >= _CELLS_AT_ONCE or characters >= _LONGEST_LINE:
+                yield _as_columns(rows)
+                rows = []
+                characters = 0
+        if rows:
+            yield _as_columns(rows)
 
     def line_of(self, row: int) -> int:
         return next(itertools.islice(self._checked_rows(), row, None))[0]
@@ -60,7 +97,7 @@ class DelimitedFile:
             column_names=names,
             skip_rows=self._header_line,
             encoding=self._encoding or "utf8",
-            block_size=max(_BLOCK_BYTES, _BLOCK_BYTES_FOR_A_COLUMN * len(names)),
+            block_size=max(_BLOCK_BYTES, min(_BLOCK_BYTES_FOR_A_COLUMN * len(names), _LARGEST_BLOCK_BYTES)),
         )
         parsing = pyarrow.csv.ParseOptions(
             delimiter=self.separator, newlines_in_values=True, ignore_empty_lines=len(names) > 1
@@ -71,38 +108,50 @@ class DelimitedFile:
 
     def _repeats_header(self, columns: list[pa.Array]) -> bool:
         """As files do that were joined."""
-        return all(pc.any(pc.equal(own, name)).as_py() for own, name in zip(columns, self.header, strict=True))
+        return all(pc.any(pc.equal(cells, name)).as_py() for cells, name in zip(columns, self.header, strict=True))
 
     def _checked_rows(self) -> Iterator[tuple[int, list[str]]]:
         """Each row with its first line. Any mismatch but a separator at a line's end could shift values silently."""
-        width, limit = len(self.header), csv.field_size_limit(_LONGEST_CELL)
+        width = len(self.header)
+        earlier_limit = csv.field_size_limit(_LONGEST_LINE)
         try:
-            with self._opened() as file:
-                for line, cells in self._records(itertools.islice(file, self._header_line, None)):
-                    if len(cells) != width and not any(cells) and width > 1:
-                        continue
-                    if any(cells[width:]) or (width > 1 and any(self.header[len(cells) :])):
-                        raise InputError(
-                            f"{self._origin}, line {line}: {len(cells)} cells where the header has {width}. "
-                            "Mend or remove the line, and quote cells that hold the separator."
-                        )
-                    if (cells := (cells + [""] * width)[:width]) != self.header or width == 1:
-                        yield line, cells
+            lines = itertools.islice(lines_of(self._path, self._origin, self._encoding), self._header_line, None)
+            for line, cells in self._records(lines):
+                if len(cells) != width and not any(cells) and width > 1:
+                    continue
+                if any(cells[width:]) or (width > 1 and any(self.header[len(cells) :])):
+                    raise InputError(
+                        f"{self._origin}, line {line}: {len(cells)} cells where the header has {width}. "
+                        "Mend or remove the line, and quote cells that hold the separator."
+                    )
+                cells = (cells + [""] * width)[:width]
+                if cells != self.header or width == 1:
+                    yield line, cells
         finally:
-            csv.field_size_limit(limit)
+            csv.field_size_limit(earlier_limit)
 
     def _records(self, lines: Iterable[str]) -> Iterator[tuple[int, list[str]]]:
-        taken: list[str] = []
-        noted = (taken.append(line) or line for line in lines)  # type: ignore[func-returns-value]
+        lines_of_row: list[str] = []
+
+        def noted_lines() -> Iterator[str]:
+            for text in lines:
+                lines_of_row.append(text)
+                yield text
+
         line = self._header_line + 1
         try:
-            for cells in csv.reader(noted, delimiter=self.separator, skipinitialspace=True):
-                if len(taken) > 1:
-                    self._require_closed_quotes(taken, line)
+            for cells in csv.reader(noted_lines(), delimiter=self.separator, skipinitialspace=True):
+                if len(lines_of_row) > 1:
+                    self._require_closed_quotes(lines_of_row, line)
                 yield line, [cell.strip() for cell in cells]
-                line += len(taken)
-                taken.clear()
-        except csv.Error:
+                line += len(lines_of_row)
+                lines_of_row.clear()
+        except csv.Error as error:
+            if "field limit" in str(error):
+                raise InputError(
+                    f"{self._origin}, line {line}: a quoted cell is longer than the limit of {_LONGEST_LINE:,} "
+                    "characters. Shorten it, or close its quote."
+                ) from None
             raise InputError(f"{self._origin}, line {line}: a quote is never closed. Remove or double it.") from None
 
     def _require_closed_quotes(self, lines: list[str], first: int) -> None:
@@ -114,18 +163,9 @@ class DelimitedFile:
                 "Remove or double it."
             )
 
-    @contextmanager
-    def _opened(self) -> Iterator[TextIO]:
-        try:
-            with io.TextIOWrapper(pa.input_stream(self._path), self._encoding or "utf-8-sig", newline="") as file:
-                yield file
-        except UnicodeError:
-            raise InputError(
-                f"{self._origin} is not {self._encoding or 'UTF-8'} text. Save it as CSV UTF-8, or set "
-                "data.encoding (for a model, --encoding), as in cp1252."
-            ) from None
-        except OSError as error:
-            raise InputError(f"{self._origin} cannot be read ({error}).") from None
+
+def _as_columns(rows: list[list[str]]) -> list[pa.Array]:
+    return [pa.array(column, pa.string()) for column in zip(*rows, strict=True)]
 
 
 def _spans_lines(column: pa.Array) -> bool:
@@ -143,18 +183,21 @@ def _rows(lines: list[str], separator: str) -> Iterator[tuple[int, list[str]]]:
 
 
 def _find_header(lines: list[str], wanted: Collection[str], origin: str) -> tuple[str, list[str], int]:
-    found, names = [], set(map(folded, wanted))
+    """Returns the separator, the names of the columns, and the number of their line."""
+    wanted_names = set(map(folded, wanted))
+    candidates = []
     for separator in _SEPARATORS:
         rows = list(_rows(lines, separator))
-        widths = Counter(len(cells) for _, cells in rows)
+        rows_of_width = Counter(len(cells) for _, cells in rows)
         for line, cells in rows:
-            named, filled = len(names.intersection(map(folded, cells))), sum(map(bool, cells))
-            is_full = len(cells) > 1 and filled >= len(cells) - 1
-            found.append(((named, is_full, widths[len(cells)], -line), separator, cells, line))
-    if not found:
+            named = len(wanted_names.intersection(map(folded, cells)))
+            is_full = len(cells) > 1 and cells.count("") <= 1
+            merit = (named, is_full, rows_of_width[len(cells)], -line)
+            candidates.append((merit, separator, cells, line))
+    if not candidates:
         raise InputError(f"{origin} is empty.")
-    (named, *_), separator, header, line = max(found, key=lambda candidate: candidate[0])
+    (named, *_), separator, header, line = max(candidates, key=lambda candidate: candidate[0])
     if wanted and not named:
         name = next(iter(wanted))
         raise InputError(f"{origin} has no column {name!r}. {nearest_hint(name, header)}")
-    return separator if len(header) > 1 else _NO_SEPARATOR, header, line
+    return (separator if len(header) > 1 else _NO_SEPARATOR), header, line

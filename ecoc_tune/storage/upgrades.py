@@ -25,6 +25,7 @@ def upgraded_manifest(stored: Json) -> Json:
     if stored["format_version"] >= 3:
         return stored
     manifest = _with_recipes_and_inputs(stored)
+    manifest["reads_other_spellings"] = False
     # Format 1 picked the smallest candidate within a tenth of a standard error, and fitted no class biases.
     if manifest.pop("chooses_as_format_1", True):
         manifest |= {"tolerance_in_standard_errors": 0.1, "fits_class_biases": False}
@@ -98,6 +99,8 @@ def _upgraded_table(stored: Json) -> Json:
     table = dict(stored)
     decimal = table.pop("decimal", None)  # format 1 had one decimal mark for all columns
     table["columns"] = [_upgraded_column(column, decimal) for column in table["columns"]]
+    if table.get("encoder"):
+        table["encoder"] = table["encoder"] | {"strips_markup": False}
     if not table.get("findings"):  # format 1 kept no reasons
         table["findings"] = {column["name"]: {"kind": column["kind"], "reason": ""} for column in table["columns"]}
     return table
@@ -112,4 +115,10 @@ def _upgraded_column(stored: Json, decimal: str | None) -> Json:
     if column["kind"] == "category" and column.get("expected_new") is None:
         # Format 1 kept only the 200 commonest levels, so a column with that many may have had far more.
         column |= {"matches_loosely": False, "expected_new": 0.5 if len(column["levels"]) == 200 else 0.0}
+    if column["kind"] in ("category", "list", "text"):
+        column["ignores_marks"] = False
+    if column["kind"] == "text":
+        column["strips_markup"] = False
+    if column["kind"] == "date":
+        column["zone"] = "UTC"
     return column

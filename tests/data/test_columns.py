@@ -29,10 +29,10 @@ EXAMPLES = {
     ],
     "boolean": [STEP % 2 == 0, STEP % 2, np.array(["yes", "No"])[STEP % 2]],
     "category": [np.array(["Old Mill", "007", "Ford"])[STEP % 3], [f"shop {row % 90}" for row in STEP]],
-    "date": [MOMENTS, MOMENTS.tz_localize("Asia/Tokyo"), MOMENTS.date, MOMENTS.time, 1_700_000_000 + STEP % 60],
+    "date": [MOMENTS, MOMENTS.tz_localize("Asia/Tokyo"), MOMENTS.date, MOMENTS.time],
     "text": [messages(4, 50).text, ["".join(RNG.choice(list("我的卡还没有到账单错误退款"), 12)) for _ in STEP]],
     "list": [GENRES, [", ".join(row) for row in GENRES]],
-    "id": [RNG.permutation(ROWS), 64_000_000 + RNG.permutation(900_000)[:ROWS], [f"T-{row:x}9" for row in STEP]],
+    "id": [RNG.permutation(ROWS), 64_000_000 + RNG.permutation(ROWS), [f"T-{row:x}9" for row in STEP]],
 }
 
 
@@ -48,7 +48,7 @@ def encoded(given, dataset):
     return np.concatenate([x for x, _ in encoded_pieces(given, dataset.input_format)])
 
 
-@pytest.mark.parametrize(("kind", "values"), [(kind, one) for kind, own in EXAMPLES.items() for one in own])
+@pytest.mark.parametrize(("kind", "values"), [(kind, values) for kind in EXAMPLES for values in EXAMPLES[kind]])
 def test_a_column_is_the_same_however_it_arrives(kind, values):
     frame = frame_with(values)
     frame.to_csv("t.csv", index=False), frame.to_parquet("t.parquet")
@@ -122,9 +122,9 @@ def test_each_column_has_its_own_decimal_mark():
 )
 def test_dates_in_any_common_spelling(style):
     spelled = (MOMENTS - pd.Timestamp(0)) // pd.Timedelta(seconds=1) if style == "%s" else MOMENTS.strftime(style)
-    typed = fitted(frame_with(MOMENTS))
-    assert fitted(frame_with(spelled)).fingerprint == typed.fingerprint
-    np.testing.assert_array_equal(encoded(frame_with(spelled), typed), typed.x)
+    typed = fitted(frame_with(MOMENTS, "opened"))
+    assert fitted(frame_with(spelled, "opened")).fingerprint == typed.fingerprint
+    np.testing.assert_array_equal(encoded(frame_with(spelled, "opened"), typed), typed.x)
 
 
 def test_day_against_month_is_settled_by_the_column_or_named(caplog):

@@ -7,7 +7,7 @@ import pytest
 
 from ecoc_tune import InputError, load_model
 from ecoc_tune.data.columns.column import Slot
-from ecoc_tune.training.student import _crossed, _neighbours
+from ecoc_tune.training.student import _nearest_neighbours
 from ecoc_tune.training.worker import Worker
 from tests.in_process import InProcess
 from tests.support import blobs, cli, messages, pictures, quick_space, table
@@ -57,13 +57,11 @@ def test_a_student_resumes_agrees_with_its_teacher_and_is_reported_truly(search_
     assert not (run.export("out") / "student").exists()
 
 
-def test_made_rows_take_each_value_from_one_of_two_near_rows():
+def test_synthetic_rows_are_made_from_near_rows():
     rng, slots = np.random.default_rng(0), [Slot(), Slot(levels=3)]
     x = np.column_stack([np.arange(50) / 20, np.zeros(50)]).astype(np.float32)
-    nearest = _neighbours(x, slots, np.ones((50, 2)), rng)
+    nearest = _nearest_neighbours(x, slots, np.ones((50, 2)), rng)
     assert set(nearest[25]) == {*range(20, 25), *range(26, 31)}
-    steps = _crossed(x, x + np.float32([1, 2]), rng) - x
-    assert {*map(tuple, steps.round(3))} == {(0, 0), (0, 2), (1, 0), (1, 2)}
 
 
 @pytest.mark.slow

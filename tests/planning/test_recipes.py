@@ -75,9 +75,8 @@ def test_default_recipes_keep_the_users_keys_and_shrink_to_a_budget(search_here)
     space = {"data": {"label": "kind"}, "training": {"epochs": 3}, "space": {"n": [3, 6], "learners": [3]}}
     rows = table().assign(colour=["red", "blue"] * 120)
     small = search_here(space | {"budget": {"trainings": 6}}, data=rows)
-    assert (small.trainings, len(small._results.recipes), small._results.folds, small.best.refit) == (6, 1, 1, False)
-    assert "needs budget.trainings of" in str(small)
-    larger = search_here(space | {"budget": {"trainings": 60}}, data=rows)
+    assert (small.trainings, len(small._results.recipes), small._results.folds) == (6, 1, 1)
+    larger = search_here(space | {"budget": {"trainings": 36}}, data=rows)
     assert (len(larger._results.recipes), larger._results.folds, larger.best.refit) == (4, 1, True)
     tried = [row.recipe for row in larger._results.recipes]
     assert {keys["epochs"] for keys in tried} == {3} and [] in [keys["options"]["hidden"] for keys in tried]

@@ -3,6 +3,7 @@
 import shutil
 from pathlib import Path
 
+import joblib
 import numpy as np
 import pandas as pd
 import pytest
@@ -12,6 +13,7 @@ from tests.seeded import seeded_search
 from tests.support import banked, scores
 
 STORED = Path(__file__).with_name("format_1")
+FORMAT_2 = Path(__file__).with_name("format_2")
 EXPECTED = np.load(STORED / "expected.npz")
 
 
@@ -53,3 +55,36 @@ def test_running_a_run_of_format_1_again_trains_nothing(search_here, kind, name)
         assert run.best.test_log_loss == pytest.approx(old.best.test_log_loss, abs=1e-3)
     inputs = data if kind == "table" else data[0]
     np.testing.assert_allclose(load_model(run.export("out")).predict_proba(inputs), old.model().predict_proba(inputs))
+
+
+def test_exports_and_pickles_of_format_2_predict_as_they_did():
+    expected = np.load(FORMAT_2 / "expected.npz")
+    rows = pd.read_csv(FORMAT_2 / "rows.csv", dtype=str)
+    np.testing.assert_allclose(load_model(FORMAT_2 / "table").predict_proba(rows), expected["table"], atol=1e-4)
+    for name, inputs, key in (
+        ("estimator", rows.drop(columns="kind"), "estimator"),
+        ("image-estimator", expected["x"], "images"),
+    ):
+        estimator = joblib.load(FORMAT_2 / f"{name}.joblib")
+        np.testing.assert_allclose(estimator.predict_proba(inputs), expected[key], atol=1e-4)
+        joblib.dump(estimator, "again.joblib")
+        np.testing.assert_allclose(joblib.load("again.joblib").predict_proba(inputs), expected[key], atol=1e-4)
+
+
+def test_a_run_of_format_2_opens_resumes_and_extends(search_here):
+    old = open_run(shutil.copytree(FORMAT_2 / "run", "run"))
+    rows = pd.read_csv(FORMAT_2 / "rows.csv", dtype=str)
+    expected = np.load(FORMAT_2 / "expected.npz")["table"]
+    assert old.verdict.sentence in str(old).replace("\n", " ") and old.report().exists()
+    np.testing.assert_allclose(old.model().predict_proba(rows), expected, atol=1e-4)
+
+    space = {
+        "data": {"label": "kind", "folds": 2},
+        "training": {"network": "tabular", "options": {"hidden": [4]}, "epochs": 10, "lr": {"choices": [0.01, 0.03]}},
+        "space": {"n": [2, 3], "learners": [2]},
+    }
+    before = banked("run")
+    np.testing.assert_allclose(search_here(space, data=rows).model().predict_proba(rows), expected, atol=1e-4)
+    assert banked("run") == before
+    search_here(space | {"space": {"n": [2, 3], "learners": [3]}}, data=rows)
+    assert before.items() < banked("run").items()

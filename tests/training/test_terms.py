@@ -82,7 +82,7 @@ def test_an_encoder_runs_once_and_its_export_works_without_it(search_here):
     run = search_here(space, data=frame)
     model = load_model(run.export("out", onnx=True) / "model")
     x = next(encoded_pieces(frame, run._snapshot.manifest.input_format))[0]
-    tokens = torch.tensor(x[:1, -64:]).long()
+    tokens = torch.tensor(x[:1, -512:]).long()
     plain = transformers.AutoModel.from_pretrained("encoder")(tokens[:, :7])[0].mean(dim=1)
     torch.testing.assert_close(
         run.model()._predictor.network("cpu").trunk(torch.tensor(x))[:1, -16:], plain / plain.norm()

@@ -8,9 +8,11 @@ from typing import Self
 import numpy as np
 from pydantic import BaseModel
 
+from ecoc_tune.data.cells import Cells
 from ecoc_tune.data.columns.column import Slot
 
 MOST_FITTED_ROWS = 20_000
+MANY_ROWS_CUT = 0.1
 
 _WIDEST = 1024
 _SMALL_VOCABULARY = 2000
@@ -26,24 +28,28 @@ class Bag(BaseModel):
         """Terms of a single row are kept only while the vocabulary is small."""
         counts = Counter(term for row in rows for term in row)
         least = 1 if len(counts) <= min(most, _SMALL_VOCABULARY) else 2
-        terms = sorted((term for term in counts if counts[term] >= least), key=lambda t: (-counts[t], t))[:most] or [""]
+        frequent = [term for term in counts if counts[term] >= least]
+        terms = sorted(frequent, key=lambda term: (-counts[term], term))[:most] or [""]
         known = set(terms)
-        usual = np.percentile([len(known.intersection(row)) for row in rows], 99)
-        return cls(
-            terms=terms,
-            rarity=(1 + np.log((1 + len(rows)) / (1 + np.array([counts[term] for term in terms])))).round(2).tolist(),
-            width=int(min(max(1.25 * usual, 16), _WIDEST, len(terms))),
-        )
+        usual_width = np.percentile([len(known.intersection(row)) for row in rows], 99)
+        rarity = 1 + np.log((1 + len(rows)) / (1 + np.array([counts[term] for term in terms])))
+        width = min(max(1.25 * usual_width, 16), _WIDEST, len(terms))
+        return cls(terms=terms, rarity=rarity.round(2).tolist(), width=int(width))
 
     @cached_property
     def places(self) -> dict[str, int]:
         return {term: place for place, term in enumerate(self.terms)}
 
-    def padded(self, rows: Iterable[Collection[int]], count: int) -> np.ndarray:
-        block = np.full((count, self.width), -1, np.float32)
+    def padded(self, rows: Sequence[Collection[int]]) -> tuple[np.ndarray, np.ndarray]:
+        """Returns [m, width] places, and [m] which rows lost most of their terms."""
+        block = np.full((len(rows), self.width), -1, np.float32)
         for row, places in zip(block, rows, strict=True):
             row[: len(places)] = sorted(places)[-self.width :]
-        return block
+        return block, np.array([len(places) > 2 * self.width for places in rows])
+
+    def warn_of_cuts(self, cells: Cells, is_cut: np.ndarray, terms: str) -> None:
+        if is_cut.mean() >= MANY_ROWS_CUT:
+            cells.warn_once("terms", is_cut, f"is long, so only its {self.width:,} rarest {terms} are used.")
 
     def places_of(self, terms: Iterable[str]) -> set[int]:
         places = self.places

@@ -3,12 +3,13 @@
 from abc import abstractmethod
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from pydantic import BaseModel
 
-from ecoc_tune.data.cells import Cells
+from ecoc_tune.data.cells import Cells, ReadOptions
+from ecoc_tune.data.numerals import Evidence
 from ecoc_tune.errors import InputError
 from ecoc_tune.spec.schema import ColumnKind
 
@@ -40,8 +41,12 @@ class Slot:
         if len(known) == 0:
             return Slot(has_gaps=True)
         median, spread = robust_scaling(known[:: 1 + len(known) // _ROWS_FOR_QUANTILES])
-        gaps = len(known) < len(numbers)
-        return Slot(float(known.mean()), float(known.std()) or 1.0, gaps, robust=(float(median), float(spread)))
+        return Slot(
+            mean=float(known.mean()),
+            scale=float(known.std()) or 1.0,
+            has_gaps=len(known) < len(numbers),
+            robust=(float(median), float(spread)),
+        )
 
     @property
     def is_sparse(self) -> bool:
@@ -59,45 +64,72 @@ def robust_scaling(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 class Column(BaseModel):
     shown_as: ClassVar[ColumnKind]
+    has_vocabulary: ClassVar[bool] = False  # `fit` lists the values that it knows, and others tell the model nothing
 
     name: str
 
     @classmethod
     @abstractmethod
     def recognises(cls, cells: Cells) -> str | None:
-        """Why the column is of this kind, if it is."""
+        """Returns why the column is of this kind, if it is."""
 
     @classmethod
     @abstractmethod
     def fit(cls, cells: Cells, train: np.ndarray) -> Self | None:
-        """From the `train` rows alone. None if there is nothing to learn from."""
+        """Decides the format, and learns from the `train` rows. Returns None if there is nothing to learn from."""
 
     @abstractmethod
     def encode(self, cells: Cells) -> np.ndarray:
-        """[m, the width of its slots]"""
+        """Returns [m, the width of its slots]. Each row depends on its own cell alone."""
 
     @abstractmethod
     def slots(self) -> list[Slot]: ...
 
 
-def excuse_strays(cells: Cells, values: np.ndarray, is_stray: np.ndarray, what: str, example: str) -> None:
-    """Cells that cannot be read count as empty, unless they are most of the column."""
-    if not is_stray.any():
+class Spelled(Column):
+    """A kind with two spellings, which read some cells differently. `spelling.py` chooses between them for a file."""
+
+    @property
+    @abstractmethod
+    def spelling(self) -> str | None:
+        """The stored one. It is None where the training rows did not show any."""
+
+    @abstractmethod
+    def spelling_in(self, options: ReadOptions) -> str | None: ...
+
+    @abstractmethod
+    def spelling_for_separator(self, separator: str, doubtful_cell: str) -> str | None: ...
+
+    @abstractmethod
+    def evidence_in(self, cells: Cells) -> Evidence: ...
+
+    @abstractmethod
+    def with_spelling(self, spelling: Any) -> Any:
+        """Returns a copy of the column."""
+
+    @abstractmethod
+    def describe_spelling(self, spelling: str | None) -> str: ...
+
+
+def excuse_strays(cells: Cells, is_stray: np.ndarray, what: str, example: str) -> None:
+    """Cells that cannot be read count as empty. A file or a frame is refused if they are most of its column."""
+    strays = int(is_stray.sum())
+    if strays == 0:
         return
-    strays = np.flatnonzero(is_stray)
-    if len(strays) > max(STRAY_SHARE * len(values), (~np.isnan(values) & ~is_stray).sum()):
-        raise InputError(
-            f"{cells.quoted(strays[0])} is not {what}, nor is most of that column. "
-            f"Write those cells as in {example}, or empty them."
-        )
-    cells.warn_once(
-        "strays",
-        lambda: (
-            f"{cells.quoted(strays[0])} is not {what}, so it counts as empty"
-            + (f", as in {cells.row_names(strays[1:])}." if len(strays) > 1 else ".")
-        ),
-    )
+    # A long file comes in pieces, and the last may be a row or two.
+    is_first_piece = cells.table.rows[0] < len(cells.table)
+    if strays > 1 and is_first_piece and not cells.source.is_records:
+        column = cells.table.cells(cells.name)
+        filled = column.filled_cells if column.is_text else len(column.values) - column.values.null_count
+        if strays > max(STRAY_SHARE * len(cells.table), filled / 2):
+            raise InputError(
+                f"{cells.quoted(is_stray.argmax())} is not {what}, nor is most of that column. "
+                f"Write those cells as in {example}, or empty them."
+            )
+    cells.warn_once("strays", is_stray, f"is not {what}, so it counts as empty.")
 
 
 def share(flags: Iterable[object]) -> float:
-    return float(np.mean([bool(flag) for flag in flags] or [False]))
+    """Returns the share of them that are true, and 0 if there are none."""
+    truths = [bool(flag) for flag in flags]
+    return sum(truths) / max(len(truths), 1)

@@ -28,21 +28,14 @@ class Id(Column):
         if names_an_id(cells) and _is_a_grouped_counter(cells):
             return "numbers that count the rows"
         if found := rough_numbers(cells):
-            numbers = found[0][~np.isnan(found[0])]
+            numbers, is_word = found
+            numbers = numbers[~np.isnan(numbers)]
             is_grouped = cells.is_text and any("," in text for text in cells.sample)
-            if is_grouped or (numbers[:100] % 1).any() or (numbers % 1).any():
+            if is_grouped or (numbers % 1).any():
                 return None
-            if found[1].mean() < 0.1:
+            if is_word.mean() < 0.1:
                 return _why_numbers_are_ids(cells, numbers)
-        if not cells.is_text or (filled := cells.variety[1]) < _FEWEST_ROWS:
-            return None
-        if cells.variety[0] <= _DISTINCT_SHARE * filled or not _OTHER_WORDS.isdisjoint(cells.name_words):
-            return None
-        sample = cells.sample
-        is_numbered = len({re.sub(r"\d+", "", text) for text in sample}) <= max(1, len(sample) // 100)
-        is_code = share(re.fullmatch(r"(?=.*\d)[\w#:.{}+=-]+", text, re.ASCII) for text in sample) > 0.8
-        is_named = names_an_id(cells) and share(" " in text for text in sample) < 0.2
-        return "a different code in each row" if is_numbered or is_code or is_named else None
+        return "a different code in each row" if cells.is_text and _are_codes(cells) else None
 
     @classmethod
     def fit(cls, cells: Cells, train: np.ndarray) -> Self | None:
@@ -79,17 +72,33 @@ def _is_a_grouped_counter(cells: Cells) -> bool:
 
 
 def _why_numbers_are_ids(cells: Cells, numbers: np.ndarray) -> str | None:
+    """Their size alone never makes them ids. That takes the column's name, or a run of serial numbers."""
     if len(numbers) < _FEWEST_ROWS or numbers.min() < 0:
         return None
-    if numbers.max() < 2**53 and len(np.unique(numbers)) <= _DISTINCT_SHARE * len(numbers):
+    fit_in_floats = numbers.max() < 2**53
+    different = len(np.unique(numbers)) if fit_in_floats else cells.different_values
+    if different <= _DISTINCT_SHARE * len(numbers):
         return None
-    if not _ID_WORDS.isdisjoint(cells.name_words):
-        return "a different number in each row, under an id's name"
-    if names_an_amount(cells) or not _OTHER_WORDS.isdisjoint(cells.name_words):
+    has_other_name = names_an_amount(cells) or not _OTHER_WORDS.isdisjoint(cells.name_words)
+    if has_other_name and _ID_WORDS.isdisjoint(cells.name_words):
         return None
     if names_an_id(cells):
         return "a different number in each row, under an id's name"
     if is_counter(numbers) and (len(numbers) >= 50 or (np.diff(numbers) > 0).all()):
         return "numbers that count the rows"
-    # Amounts of this size spread far wider.
-    return "long serial numbers" if numbers.min() >= 1e6 and numbers.max() < 1.2 * numbers.min() else None
+    return None
+
+
+def _are_codes(cells: Cells) -> bool:
+    if cells.filled_cells < _FEWEST_ROWS or cells.different_values <= _DISTINCT_SHARE * cells.filled_cells:
+        return False
+    if not _OTHER_WORDS.isdisjoint(cells.name_words):
+        return False
+    sample = cells.sample
+    if names_an_id(cells) and share(" " in text for text in sample) < 0.2:
+        return True
+    if share(re.fullmatch(r"(?=.*\d)[\w#:.{}+=-]+", text, re.ASCII) for text in sample) > 0.8:
+        return True
+    # One pattern round one number, as in "Ticket 4711". With several numbers it is a measurement or a sentence.
+    patterns = {re.sub(r"\d+", "0", text) for text in sample}
+    return len(patterns) <= max(1, len(sample) // 100) and all(pattern.count("0") == 1 for pattern in patterns)

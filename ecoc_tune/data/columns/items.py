@@ -6,10 +6,11 @@ from typing import Literal, Self
 import numpy as np
 import pyarrow as pa
 
-from ecoc_tune.data.cells import Cells, folded, meaning, text_of
+from ecoc_tune.data.cells import Cells
 from ecoc_tune.data.columns.bags import Bag
 from ecoc_tune.data.columns.column import Column, Slot, share
-from ecoc_tune.data.columns.vector import is_list
+from ecoc_tune.data.markup import has_markup
+from ecoc_tune.data.values import folded, is_list, meaning, text_of, without_marks
 
 _SEPARATOR = re.compile(r"[,;|]")
 _QUOTED = re.compile(r"""'([^']*)'|"([^"]*)"|([^\s,'"]+)""")
@@ -19,66 +20,76 @@ _MOST_WORDS_IN_AN_ITEM = 3
 
 class Items(Column):
     shown_as = "list"
+    has_vocabulary = True
 
     kind: Literal["list"] = "list"
     items: Bag
+    ignores_marks: bool = True
 
     @classmethod
     def recognises(cls, cells: Cells) -> str | None:
-        if is_list(cells.values.type) and not pa.types.is_nested(cells.values.type.value_type):
+        if _is_flat_list(cells.values.type):
             return "lists"
-        if not cells.is_text or cells.is_categorical:
+        if not cells.is_text or cells.is_categorical or share(map(has_markup, cells.sample)) > 0.2:
             return None
-        rows = [_items(text) for text in cells.sample]
         if share(text[0] + text[-1] == "[]" for text in cells.sample) > 0.9:
             return "lists in brackets"
+        rows = [_keys(_items(text), ignores_marks=True) for text in cells.sample]
         if share(len(row) > 1 for row in rows) < 0.05:
             return None
-        if (
-            np.mean(
-                [
-                    len(item.split()) if item.isascii() else max(len(item) / 8, len(item.split()))
-                    for row in rows
-                    for item in row
-                ]
-            )
-            > _MOST_WORDS_IN_AN_ITEM
-        ):
+        if np.mean([_words_in(item) for row in rows for item in row]) > _MOST_WORDS_IN_AN_ITEM:
             return None
         # Items come back in other company, which the parts of a sentence or of `Smith, John` as a whole do not.
-        mentions = [item for text in cells.distinct[1][:20_000] for item in _items(text)]
+        mentions = [item for text in cells.distinct[1][:20_000] for item in _keys(_items(text), ignores_marks=True)]
         return f"lists of {len(set(mentions)):,} items" if len(set(mentions)) < 0.9 * len(mentions) else None
 
     @classmethod
     def fit(cls, cells: Cells, train: np.ndarray) -> Self | None:
-        codes, rows = _distinct_lists(cells)
+        codes, rows = _distinct_lists(cells, ignores_marks=True)
         trained = [rows[code] for code in codes[train]]
         return cls(name=cells.name, items=Bag.fit(trained, _MOST_ITEMS)) if any(trained) else None
 
     def encode(self, cells: Cells) -> np.ndarray:
-        codes, rows = _distinct_lists(cells)
-        return self.items.padded(map(self.items.places_of, rows), len(rows))[codes]
+        codes, rows = _distinct_lists(cells, self.ignores_marks)
+        block, is_cut = self.items.padded([self.items.places_of(row) for row in rows])
+        self.items.warn_of_cuts(cells, is_cut[codes], "items")
+        return block[codes]
 
     def slots(self) -> list[Slot]:
         return [self.items.slot()]
 
 
-def _distinct_lists(cells: Cells) -> tuple[np.ndarray, list[set[str]]]:
-    if is_list(cells.values.type) and not pa.types.is_nested(cells.values.type.value_type):
-        rows = [{_key(text_of(item)) for item in row or []} - {""} for row in cells.values.to_pylist()]
-        return np.arange(len(rows)), rows
-    codes, texts = cells.distinct
-    return codes, [_items(text) for text in texts]
+def _is_flat_list(kind: pa.DataType) -> bool:
+    return is_list(kind) and not pa.types.is_nested(kind.value_type)
 
 
-def _items(text: str) -> set[str]:
-    is_bracketed = text.startswith("[") and text.endswith("]")
-    if is_bracketed and ("," not in text or "'" in text or '"' in text):  # as Python, NumPy and JSON write them
-        parts = ["".join(groups) for groups in _QUOTED.findall(text[1:-1])]
+def _words_in(item: str) -> float:
+    words = len(item.split())
+    return words if item.isascii() else max(words, len(item) / 8)  # some scripts have no spaces
+
+
+def _distinct_lists(cells: Cells, ignores_marks: bool) -> tuple[np.ndarray, list[set[str]]]:
+    """Returns [m] the place of each cell among some sets of items, and those sets."""
+    if _is_flat_list(cells.values.type):
+        rows = [[text_of(item) for item in row or []] for row in cells.values.to_pylist()]
+        codes = np.arange(len(rows))
     else:
-        parts = _SEPARATOR.split(text[1:-1] if is_bracketed else text)
-    return set(map(_key, parts)) - {""}
+        codes, texts = cells.distinct
+        rows = [_items(text) for text in texts]
+    return codes, [_keys(row, ignores_marks) for row in rows]
 
 
-def _key(item: str) -> str:
-    return meaning(folded(item))
+def _items(text: str) -> list[str]:
+    is_bracketed = text.startswith("[") and text.endswith("]")
+    if not is_bracketed:
+        return _SEPARATOR.split(text)
+    if "," not in text or "'" in text or '"' in text:  # as Python, NumPy and JSON write them
+        return ["".join(groups) for groups in _QUOTED.findall(text[1:-1])]
+    return _SEPARATOR.split(text[1:-1])
+
+
+def _keys(items: list[str], ignores_marks: bool) -> set[str]:
+    keys = {meaning(folded(item)) for item in items}
+    if ignores_marks:
+        keys = set(map(without_marks, keys))
+    return keys - {""}

@@ -3,6 +3,7 @@
 import functools
 import itertools
 import unicodedata
+from collections.abc import Iterable
 from typing import Literal, Self
 
 import numpy as np
@@ -10,65 +11,94 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ecoc_tune.data.cells import Cells
-from ecoc_tune.data.columns.bags import MOST_FITTED_ROWS, Bag
+from ecoc_tune.data.columns.bags import MANY_ROWS_CUT, MOST_FITTED_ROWS, Bag
 from ecoc_tune.data.columns.column import Column, Slot, share
+from ecoc_tune.data.markup import without_markup
+from ecoc_tune.data.values import without_marks
 
 MOST_CHARACTERS = 10_000
 
 # Scripts without spaces go a character at a time, so that pairs of words are pairs of characters.
 _STANDS_ALONE = r"([^\p{L}\p{M}\p{N}\s]|[\p{Han}\p{Hiragana}\p{Katakana}])"
 _GRAM_SIZES = (2, 3, 4, 5)
-_MOST_WORD_TERMS, _MOST_CHARACTER_TERMS = 16_000, 16_000
+_MOST_TERMS = 16_000  # of words, and as many of characters
+_COLUMNS_WITH_ALL_TERMS = 3  # more columns of text share the terms of this many
 _ROWS_AT_ONCE = 10_000
 
 
 class Text(Column):
     shown_as = "text"
+    has_vocabulary = True
 
     kind: Literal["text"] = "text"
     words: Bag  # and pairs of them
     characters: Bag  # runs of 2 to 5 within a word
+    ignores_marks: bool = True
+    strips_markup: bool = True
 
     @classmethod
     def recognises(cls, cells: Cells) -> str | None:
-        if not cells.is_text or share(any(map(str.isalpha, text)) for text in cells.sample) < 0.5:
+        if not cells.is_text or share(any(map(_is_letter_or_emoji, text)) for text in cells.sample) < 0.5:
             return None
-        (distinct, filled), rows = cells.variety, _words(cells.sample)
-        words = np.mean([sum(word[0].isalpha() * (1 + len(word) // 15) for word in row) for row in rows])
-        is_wordy = distinct > 10 if words >= 5 else distinct > max(20, filled / 20) and words >= 3
-        return f"about {words:.0f} words each" if is_wordy or distinct > max(20, 0.8 * filled) else None
+        rows = _words(map(without_markup, cells.sample), ignores_marks=True)
+        words = np.mean([sum(1 + len(word) // 15 for word in row if _is_letter_or_emoji(word[0])) for row in rows])
+        if words >= 5:
+            most_categories = 10.0
+        elif words >= 3:
+            most_categories = max(20, cells.filled_cells / 20)
+        else:
+            most_categories = max(20, 0.8 * cells.filled_cells)
+        return f"about {words:.0f} words each" if cells.different_values > most_categories else None
 
     @classmethod
-    def fit(cls, cells: Cells, train: np.ndarray) -> Self | None:
-        rows = _words(cells.texts[train[:: 1 + len(train) // MOST_FITTED_ROWS]].tolist())
+    def fit(cls, cells: Cells, train: np.ndarray, text_columns: int = 1) -> Self | None:
+        texts = cells.texts[train[:: 1 + len(train) // MOST_FITTED_ROWS]]
+        rows = _words(map(without_markup, texts), ignores_marks=True)
         if not any(rows):
             return None
+        most = _MOST_TERMS * _COLUMNS_WITH_ALL_TERMS // max(text_columns, _COLUMNS_WITH_ALL_TERMS)
         grams = functools.cache(_character_grams)
         return cls(
             name=cells.name,
-            words=Bag.fit([_word_grams(row) for row in rows], _MOST_WORD_TERMS),
-            characters=Bag.fit([tuple(set().union(*map(grams, row))) for row in rows], _MOST_CHARACTER_TERMS),
+            words=Bag.fit([_word_grams(row) for row in rows], most),
+            characters=Bag.fit([tuple(set().union(*map(grams, row))) for row in rows], most),
         )
 
     def encode(self, cells: Cells) -> np.ndarray:
-        texts, in_word = cells.texts, functools.cache(lambda word: self.characters.places_of(_character_grams(word)))
+        texts = [without_markup(text) for text in cells.texts] if self.strips_markup else cells.texts
+        is_long = np.array([len(text) > MOST_CHARACTERS for text in texts])
+        if is_long.mean() >= MANY_ROWS_CUT:
+            cells.warn_once("long", is_long, f"is long, so only its first {MOST_CHARACTERS:,} characters are read.")
+
+        @functools.cache
+        def places_in(word: str) -> set[int]:
+            return self.characters.places_of(_character_grams(word))
+
         encoded = np.empty((len(texts), self.words.width + self.characters.width), np.float32)
+        is_cut = np.empty(len(texts), bool)
         for start in range(0, len(texts), _ROWS_AT_ONCE):
-            rows = _words(texts[start : start + _ROWS_AT_ONCE].tolist())
-            words = self.words.padded((self.words.places_of(_word_grams(row)) for row in rows), len(rows))
-            characters = self.characters.padded((set().union(*map(in_word, row)) for row in rows), len(rows))
-            encoded[start : start + len(rows)] = np.hstack([words, characters])
+            piece = slice(start, start + _ROWS_AT_ONCE)
+            rows = _words(texts[piece], self.ignores_marks)
+            words, is_cut[piece] = self.words.padded([self.words.places_of(_word_grams(row)) for row in rows])
+            characters, _ = self.characters.padded([set().union(*map(places_in, row)) for row in rows])
+            encoded[piece] = np.hstack([words, characters])
+        self.words.warn_of_cuts(cells, is_cut, "words and pairs of words")
         return encoded
 
     def slots(self) -> list[Slot]:
         return [self.words.slot(), self.characters.slot()]
 
 
-def _words(texts: list[str]) -> list[list[str]]:
-    lowered = pa.array(
-        [unicodedata.normalize("NFKC", text[:MOST_CHARACTERS]).casefold() for text in texts], pa.string()
-    )
-    return [text.split() for text in pc.replace_substring_regex(lowered, _STANDS_ALONE, r" \1 ").to_pylist()]
+def _is_letter_or_emoji(character: str) -> bool:
+    return character.isalpha() or (character > "\u2300" and unicodedata.category(character) == "So")
+
+
+def _words(texts: Iterable[str], ignores_marks: bool) -> list[list[str]]:
+    lowered = [unicodedata.normalize("NFKC", text[:MOST_CHARACTERS]).casefold() for text in texts]
+    if ignores_marks:
+        lowered = [without_marks(text) for text in lowered]
+    spaced = pc.replace_substring_regex(pa.array(lowered, pa.string()), _STANDS_ALONE, r" \1 ")
+    return [text.split() for text in spaced.to_pylist()]
 
 
 def _word_grams(words: list[str]) -> set[str]:
@@ -77,4 +107,4 @@ def _word_grams(words: list[str]) -> set[str]:
 
 def _character_grams(word: str) -> set[str]:
     edged = f" {word} "
-    return {edged[at : at + size] for size in _GRAM_SIZES for at in range(len(edged) - size + 1)}
+    return {edged[start : start + size] for size in _GRAM_SIZES for start in range(len(edged) - size + 1)}

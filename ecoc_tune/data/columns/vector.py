@@ -8,9 +8,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ecoc_tune.data.cells import Cells
-from ecoc_tune.data.columns.column import Column, Slot
+from ecoc_tune.data.columns.column import Column, Slot, excuse_strays
 from ecoc_tune.data.numerals import is_numeric, numbers_in
-from ecoc_tune.errors import InputError
+from ecoc_tune.data.values import is_list
 
 _WRITTEN = re.compile(r"\[[\s\d.,eE+na-]*\d[\s\d.,eE+na-]*\]")  # as pandas writes a list or an array to CSV
 
@@ -33,17 +33,13 @@ class Vector(Column):
     @classmethod
     def fit(cls, cells: Cells, train: np.ndarray) -> Self | None:
         numbers = _matrix(cells, pc.max(pc.list_value_length(_lists(cells))).as_py())[train]
-        return cls(name=cells.name, places=[Slot.of_numbers(own) for own in numbers.T])
+        return cls(name=cells.name, places=[Slot.of_numbers(values) for values in numbers.T])
 
     def encode(self, cells: Cells) -> np.ndarray:
         return _matrix(cells, len(self.places))
 
     def slots(self) -> list[Slot]:
         return self.places
-
-
-def is_list(kind: pa.DataType) -> bool:
-    return pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind)
 
 
 def _lists(cells: Cells) -> pa.Array:
@@ -53,13 +49,15 @@ def _lists(cells: Cells) -> pa.Array:
 
 
 def _matrix(cells: Cells, length: int) -> np.ndarray:
+    """Returns [m, length], with NaN in the rows of cells that are empty or cannot be read."""
     lists = _lists(cells)
     lengths = np.asarray(pc.fill_null(pc.list_value_length(lists), 0))
     numbers, is_word = numbers_in(pc.list_flatten(lists), ".")
-    is_bad = (lengths != length) & (lengths > 0)
-    is_bad[np.repeat(np.arange(len(lengths)), lengths)[is_word | np.isinf(numbers)]] = True
-    if is_bad.any():
-        raise InputError(f"{cells.quoted(is_bad.argmax())} is not a list of {length} numbers. Mend or empty it.")
+    row_of_number = np.repeat(np.arange(len(lengths)), lengths)
+    is_stray = (lengths != length) & (lengths > 0)
+    is_stray[row_of_number[is_word | (np.abs(numbers) > np.finfo(np.float32).max)]] = True
+    excuse_strays(cells, is_stray, f"a list of {length} numbers", "[0.5, 2, ...]")
+    is_whole = (lengths > 0) & ~is_stray
     matrix = np.full((len(lengths), length), np.nan, np.float32)
-    matrix[lengths > 0] = numbers.reshape(-1, length)
+    matrix[is_whole] = numbers[is_whole[row_of_number]].reshape(-1, length)
     return matrix

@@ -1,0 +1,76 @@
+"""Sentence encoders, against the library that their authors saved them with."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+import transformers
+from safetensors.torch import load_file, save_file
+from sentence_transformers import SentenceTransformer
+from sentence_transformers.sentence_transformer import modules
+
+from ecoc_tune import InputError
+from ecoc_tune.data.inputs import encoded_pieces
+from ecoc_tune.spec.schema import Data
+from ecoc_tune.training.sentences import SentenceTrunk, read_encoder_weights
+from tests.support import load_dataset, messages, write_encoder
+
+FRAME = messages()
+TEXTS = [*FRAME.text[:3], FRAME.text[3][:5], " ".join(FRAME.text[:12]), " ".join(FRAME.text[:30])]
+
+
+def saved(pooling="mean", extra=(), **keys):
+    folder = write_encoder("plain")
+    tokenizer = transformers.PreTrainedTokenizerFast(tokenizer_file=f"{folder}/tokenizer.json", pad_token="[UNK]")
+    tokenizer.save_pretrained(folder)
+    parts = [modules.Transformer(folder, max_seq_length=100), modules.Pooling(16, pooling), *extra]
+    SentenceTransformer(modules=parts, device="cpu", **keys).save("encoder", create_model_card=False)
+
+
+def embeddings(texts):
+    table_format = load_dataset(Data(label="kind", encoder="encoder"), FRAME).input_format
+    x, _ = next(encoded_pieces(pd.DataFrame({"text": texts}), table_format))
+    with torch.no_grad():
+        return SentenceTrunk(table_format, read_encoder_weights("encoder")).eval()(torch.tensor(x))[:, -16:].numpy()
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [
+        *({"pooling": pooling} for pooling in ("mean", "cls", "max", "lasttoken")),
+        {"prompts": {"query": FRAME.text[9] + " "}, "default_prompt_name": "query"},
+    ],
+)
+def test_embeddings_are_those_of_sentence_transformers(keys, caplog):
+    saved(**keys)
+    expected = SentenceTransformer("encoder", device="cpu").encode(TEXTS, normalize_embeddings=True)
+    np.testing.assert_allclose(embeddings(TEXTS), expected, atol=1e-5)
+    assert "the encoder reads only 100 of its tokens" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("keys", "message"),
+    [
+        ({"extra": [modules.Dense(16, 8)]}, "has a Dense module"),
+        ({"pooling": "weightedmean"}, "pools by weightedmean"),
+        ({"pooling": ["mean", "max"]}, "pools by mean and max"),
+    ],
+)
+def test_what_is_not_reproduced_is_refused(keys, message):
+    saved(**keys)
+    with pytest.raises(InputError, match=message):
+        embeddings(TEXTS)
+
+
+def test_a_t5_model_and_a_checkpoint_that_lacks_weights_are_refused():
+    write_encoder()
+    weights = load_file("encoder/model.safetensors")
+    save_file({name: value for name, value in weights.items() if "attention" not in name}, "encoder/model.safetensors")
+    with pytest.raises(InputError, match="lacks weights that its model needs"):
+        embeddings(TEXTS)
+    Path("encoder/config.json").write_text(json.dumps(transformers.T5Config().to_dict()))
+    with pytest.raises(InputError, match="is a t5 model"):
+        embeddings(TEXTS)
