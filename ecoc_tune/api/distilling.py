@@ -10,8 +10,9 @@ from ecoc_tune.api.preparing import prepare
 from ecoc_tune.api.resuming import StoredRun
 from ecoc_tune.data.sources import read_parts
 from ecoc_tune.data.splits import Splits
-from ecoc_tune.ensemble.calibration import probability_quality
-from ecoc_tune.ensemble.statistics import Predictions, lead_of, prediction_scores
+from ecoc_tune.ensemble.measuring import figures_of, predictions_of
+from ecoc_tune.ensemble.scores import Scores
+from ecoc_tune.ensemble.statistics import Predictions, lead_of
 from ecoc_tune.errors import InputError, OtherRunError
 from ecoc_tune.export.candidates import CandidateModels, exported_fold
 from ecoc_tune.export.folders import Student
@@ -21,6 +22,7 @@ from ecoc_tune.planning.distillation import DistillationPlan
 from ecoc_tune.planning.executor import Executor
 from ecoc_tune.report.progress import Progress
 from ecoc_tune.settings import log_level
+from ecoc_tune.spec.schema import MOST_CLASSES_SCORED_WHOLE, has_many_classes
 from ecoc_tune.storage.bank import Bank
 from ecoc_tune.storage.results import Candidate
 from ecoc_tune.storage.run_folder import RunFolder
@@ -35,6 +37,11 @@ _BASELINE = "one network trained as long on the labels alone"
 
 def distil(run: RunSnapshot, models: CandidateModels, candidate: Candidate, data: Any, executor: Executor) -> Student:
     """The student and its baseline are banked in the run, so each is trained once."""
+    if has_many_classes(len(run.manifest.classes)):
+        raise InputError(
+            "A student learns from a probability for every row and class, which is too much above "
+            f"{MOST_CLASSES_SCORED_WHOLE:,} classes. For a smaller model, export fewer --learners."
+        )
     teacher = models.predictor(candidate)
     splits = run.folder.splits()
     space = run.manifest.resolved
@@ -62,8 +69,7 @@ def distil(run: RunSnapshot, models: CandidateModels, candidate: Candidate, data
         scores = bank.array(task.learner, "test")
         if name == "labels_alone" and space.score in ("balanced_accuracy", "macro_f1"):
             scores = scores + evaluated.decoder.bias / evaluated.temperature  # the student learned these class biases
-        log_losses, _ = probability_quality(scores, splits.labels[splits.test], 1.0)
-        predictions[name] = Predictions(scores.argmax(axis=1), log_losses)
+        predictions[name] = predictions_of(Scores(scores, splits.labels[splits.test]), scores.argmax(axis=1), 1.0)
     _add_test_figures(figures, predictions, splits, len(run.manifest.classes), space.score)
     return Student(predictors["student"], figures)
 
@@ -77,13 +83,13 @@ def _add_test_figures(
     figures: dict[str, Any], predictions: dict[str, Predictions], splits: Splits, n_classes: int, score: str
 ) -> None:
     labels = splits.labels[splits.test]
+    weights = splits.weights_of(splits.test)
     for name, predicted in predictions.items():
-        on_test = prediction_scores(predicted.classes, labels, n_classes)
-        on_test["log_loss"] = float(predicted.log_losses.mean())
+        on_test = figures_of(predicted, labels, n_classes, weights)
         figures[name] |= {f"test_{key}": value for key, value in on_test.items()}
 
     groups = splits.groups_of(splits.test)
-    lead = lead_of(predictions["student"], predictions["labels_alone"], labels, n_classes, score, groups)
+    lead = lead_of(predictions["student"], predictions["labels_alone"], labels, n_classes, score, groups, weights)
     sentence = f"The student is no better than {_BASELINE}."
     if lead.outcome == "better":
         teachers_lead = abs(figures["teacher"][f"test_{score}"] - figures["labels_alone"][f"test_{score}"])

@@ -78,8 +78,11 @@ class EcocTuneClassifier(ClassifierMixin, BaseEstimator):
 
     def predict(self, X: Any) -> np.ndarray:
         """It never abstains."""
-        likeliest = self.predict_proba(X).argmax(axis=1)
-        return self.classes_[likeliest]
+        check_is_fitted(self)
+        labels, _ = self._model.predict_top(self._inputs(X, "no_validation", reset=False), 1)
+        in_the_model, _ = match_labels(labels[:, 0], self._model.classes_.tolist())
+        class_of_column = np.argsort(self._columns)
+        return self.classes_[class_of_column[in_the_model]]
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

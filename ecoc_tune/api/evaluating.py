@@ -7,15 +7,14 @@ import numpy as np
 from ecoc_tune.data.cells import ReadOptions
 from ecoc_tune.data.labels import match_labels
 from ecoc_tune.data.sources import read_parts
-from ecoc_tune.ensemble.calibration import probability_quality
-from ecoc_tune.ensemble.statistics import class_figures, coverage_curve, most_confused, prediction_scores
+from ecoc_tune.ensemble.measuring import figures_of, joined, predictions_from_probabilities
+from ecoc_tune.ensemble.statistics import Predictions, class_figures, coverage_curve, most_confused
 from ecoc_tune.errors import InputError
 from ecoc_tune.inference.predictor import Predictor
 from ecoc_tune.report.evaluation import Confusion, Evaluation
 from ecoc_tune.spec.schema import Data
 
 _CONFUSIONS = 10
-_LEAST_PROBABILITY = 1e-15
 
 
 def evaluate(predictor: Predictor, data: Any, label: str | None, options: ReadOptions) -> Evaluation:
@@ -27,23 +26,32 @@ def evaluate(predictor: Predictor, data: Any, label: str | None, options: ReadOp
         examples = list(parts.values())[-1]
         if len(examples.labels) == 0:
             raise InputError(f"{examples.origin} has no labelled rows.")
-        batches = list(predictor.batches(examples.inputs, options=options))
-    predicted = np.concatenate([batch.classes for batch in batches])
-    probabilities = np.concatenate([batch.probabilities for batch in batches])
-
-    labels, unseen_classes = match_labels(examples.labels, description.classes)
+        labels, unseen_classes = match_labels(examples.labels, description.classes)
+        predictions = labelled_predictions(predictor, examples.inputs, labels, options)
+    predicted = predictions.classes
     names = [*description.classes, *unseen_classes]
-    losses, calibration_error = probability_quality(np.log(probabilities + _LEAST_PROBABILITY), labels, 1.0)
     return Evaluation(
         rows=len(labels),
-        **prediction_scores(predicted, labels, len(names)),
-        log_loss=float(losses.mean()),
-        calibration_error=calibration_error,
+        **figures_of(predictions, labels, len(names), None),
         unseen_classes=unseen_classes,
         per_class=[row for row in class_figures(predicted, labels, names) if row.rows or row.precision is not None],
         confusions=[
             Confusion(label=names[true], taken_for=names[taken], rows=rows)
             for true, taken, rows in most_confused(predicted, labels, _CONFUSIONS)
         ],
-        coverage_curve=coverage_curve(predicted, probabilities.max(axis=1), labels),
+        coverage_curve=coverage_curve(predictions, labels, None),
     )
+
+
+def labelled_predictions(predictor: Predictor, inputs: Any, labels: np.ndarray, options: ReadOptions) -> Predictions:
+    """`labels` are numbers of the model's classes, and higher ones for classes that it lacks."""
+    pieces = []
+    start = 0
+    for batch in predictor.batches(inputs, options=options):
+        end = start + len(batch.classes)
+        pieces.append(predictions_from_probabilities(batch.classes, batch.probabilities, labels[start:end]))
+        start = end
+    predictions = joined(pieces)
+    is_known = labels < len(predictor.description.classes)
+    predictions.log_losses[~is_known] = predictions.log_losses[is_known].max(initial=0)  # of all pieces, not its own
+    return predictions

@@ -15,12 +15,14 @@ from ecoc_tune.data.cells import Table
 from ecoc_tune.data.checks import warn_of_doubts
 from ecoc_tune.data.dataset import Dataset, make_dataset
 from ecoc_tune.data.sources import Examples, read_parts
+from ecoc_tune.errors import InputError
 from ecoc_tune.planning.grid import Grid
 from ecoc_tune.planning.model_limits import ModelLimits
 from ecoc_tune.planning.screening import RecipeSpace
 from ecoc_tune.settings import log_level
-from ecoc_tune.spec.schema import SearchSpace
+from ecoc_tune.spec.schema import MOST_CLASSES_SCORED_WHOLE, SearchSpace, has_many_classes
 from ecoc_tune.storage.run_folder import Manifest
+from ecoc_tune.training.classic import CLASSIC_MODELS
 from ecoc_tune.training.featurizer import Featurizer
 from ecoc_tune.training.tasks import Functions, Workload
 
@@ -48,6 +50,7 @@ def prepare(space: SearchSpace, read: ReadParts, functions: Functions, stored: S
         refuse_changes(changed_settings(stored.manifest, space))
     resolver = RecipeResolver(space, functions)
     dataset = _stored_dataset(space, read, resolver, stored) if stored else _new_dataset(space, read, resolver)
+    _refuse_what_cannot_scale(space, len(dataset.classes))
     recipes, recipe_space = resolver.resolve(dataset, stored.manifest if stored else None)
     leaking_columns = stored.manifest.leaking_columns if stored else warn_of_doubts(dataset, read())
     sized = SearchSizer(space, dataset, recipes, recipe_space).with_defaults(stored)
@@ -81,6 +84,17 @@ def prepare(space: SearchSpace, read: ReadParts, functions: Functions, stored: S
     limits.require_a_point(sized.grid, [[recipe] for recipe in recipes] if recipe_space else [recipes])
     workload = Workload(dataset, resolver.pretrained, resolver.functions)
     return PreparedSearch(manifest, sized.grid, recipe_space, featurizer, workload, limits)
+
+
+def _refuse_what_cannot_scale(space: SearchSpace, n_classes: int) -> None:
+    if not has_many_classes(n_classes):
+        return
+    too_many = f"which is too much above {MOST_CLASSES_SCORED_WHOLE:,} classes; these data have {n_classes:,}"
+    if space.combiner == "stacking":
+        raise InputError(f"combiner: stacking needs a score for every row and class, {too_many}. Choose another.")
+    for name in space.compare:
+        if name == "boosting" or name in CLASSIC_MODELS:
+            raise InputError(f"compare: {name} needs a score for every training row and class, {too_many}. Remove it.")
 
 
 def _new_dataset(space: SearchSpace, read: ReadParts, resolver: RecipeResolver) -> Dataset:

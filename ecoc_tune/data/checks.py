@@ -13,6 +13,7 @@ from ecoc_tune.data.leaks import gives_label_away
 from ecoc_tune.data.sources import Examples
 from ecoc_tune.data.values import text_of, warn_of_respellings
 from ecoc_tune.errors import some_of
+from ecoc_tune.spec.schema import has_many_classes
 
 log = logging.getLogger(__name__)
 
@@ -60,7 +61,7 @@ def _warn_of_thin_classes(dataset: Dataset) -> None:
     is_validated = classes_in(splits.validation)
     for part, rows in (("validation", splits.validation), ("test", splits.test)):
         is_absent = is_trained & ~classes_in(rows)
-        if len(rows) and is_absent.any():
+        if len(rows) and is_absent.any() and not has_many_classes(len(dataset.classes)):
             log.warning(f"These classes are trained on, but have no {part} rows: {listed(is_absent)}.")
     if (is_late := is_validated & ~is_trained).any():
         log.warning(

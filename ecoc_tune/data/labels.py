@@ -11,11 +11,13 @@ from ecoc_tune.data.formats import Label
 from ecoc_tune.data.sources import Examples
 from ecoc_tune.data.values import as_arrow, distinct_texts, meaning, text_of
 from ecoc_tune.errors import InputError, some_of
-from ecoc_tune.spec.schema import MAX_CLASSES, Data
+from ecoc_tune.spec.schema import MAX_CLASSES, Data, has_many_classes
 
 log = logging.getLogger(__name__)
 
 _MOST_STRANGERS = 0.01
+_MOST_STRANGERS_AMONG_MANY = 0.25
+_MOST_LONE_ROWS = 0.9
 
 
 def number_classes(parts: dict[str, Examples], stored: list[Label] | None) -> tuple[list[Label], np.ndarray]:
@@ -31,7 +33,9 @@ def number_classes(parts: dict[str, Examples], stored: list[Label] | None) -> tu
         lacking = f"{examples.origin} has classes that the training part lacks: {some_of(strangers)}."
         if strangers and stored and part == "train":
             return number_classes(parts, None)  # other data, which the fingerprint will show
-        if strangers and (part != "test" or (numbers >= len(classes)).mean() >= _MOST_STRANGERS):
+        # Among many classes, most are rare, so any sample has some that another lacks.
+        most_strangers = _MOST_STRANGERS_AMONG_MANY if has_many_classes(len(classes)) else _MOST_STRANGERS
+        if strangers and (part != "test" or (numbers >= len(classes)).mean() >= most_strangers):
             raise InputError(lacking)
         if strangers:
             log.warning(f"{lacking} Their {(numbers >= len(classes)).sum()} rows count as mistakes.")
@@ -56,15 +60,20 @@ def _classes_of(train: Examples) -> list[Label]:
     distinct = pd.Series(pd.unique(train.labels)).infer_objects()
     if distinct.dtype.kind == "f" and (distinct % 1 == 0).all():
         distinct = distinct.astype(int)
-    classes = sorted(
-        distinct.tolist() if distinct.dtype.kind in "biuf" else _without_respellings(distinct, train.origin)
-    )
-    if not 2 <= len(classes) <= MAX_CLASSES:
-        raise InputError(
-            f"{train.origin} has {len(classes):,} distinct labels ({some_of(classes, 3)}); "
-            f"a search needs 2, and the limit is {MAX_CLASSES:,} classes."
-        )
-    return classes
+    count = f"{train.origin} has {len(distinct):,} distinct labels ({some_of(distinct[:3], 3)})"
+    if len(distinct) > MAX_CLASSES:
+        raise InputError(f"{count}; the limit is {MAX_CLASSES:,} classes.")
+    if has_many_classes(len(distinct)):
+        lone_rows = int((pd.Series(train.labels).value_counts() == 1).sum())
+        if lone_rows >= _MOST_LONE_ROWS * len(train.labels):
+            raise InputError(
+                f"{count}, and {lone_rows / len(train.labels):.0%} of its rows have a label of their own. "
+                "That looks like an id or a number to regress on. Check data.label."
+            )
+    classes = distinct.tolist() if distinct.dtype.kind in "biuf" else _without_respellings(distinct, train.origin)
+    if len(classes) < 2:
+        raise InputError(f"{train.origin} has {len(classes)} distinct labels ({some_of(classes)}); a search needs 2.")
+    return sorted(classes)
 
 
 def _without_respellings(labels: pd.Series, origin: str) -> list[str]:

@@ -6,9 +6,11 @@ import numpy as np
 import pandas as pd
 
 from ecoc_tune.errors import InputError
-from ecoc_tune.spec.schema import Data
+from ecoc_tune.spec.schema import Data, has_many_classes
 
 DEFAULT_FRACTIONS = {"test": 0.2, "validation": 0.15}
+# With many classes, scoring a row costs far more than training on it.
+_MOST_DEFAULT_ROWS_AMONG_MANY = {"test": 20_000, "validation": 5000}
 _FOLDS_BELOW_ROWS = {2500: 5, 6000: 3}  # one split would leave under 900 rows to choose on
 
 
@@ -25,6 +27,7 @@ class Splits:
     labels: np.ndarray
     groups: np.ndarray | None = None
     fold_starts: np.ndarray | None = None  # in `validation`, of each fold but the first
+    weights: np.ndarray | None = None  # of all rows, as the user gave them
 
     @property
     def folds(self) -> range:
@@ -50,6 +53,12 @@ class Splits:
             return rows
         return rows - max(len(self.held_out(other)) for other in self.folds)
 
+    def weights_of(self, rows: np.ndarray) -> np.ndarray | None:
+        """Returns them with a mean of 1, so that their unit does not matter."""
+        if self.weights is None or len(rows) == 0:
+            return None
+        return self.weights[rows] / self.weights[rows].mean()
+
     def groups_of(self, rows: np.ndarray) -> np.ndarray | None:
         return None if self.groups is None else self.groups[rows]
 
@@ -65,6 +74,7 @@ def split(
     """`sizes` are those of the source's own parts, in order. The others are taken from its training part."""
     rows = dict(zip(sizes, np.split(np.arange(len(labels)), np.cumsum([*sizes.values()])[:-1]), strict=True))
     rng = np.random.default_rng(spec.split_seed)
+    has_many = has_many_classes(len(np.unique(labels[rows["train"]])))
     unit = "rows" if groups is None else "groups"
     for part, default in DEFAULT_FRACTIONS.items():
         if part == "test" and spec.test == 0:
@@ -75,6 +85,8 @@ def split(
                 return in_folds
             if spec.folds:
                 raise InputError(f"{origin} has too few {unit} of each class for {folds} folds. Lower data.folds.")
+        if has_many:
+            default = min(default, _MOST_DEFAULT_ROWS_AMONG_MANY[part] / len(rows["train"]))
         if part not in rows and times is not None:
             rows["train"], rows[part] = _latest(rows["train"], times, groups, getattr(spec, part) or default)
             if len(rows[part]) == 0:
@@ -158,8 +170,23 @@ def hold_out(
     # Numbering classes by first appearance makes the split independent of their names.
     _, first, classes = np.unique(labels[rows], return_index=True, return_inverse=True)
     classes = np.argsort(np.argsort(first))[classes]
-    held = _by_row(classes, fraction, rng) if groups is None else _by_group(classes, groups[rows], fraction, rng)
+    if groups is not None:
+        held = _by_group(classes, groups[rows], fraction, rng)
+    elif has_many_classes(len(first)):
+        held = _at_random(classes, fraction, rng)
+    else:
+        held = _by_row(classes, fraction, rng)
     return rows[~held], rows[held]
+
+
+def _at_random(classes: np.ndarray, fraction: float, rng: np.random.Generator) -> np.ndarray:
+    """Most classes get no held-out row, so a quota for each would favour the largest. Each keeps a training row."""
+    shuffled = rng.permutation(len(classes))
+    _, from_the_end = np.unique(classes[shuffled[::-1]], return_index=True)
+    spare = np.delete(shuffled, len(classes) - 1 - from_the_end)
+    held = np.zeros(len(classes), bool)
+    held[spare[: max(round(fraction * len(classes)), 1)]] = True
+    return held
 
 
 def _by_row(classes: np.ndarray, fraction: float, rng: np.random.Generator) -> np.ndarray:

@@ -1,13 +1,16 @@
 """Codes: K × L matrices whose column j groups the classes for learner j."""
 
+import functools
 import math
 from collections.abc import Mapping
 
 import numpy as np
 
 from ecoc_tune.ensemble.pools import Pool
+from ecoc_tune.spec.schema import has_many_classes
 
 _SWAP_SWEEPS = 3
+_CLASSES_IN_A_SAMPLE = 128
 
 
 class Codebook:
@@ -26,9 +29,12 @@ class Codebook:
     def column(self, index: int) -> np.ndarray:
         """Returns [K] the meta-class of each class."""
         if self._pool.method != "ecoc":
-            return np.arange(self._n_classes, dtype=np.int16)
+            return np.arange(self._n_classes, dtype=_number_type(self._n_classes))
         while len(self._columns) <= index:
-            self._grow()
+            if has_many_classes(self._n_classes):
+                self._grow_without_pairs()
+            else:
+                self._grow()
         return self._columns[index]
 
     def matrix(self, learners: int) -> np.ndarray:
@@ -66,7 +72,48 @@ class Codebook:
         self._used_splits.add(_split_key(column))
         self._agreements += column[:, None] == column
 
+    def _grow_without_pairs(self) -> None:
+        """An optimised code of many classes is made of blocks, each the shortest that tells all classes apart."""
+        index = len(self._columns)
+        n = self._pool.n
+        column = self._stored.get(index)
+        if column is None:
+            rng = np.random.default_rng([self._pool.seed(self._seed, index), 1])
+            sort_keys = [rng.random(self._n_classes)]
+            if self._pool.code == "optimised":
+                block_start = index - index % (self.shortest_distinct(self._n_classes) or 1)
+                sort_keys += [rng.permutation(n)[earlier] for earlier in self._columns[block_start:]]
+            # Classes that agree so far in the block lie side by side, and are dealt out in turn.
+            column = np.empty(self._n_classes, _number_type(n))
+            column[np.lexsort(sort_keys)] = np.arange(self._n_classes) % n
+        self._columns.append(column)
 
+
+class RowDistances:
+    """The fewest learners that tell any two classes apart, as learners join.
+
+    Of many classes, a sample is held against all the others, so the true figure may be lower.
+    """
+
+    def __init__(self, n_classes: int) -> None:
+        stride = n_classes // _CLASSES_IN_A_SAMPLE if has_many_classes(n_classes) else 1
+        self._sample = np.arange(0, n_classes, stride)
+        self._distances = np.zeros((len(self._sample), n_classes), np.int16)
+        self._distances[np.arange(len(self._sample)), self._sample] = np.iinfo(np.int16).max
+
+    def add(self, column: np.ndarray) -> None:
+        self._distances += column[self._sample, None] != column
+
+    @property
+    def least(self) -> int:
+        return int(self._distances.min())
+
+
+def _number_type(count: int) -> type:
+    return np.int16 if count <= np.iinfo(np.int16).max else np.int32
+
+
+@functools.cache
 def count_splits(n_classes: int, n: int) -> int:
     """Returns how many different balanced groupings there are."""
     size, larger = divmod(n_classes, n)

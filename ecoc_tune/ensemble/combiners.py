@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from ecoc_tune.ensemble.scores import Scores
 from ecoc_tune.spec.schema import Combiner
 
 FOLDS = 5
@@ -26,6 +27,10 @@ class Output:
     column: np.ndarray  # [K] meta-class of each class
     log_probabilities: np.ndarray  # [m, N]
 
+    @property
+    def predicted(self) -> np.ndarray:
+        return self.log_probabilities.argmax(axis=1)
+
 
 @dataclass(frozen=True)
 class Decoder:
@@ -37,9 +42,10 @@ class Decoder:
 
     def scores(self, outputs: Iterable[Output], xp: Any = np) -> np.ndarray:
         """Returns class scores [m, K], from the outputs of the L learners. With torch as `xp`, it traces to ONNX."""
-        total = xp.asarray(self.bias.tolist(), dtype=_precision(self.combiner, xp))
+        total = xp.asarray(self.bias if xp is np else self.bias.tolist(), dtype=_precision(self.combiner, xp))
         for weight, output in zip(self.weights.tolist(), outputs, strict=True):
-            total = total + (weight * _evidence(self.combiner, output.log_probabilities, xp))[:, output.column]
+            evidence = weight * _evidence(self.combiner, output.log_probabilities, xp)
+            total = total + (evidence.take(output.column, axis=1) if xp is np else evidence[:, output.column])
         return total
 
     def decide(self, scores: np.ndarray, xp: Any = np) -> np.ndarray:
@@ -118,6 +124,9 @@ class Combination:
         self.scores[:] = bias[self._folds]
         for index, by_fold in enumerate(weights.T):
             _add_evidence(self.scores, self._combiner, self._output_of(index), by_fold[self._folds])
+
+    def class_scores(self) -> Scores:
+        return Scores(self.scores, self._labels)
 
     def predictions(self) -> np.ndarray:
         return decide(self._combiner, self.scores, len(self._weights))

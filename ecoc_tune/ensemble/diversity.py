@@ -4,7 +4,8 @@ import math
 
 import numpy as np
 
-from ecoc_tune.ensemble.combiners import Output, row_blocks
+from ecoc_tune.ensemble.combiners import row_blocks
+from ecoc_tune.spec.schema import has_many_classes
 
 # Whether a larger value means a more diverse ensemble.
 LARGER_IS_MORE_DIVERSE = {
@@ -43,25 +44,50 @@ class Disagreement:
         return max(differing, 0.0) / _pairs(self._learners)
 
 
+class PairwiseDisagreement:
+    """The same measure, a pair of learners at a time. It needs no count for each row and class."""
+
+    def __init__(self, row_weights: np.ndarray, n_classes: int) -> None:
+        self._row_weights = row_weights / row_weights.sum()
+        self._n_classes = n_classes
+        self._learners: list[tuple[np.ndarray, np.ndarray]] = []
+        self._total = 0.0
+
+    def add(self, column: np.ndarray, predicted: np.ndarray) -> None:
+        sizes = np.bincount(column)[predicted]
+        for other_column, other_predicted in self._learners:
+            pair_of_class = np.sort(column.astype(np.int64) * self._n_classes + other_column)
+            pair_of_row = predicted.astype(np.int64) * self._n_classes + other_predicted
+            shared = np.searchsorted(pair_of_class, pair_of_row, "right") - np.searchsorted(pair_of_class, pair_of_row)
+            other_sizes = np.bincount(other_column)[other_predicted]
+            self._total += float(self._row_weights @ (sizes + other_sizes - 2 * shared))
+        self._learners.append((column, predicted))
+
+    @property
+    def value(self) -> float:
+        return self._total / _pairs(len(self._learners))
+
+
 class Diversity:
     """Every measure, as learners join one at a time."""
 
     def __init__(self, labels: np.ndarray, n_classes: int) -> None:
         self._labels = labels
-        self._observed = Disagreement(np.ones(len(labels)), n_classes)
+        measure = PairwiseDisagreement if has_many_classes(n_classes) else Disagreement
+        self._observed = measure(np.ones(len(labels)), n_classes)
         # Faultless learners treat all the rows of a class alike, so one row stands for each class.
-        self._faultless = Disagreement(np.bincount(labels, minlength=n_classes), n_classes)
+        self._faultless = measure(np.bincount(labels, minlength=n_classes), n_classes)
         self._errors = np.zeros((0, math.ceil(len(labels) / 8)), np.uint8)  # [L, m] as bits
         self._error_counts = np.zeros(0)
         self._erring_on_row = np.zeros(len(labels), np.int64)
         self._independent_erring = np.ones(1)  # Poisson-binomial distribution of the same count
         self._q_total = 0.0
 
-    def add(self, output: Output) -> None:
-        predicted = output.log_probabilities.argmax(axis=1)
-        self._observed.add(output.column, predicted)
-        self._faultless.add(output.column, output.column)
-        wrong = predicted != output.column[self._labels]
+    def add(self, column: np.ndarray, predicted: np.ndarray) -> None:
+        """`predicted` is [m] the learner's meta-class for each row."""
+        self._observed.add(column, predicted)
+        self._faultless.add(column, column)
+        wrong = predicted != column[self._labels]
         bits = np.packbits(wrong)
         count = float(wrong.sum())
         rate = wrong.mean()

@@ -33,16 +33,16 @@ class CandidateModels:
 
     def predictor(self, candidate: Candidate) -> Predictor:
         learners = self._ensemble(candidate).learners([exported_fold(candidate)])
-        evaluated = self.evaluate(candidate)
+        decoder, temperature = self._evaluator.fit(self._ensemble(candidate), exported_fold(candidate))
         description = Description(
             n=candidate.n,
             classes=self._manifest.classes,
             label=self._manifest.given.data.label,
             code=[self._bank[learner].column.tolist() for learner in learners],
-            combiner=evaluated.decoder.combiner,
-            learner_weights=evaluated.decoder.weights.tolist(),
-            class_bias=evaluated.decoder.bias.tolist(),
-            temperature=evaluated.temperature,
+            combiner=decoder.combiner,
+            learner_weights=decoder.weights.tolist(),
+            class_bias=decoder.bias.tolist(),
+            temperature=temperature,
             input_format=self._manifest.input_format,
             feature_format=self._featurizer.feature_format,
             recipes=self._recipes(candidate),

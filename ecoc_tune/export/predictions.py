@@ -21,11 +21,7 @@ def write_predictions(batches: Iterable[Batch], classes: Sequence[object], out: 
     for batch in batches:
         if rows == 0:
             print(*_header(top, has_files=batch.files is not None), sep=",", file=out)
-        if top == 1:
-            likeliest = batch.probabilities.argmax(axis=1)[:, None]
-        else:
-            likeliest = np.argsort(-batch.probabilities, axis=1, kind="stable")[:, :top]
-        probabilities = np.take_along_axis(batch.probabilities, likeliest, axis=1)
+        likeliest, probabilities = batch.top(top)
         abstains = batch.classes == ABSTAIN
         likeliest[abstains, 0] = len(classes)
 

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from ecoc_tune.ensemble.combiners import ABSTAIN
+from ecoc_tune.errors import InputError
 from ecoc_tune.inference.model_files import model_files, user_networks
 from ecoc_tune.inference.predictor import Predictor
 
@@ -48,3 +49,13 @@ class Model:
         """Returns [m, K] calibrated probabilities, in the order of `classes_`."""
         pieces = [batch.probabilities for batch in self._predictor.batches(inputs)]
         return np.concatenate([np.zeros((0, len(self.classes_))), *pieces])
+
+    def predict_top(self, inputs: Any, k: int) -> tuple[np.ndarray, np.ndarray]:
+        """Returns labels and probabilities, each [m, k], the likeliest first. A `k` above K gives all the classes."""
+        if isinstance(k, bool) or not isinstance(k, int | np.integer) or k < 1:
+            raise InputError(f"k should be a whole number of 1 or more; got {k!r}.")
+        k = min(k, len(self.classes_))
+        pieces = [batch.top(k) for batch in self._predictor.batches(inputs)]
+        numbers = np.concatenate([np.zeros((0, k), int), *(numbers for numbers, _ in pieces)])
+        probabilities = np.concatenate([np.zeros((0, k)), *(probabilities for _, probabilities in pieces)])
+        return self.classes_[numbers], probabilities

@@ -18,6 +18,7 @@ from ecoc_tune.training.tasks import Functions, Weights
 if TYPE_CHECKING:
     from ecoc_tune.training.ensembles import EnsembleNetwork
 
+_PROBABILITIES_AT_ONCE = 1 << 22
 _VALUES_IN_A_GRAPH_RUN = 1 << 16
 _FEWEST_ROWS_IN_A_GRAPH_RUN = 8
 _MOST_ROWS_IN_A_GRAPH_RUN = 1024
@@ -30,6 +31,17 @@ class Batch:
     classes: np.ndarray  # [m] class numbers, with ABSTAIN where there is none
     probabilities: np.ndarray  # [m, K]
     files: list[str] | None  # for images that came from files
+
+    def top(self, count: int) -> tuple[np.ndarray, np.ndarray]:
+        """Returns class numbers and probabilities, each [m, count], the likeliest first."""
+        probabilities = self.probabilities
+        if count == 1:
+            likeliest = probabilities.argmax(axis=1)[:, None]
+        else:
+            unordered = np.sort(np.argpartition(probabilities, -count, axis=1)[:, -count:], axis=1)
+            order = np.argsort(-np.take_along_axis(probabilities, unordered, axis=1), axis=1, kind="stable")
+            likeliest = np.take_along_axis(unordered, order, axis=1)
+        return likeliest, np.take_along_axis(probabilities, likeliest, axis=1)
 
 
 class Predictor:
@@ -52,11 +64,13 @@ class Predictor:
     def batches(self, inputs: Any, min_probability: float = 0.0, options: ReadOptions | None = None) -> Iterator[Batch]:
         if not 0 <= min_probability <= 1:
             raise InputError(f"The least probability should be from 0 to 1; got {min_probability}.")
+        step = max(1, _PROBABILITIES_AT_ONCE // len(self.description.classes))
         for x, files in encoded_pieces(inputs, self.description.input_format, options):
-            classes, probabilities = self._engine.predict(x)
-            if min_probability:
-                classes = np.where(probabilities.max(axis=1) < min_probability, ABSTAIN, classes)
-            yield Batch(classes, probabilities, files)
+            for start in range(0, len(x), step):
+                classes, probabilities = self._engine.predict(x[start : start + step])
+                if min_probability:
+                    classes = np.where(probabilities.max(axis=1) < min_probability, ABSTAIN, classes)
+                yield Batch(classes, probabilities, files and files[start : start + step])
 
     def network(self, device: str | None) -> "EnsembleNetwork":
         from ecoc_tune.training.devices import named_device

@@ -6,7 +6,8 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from ecoc_tune.ensemble.calibration import probability_quality
+from ecoc_tune.ensemble.calibration import losses_and_confidence
+from ecoc_tune.ensemble.codes import RowDistances
 from ecoc_tune.ensemble.combiners import decide
 from ecoc_tune.ensemble.diversity import Diversity
 from ecoc_tune.ensemble.pools import Ensemble, Pool
@@ -15,6 +16,7 @@ from ecoc_tune.planning.curves import Curve, as_loss
 from ecoc_tune.planning.grid import Grid
 from ecoc_tune.planning.picking import largest_unless_equal, smallest_within_tolerance
 from ecoc_tune.planning.validation import ValidationSet
+from ecoc_tune.spec.schema import MOST_CLASSES_SCORED_WHOLE
 from ecoc_tune.storage.bank import Bank
 from ecoc_tune.storage.results import Candidate
 from ecoc_tune.storage.run_folder import Manifest
@@ -31,33 +33,33 @@ class RunningTotals:
         self._pool = pool
         self._combination = validation.combination(Ensemble(pool, 0))
         self._diversity = Diversity(validation.labels, validation.n_classes)
-        self._row_distances = np.zeros((validation.n_classes, validation.n_classes), np.int16)
-        np.fill_diagonal(self._row_distances, np.iinfo(np.int16).max)
+        self._row_distances = RowDistances(validation.n_classes)
 
     def add_next_learner(self) -> None:
         output = self._validation.output(self._pool, self.learners)
         self._combination.add(output)
-        self._diversity.add(output)
-        self._row_distances += output.column[:, None] != output.column
+        self._diversity.add(output.column, output.predicted)
+        self._row_distances.add(output.column)
         self.learners += 1
 
     def figures(self) -> dict[str, float]:
         validation = self._validation
         labels = validation.labels
-        scores, _ = validation.with_biases(self._combination.scores)
-        predicted = decide(validation.combiner, scores, self.learners)
-        figures = prediction_scores(predicted, labels, validation.n_classes) | self._diversity.measures()
+        scores, _ = validation.with_biases(self._combination.class_scores())
+        predicted = scores.classes_at(decide(validation.combiner, scores.values, self.learners))
+        figures = prediction_scores(predicted, labels, validation.n_classes, validation.weights)
+        figures |= self._diversity.measures()
+        weights = row_weights(labels, validation.score, validation.weights)
         if validation.score == "log_loss":
-            losses, _ = probability_quality(scores, labels, validation.row_temperatures(scores))
-            figures["log_loss"] = float(losses.mean())
+            losses, _ = losses_and_confidence(scores, validation.row_temperatures(scores))
+            figures["log_loss"] = float(np.average(losses, weights=weights))
         else:
             losses = (predicted != labels).astype(float)
-        weights = row_weights(labels, validation.score)
         deviation = float((weights * (losses - np.average(losses, weights=weights))).std())
         return figures | {
             "n": self._pool.n,
             "learners": self.learners,
-            "min_row_distance": int(self._row_distances.min()),
+            "min_row_distance": self._row_distances.least,
             "standard_error": deviation / math.sqrt(len(labels)),
         }
 
@@ -154,10 +156,10 @@ class Aggregator:
 
     def _make_room_for_totals(self) -> None:
         """Drops the least recently used totals. They are rebuilt from the bank when they are next needed."""
-        scores_of_a_pool = len(self._validation.labels) * self._grid.n_classes
+        scores_of_a_pool = len(self._validation.labels) * min(self._grid.n_classes, MOST_CLASSES_SCORED_WHOLE)
         while self._totals and (len(self._totals) + 1) * scores_of_a_pool > _MOST_SCORES_IN_MEMORY:
             del self._totals[next(iter(self._totals))]
 
     def _row_losses(self, ensemble: Ensemble) -> np.ndarray:
-        scores = self._validation.combination(ensemble).scores
+        scores = self._validation.combination(ensemble).class_scores()
         return self._validation.row_losses(scores, self._space.combiner, ensemble.size)

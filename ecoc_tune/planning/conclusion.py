@@ -1,5 +1,7 @@
 """The final results: the pick and its baselines on test rows, and the verdict."""
 
+import dataclasses
+
 import numpy as np
 
 from ecoc_tune.ensemble.statistics import (
@@ -22,6 +24,7 @@ from ecoc_tune.storage.results import Comparison, LossCurve, Results
 _CONFUSIONS_KEPT = 15
 _MOST_EPOCHS_SHOWN = 200
 _ROWS_THAT_SHOW_A_MISSED_CLASS = 5
+_USUAL_ROWS_FOR_A_CLASS = 30  # with fewer on average, a class that is missed once or twice is no surprise
 
 
 def final_results(plan: Plan) -> Results:
@@ -54,7 +57,6 @@ def final_results(plan: Plan) -> Results:
 
     predictions, labels = _final_predictions(state, pick)
     is_known = labels < n_classes
-    validation_labels = state.validation.labels
     return results.model_copy(
         update={
             "best": best,
@@ -65,7 +67,7 @@ def final_results(plan: Plan) -> Results:
             "model_rows": len(state.splits.training(choice.fold)),
             "per_class": class_figures(predictions.classes, labels, state.manifest.classes),
             "confusions": most_confused(predictions.classes[is_known], labels[is_known], _CONFUSIONS_KEPT),
-            "coverage_curve": coverage_curve(pick.on_validation.classes, pick.validation_confidence, validation_labels),
+            "coverage_curve": coverage_curve(pick.on_validation, state.validation.labels, state.validation.weights),
             "loss_curves": _loss_curves(state, choice),
         }
     )
@@ -77,10 +79,13 @@ def _comparisons(
     splits = state.splits
     labels = splits.labels[splits.test]
     groups = splits.groups_of(splits.test)
+    weights = splits.weights_of(splits.test)
     comparisons = []
     for name, baseline in baselines.items():
         if pick.on_test and baseline.on_test:
-            lead = lead_of(pick.on_test, baseline.on_test, labels, state.grid.n_classes, state.space.score, groups)
+            lead = lead_of(
+                pick.on_test, baseline.on_test, labels, state.grid.n_classes, state.space.score, groups, weights
+            )
             comparisons.append(Comparison(name=name, **baseline.scored.figures(), **lead.model_dump()))
     return comparisons
 
@@ -95,24 +100,33 @@ def _final_predictions(state: SearchState, pick: EvaluatedEnsemble) -> tuple[Pre
 def _beats_commonest_class(state: SearchState, pick: EvaluatedEnsemble) -> bool:
     predictions, labels = _final_predictions(state, pick)
     n_classes = state.grid.n_classes
-    counts = np.bincount(state.splits.labels[state.splits.training(None)], minlength=labels.max() + 1)
+    splits = state.splits
+    training = splits.training(None)
+    counts = np.bincount(splits.labels[training], splits.weights_of(training), labels.max() + 1)
     shares = np.maximum(counts, 1) / counts.sum()
-    commonest = Predictions(np.full(len(labels), counts.argmax()), -np.log(shares[labels]))
-    return lead_of(predictions, commonest, labels, n_classes, state.space.score, None).outcome == "better"
+    commonest = dataclasses.replace(
+        predictions, classes=np.full(len(labels), counts.argmax()), log_losses=-np.log(shares[labels])
+    )
+    weights = splits.weights_of(splits.test) if pick.on_test else state.validation.weights
+    return lead_of(predictions, commonest, labels, n_classes, state.space.score, None, weights).outcome == "better"
 
 
 def _unpredicted_classes(state: SearchState, pick: EvaluatedEnsemble) -> list[object]:
-    """Returns the classes that the pick never predicts. One missed test row alone does not show that."""
+    """Returns the classes that the pick never predicts. A missed row or two of a rare class do not show that."""
     classes = state.manifest.classes
     predictions, labels = _final_predictions(state, pick)
-    final = class_figures(predictions.classes, labels, classes)
-    on_validation = class_figures(pick.on_validation.classes, state.validation.labels, classes)
-    unpredicted: list[object] = []
-    for figures, validation_figures in zip(final, on_validation, strict=True):
-        is_missed_twice = figures.rows + validation_figures.rows > 0 and not validation_figures.recall
-        if figures.precision is None and (is_missed_twice or figures.rows >= _ROWS_THAT_SHOW_A_MISSED_CLASS):
-            unpredicted.append(figures.label)
-    return unpredicted
+    validation_labels = state.validation.labels
+
+    def count_by_class(numbers: np.ndarray) -> np.ndarray:
+        return np.bincount(numbers[numbers >= 0], minlength=len(classes))[: len(classes)]
+
+    rows = count_by_class(labels)
+    is_shown = rows >= _ROWS_THAT_SHOW_A_MISSED_CLASS
+    if len(state.splits.training(None)) >= _USUAL_ROWS_FOR_A_CLASS * len(classes):
+        validation_hits = count_by_class(validation_labels[pick.on_validation.classes == validation_labels])
+        is_shown |= (rows + count_by_class(validation_labels) > 0) & (validation_hits == 0)
+    is_unpredicted = is_shown & (count_by_class(predictions.classes) == 0)
+    return [classes[index] for index in np.flatnonzero(is_unpredicted)]
 
 
 def _loss_curves(state: SearchState, choice: Choice) -> list[LossCurve]:

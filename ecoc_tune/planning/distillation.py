@@ -71,7 +71,7 @@ class DistillationPlan:
 def _less_regularised(recipe: Recipe) -> Recipe:
     """The synthetic examples regularise a student, and the teacher's probabilities are smooth already."""
     options = recipe.options
-    if recipe.stacks and "dropout" in options:
+    if recipe.is_mlp and "dropout" in options:
         options = options | {"dropout": 0.0}
     weight_decay = recipe.weight_decay / _TIMES_LONGER
     return recipe.model_copy(

@@ -169,4 +169,4 @@ class ModelLimits:
         scaler = make_scaler(self._featurizer().output_format, recipe)
         with torch.random.fork_rng(devices=[]):
             state = build_network(recipe, scaler, n, self._functions).state_dict()
-        return stored_weights(state, state)
+        return stored_weights(state, state, is_mlp=recipe.is_mlp)

@@ -2,12 +2,13 @@
 
 import itertools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from ecoc_tune.ensemble.pools import Ensemble, Pool
+from ecoc_tune.ensemble.scores import Scores
 from ecoc_tune.planning.validation import ValidationSet
 from ecoc_tune.spec.ranges import Choose, Params
 from ecoc_tune.spec.recipe import Recipe
@@ -54,7 +55,7 @@ def first_look(rotation: Rotation, n_classes: int) -> Ensemble:
 
 def second_looks(first_looks: list[Ensemble], validation: ValidationSet) -> list[Ensemble]:
     """Returns the finalists with twice their learners, the best first."""
-    ranked = sorted(first_looks, key=lambda look: validation.row_losses(_mean_scores(look, validation)).mean())
+    ranked = sorted(first_looks, key=lambda look: validation.row_losses(_mean_scores([look], validation)).mean())
     return [Ensemble(look.pool, 2 * look.size) for look in ranked[: finalist_count(len(ranked))]]
 
 
@@ -62,14 +63,13 @@ def best_rotation(
     finalists: list[Ensemble], validation: ValidationSet, most_learners: Callable[[Rotation], int]
 ) -> Rotation:
     """Returns the recipe, or the mix of recipes, that is forecast to lose least with the most learners it may have."""
-    scores = {finalist: _mean_scores(finalist, validation) for finalist in finalists}
-    noise = {finalist: _loss_from_noise(finalist, scores[finalist], validation) for finalist in finalists}
+    noise = {finalist: _loss_from_noise(finalist, validation) for finalist in finalists}
 
     def forecast_row_losses(mix: tuple[Ensemble, ...]) -> np.ndarray:
         learners_now = sum(finalist.size for finalist in mix)
         mean_noise = np.mean([noise[finalist] for finalist in mix])
         gain_to_come = mean_noise * (1 / learners_now - 1 / most_learners(_rotation_of(mix)))
-        return validation.row_losses(np.mean([scores[finalist] for finalist in mix], axis=0)) - gain_to_come
+        return validation.row_losses(_mean_scores(mix, validation)) - gain_to_come
 
     singles: list[tuple[Ensemble, ...]] = [(finalist,) for finalist in finalists]
     mixable = [finalist for finalist in finalists if len(finalist.pool.recipes) == 1]
@@ -84,10 +84,11 @@ def best_rotation(
     return _rotation_of(best if lead.mean() > _LEAD_FOR_A_MIX * standard_error else best_single)
 
 
-def _loss_from_noise(ensemble: Ensemble, mean_scores: np.ndarray, validation: ValidationSet) -> float:
+def _loss_from_noise(ensemble: Ensemble, validation: ValidationSet) -> float:
     """Returns the part of one learner's loss that is due to its own randomness. In an ensemble it falls as 1 / L."""
-    alone = np.mean([validation.row_losses(output.log_probabilities).mean() for output in validation.outputs(ensemble)])
-    together = validation.row_losses(mean_scores).mean()
+    outputs = validation.outputs(ensemble)
+    alone = np.mean([validation.row_losses(validation.mean_scores([output])).mean() for output in outputs])
+    together = validation.row_losses(_mean_scores([ensemble], validation)).mean()
     return float(max(alone - together, 0) / (1 - 1 / ensemble.size))
 
 
@@ -95,5 +96,5 @@ def _rotation_of(mix: tuple[Ensemble, ...]) -> Rotation:
     return tuple(name for finalist in mix for name in finalist.pool.recipes)
 
 
-def _mean_scores(plain: Ensemble, validation: ValidationSet) -> np.ndarray:
-    return validation.combination(plain, "log_likelihood").scores / plain.size
+def _mean_scores(ensembles: Sequence[Ensemble], validation: ValidationSet) -> Scores:
+    return validation.mean_scores([output for ensemble in ensembles for output in validation.outputs(ensemble)])

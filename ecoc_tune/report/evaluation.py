@@ -8,6 +8,9 @@ from ecoc_tune.errors import some_of
 from ecoc_tune.report.formatting import aligned, percent
 from ecoc_tune.report.tables import coverage_table, weakest_class_table
 
+_MOST_CLASSES_LISTED = 200
+_WEAKEST_OF_MANY = 20
+
 
 class Confusion(BaseModel):
     label: Label
@@ -21,6 +24,7 @@ class Evaluation(BaseModel):
     balanced_accuracy: float
     macro_f1: float
     coverage: float
+    top_5_accuracy: float
     log_loss: float
     calibration_error: float
     unseen_classes: list[str]
@@ -30,13 +34,17 @@ class Evaluation(BaseModel):
 
     def __str__(self) -> str:
         blocks = [
-            f"On {self.rows:,} rows: accuracy {percent(self.accuracy)}, balanced accuracy "
-            f"{percent(self.balanced_accuracy)}, macro F1 {percent(self.macro_f1)}, log-loss {self.log_loss:.3f}, "
-            f"calibration error {percent(self.calibration_error)}."
+            f"On {self.rows:,} rows: accuracy {percent(self.accuracy)}, top-5 accuracy {percent(self.top_5_accuracy)}, "
+            f"balanced accuracy {percent(self.balanced_accuracy)}, macro F1 {percent(self.macro_f1)}, "
+            f"log-loss {self.log_loss:.3f}, calibration error {percent(self.calibration_error)}."
         ]
         if self.unseen_classes:
             blocks[0] += f"\nClasses that the model never saw count as mistakes: {some_of(self.unseen_classes, 20)}."
-        blocks.append(f"Each class, the weakest first:\n{aligned(weakest_class_table(self.per_class))}")
+        if len(self.per_class) <= _MOST_CLASSES_LISTED:
+            blocks.append(f"Each class, the weakest first:\n{aligned(weakest_class_table(self.per_class))}")
+        else:
+            weakest = aligned(weakest_class_table(self.per_class, _WEAKEST_OF_MANY))
+            blocks.append(f"The weakest of {len(self.per_class):,} classes (--json has them all):\n{weakest}")
         if self.confusions:
             rows = [[str(row.label), str(row.taken_for), str(row.rows)] for row in self.confusions]
             blocks.append(f"The commonest confusions:\n{aligned((['class', 'taken for', 'rows'], rows), words=True)}")

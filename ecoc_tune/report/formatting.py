@@ -9,7 +9,12 @@ from rich.text import Text
 
 Table = tuple[list[str], list[list[str]]]  # the header, and the rows
 
-_SCORE_NAMES = {"log_loss": "log-loss", "macro_f1": "macro F1", "balanced_accuracy": "balanced accuracy"}
+_SCORE_NAMES = {
+    "top_5_accuracy": "top-5 accuracy",
+    "log_loss": "log-loss",
+    "macro_f1": "macro F1",
+    "balanced_accuracy": "balanced accuracy",
+}
 
 
 def percent(share: float | None) -> str:

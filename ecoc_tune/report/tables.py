@@ -8,6 +8,7 @@ from ecoc_tune.report.formatting import Table, duration, percent, score_name, sc
 from ecoc_tune.storage.results import Candidate, Comparison, Results, Scored
 
 _MOST_ROWS = 12
+_MOST_CLASSES_WITHOUT_TOP_5 = 20
 _MOST_COLUMNS_LISTED_WHOLE = 60
 
 
@@ -84,6 +85,8 @@ def comparison_table(results: Results) -> Table:
     shares = ["accuracy"]
     if results.score in ("balanced_accuracy", "macro_f1"):
         shares.append(results.score)
+    if results.classes > _MOST_CLASSES_WITHOUT_TOP_5 and best.test_top_5_accuracy is not None:
+        shares.append("top_5_accuracy")
     if results.combiner == "majority":
         shares.append("coverage")
 

@@ -10,7 +10,8 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, JsonValue, m
 
 from ecoc_tune.spec.fields import Count, First, Location, Real, Second, Section, Whole, as_list, either
 
-Optimizer = Literal["adamw", "adam", "sgd"]
+Optimizer = Literal["adamw", "adam", "sgd", "adagrad"]
+OutputLayer = Literal["linear", "cosine"]
 Schedule = Literal["one_cycle", "linear", "cosine", "constant", "inverse", "one_drop", "two_drops"]
 Augmentation = Literal["shift", "flip", "rotate", "scale"]
 
@@ -34,6 +35,8 @@ class RecipeKeys(Section):
     class_head: Annotated[Real, Field(ge=0)] | None = None
     label_smoothing: Annotated[Real, Field(ge=0, lt=1)] | None = None
     compile: bool | None = None
+    output: OutputLayer | None = None
+    sampled_classes: Annotated[Count, Field(le=100_000)] | None = None
 
     @model_validator(mode="after")
     def _one_length(self) -> Self:
@@ -104,6 +107,8 @@ class Recipe(BaseModel):
     class_head: float = 0.0
     label_smoothing: float = 0.0
     compile: bool = False
+    output: OutputLayer = "linear"
+    sampled_classes: int | None = None
 
     image_side: int | None = None  # images are resized to this square on the device
     inputs: PretrainedInputs | None = None  # without it, images are stretched and nothing is cut
@@ -130,9 +135,19 @@ class Recipe(BaseModel):
         return "tabular" if "dropout" in self.options else "mlp"
 
     @property
+    def is_mlp(self) -> bool:
+        """Whether the learner is one of our two MLPs, which look sparse terms up in a table."""
+        return self.learner_network in ("mlp", "tabular") and not self.augment
+
+    @property
+    def has_sparse_steps(self) -> bool:
+        """Whether it has a key for many terms or classes. Such a learner trains alone."""
+        return self.optimizer == "adagrad" or self.output == "cosine" or self.sampled_classes is not None
+
+    @property
     def stacks(self) -> bool:
         """Whether several learners can train as one batch of matrix products."""
-        return self.learner_network in ("mlp", "tabular") and not self.augment
+        return self.is_mlp and not self.has_sparse_steps
 
     def batch_and_steps(self, rows: int) -> tuple[int, int]:
         """Returns the batch size and the steps. Batches are always full, so BatchNorm never meets a lone row."""

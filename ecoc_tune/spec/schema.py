@@ -23,7 +23,8 @@ from ecoc_tune.spec.ranges import TrainingRanges, has_ranges
 from ecoc_tune.spec.recipe import Training
 
 MAX_LEARNERS = 1000
-MAX_CLASSES = 2000
+MAX_CLASSES = 100_000
+MOST_CLASSES_SCORED_WHOLE = 2000
 MAX_TRAININGS = 100_000
 
 Combiner = Literal["log_likelihood", "vote", "majority", "weighted_vote", "average", "weighted_average", "stacking"]
@@ -114,6 +115,8 @@ class Data(Section):
     columns: dict[str, ColumnKind] = {}
     encoder: Location | None = None
     encoding: Annotated[str, AfterValidator(_known_encoding)] | None = None
+    weight: str | None = None
+    relabel: dict[str, str] = {}
 
     @property
     def named_kinds(self) -> dict[str, ColumnKind]:
@@ -213,3 +216,8 @@ class SearchSpace(Section):
     limit: Limit = Limit()
     budget: Budget = Budget()
     resources: Resources = Resources()
+
+
+def has_many_classes(n_classes: int) -> bool:
+    """Returns whether rows keep only a shortlist of classes, and nothing may be classes × classes."""
+    return n_classes > MOST_CLASSES_SCORED_WHOLE

@@ -6,6 +6,7 @@ from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from pydantic import ValidationError
@@ -14,8 +15,10 @@ from safetensors import SafetensorError, safe_open
 from ecoc_tune.ensemble.combiners import Output
 from ecoc_tune.ensemble.compact import expanded
 from ecoc_tune.ensemble.pools import Failed, Learner
+from ecoc_tune.ensemble.shortlists import Shortlist
 from ecoc_tune.errors import InputError
 from ecoc_tune.spec.recipe import Proposal, Recipe
+from ecoc_tune.spec.schema import has_many_classes
 from ecoc_tune.storage.files import read_tensors, stored_size, tensor_bytes, write_whole
 from ecoc_tune.storage.upgrades import upgraded_file_name
 
@@ -147,8 +150,12 @@ class Bank:
             keys = file.keys()
             return file.get_tensor("loss_by_epoch") if "loss_by_epoch" in keys else None
 
-    def output(self, learner: Learner, part: str) -> Output:
-        return Output(self[learner].column, self.array(learner, part))
+    def output(self, learner: Learner, part: str) -> Any:
+        """Returns an Output or, with many classes, a Shortlist."""
+        column = self[learner].column
+        if has_many_classes(len(column)):
+            return Shortlist.from_arrays(column, read_tensors(self[learner].outputs_file), part)
+        return Output(column, self.array(learner, part))
 
     def weights(self, learner: Learner) -> dict[str, np.ndarray]:
         if not self[learner].weights_file.exists():

@@ -26,12 +26,14 @@ class Scored(Record):
     coverage: float
     train_seconds: float
     refit: bool = False  # whether its export and its test figures come from learners trained on all the rows
+    top_5_accuracy: float | None = None
     log_loss: float | None = None
     calibration_error: float | None = None
     test_accuracy: float | None = None
     test_balanced_accuracy: float | None = None
     test_macro_f1: float | None = None
     test_coverage: float | None = None
+    test_top_5_accuracy: float | None = None
     test_log_loss: float | None = None
     test_calibration_error: float | None = None
 

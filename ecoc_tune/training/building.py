@@ -12,7 +12,7 @@ from ecoc_tune.errors import InputError, nearest_hint
 from ecoc_tune.spec.loading import is_user_function
 from ecoc_tune.spec.recipe import Recipe
 from ecoc_tune.training.defaults import BUILT_IN
-from ecoc_tune.training.networks import NETWORKS, WithBags
+from ecoc_tune.training.networks import NETWORKS, WithBags, with_cosine_output
 from ecoc_tune.training.pretrained import import_timm
 from ecoc_tune.training.scaling import Scaler, make_scaler
 from ecoc_tune.training.tasks import Functions, Weights
@@ -24,6 +24,8 @@ def build_network(recipe: Recipe, scaler: Scaler, n_outputs: int, functions: Fun
     if recipe.learner_network in NETWORKS:
         numbers = {"numbers": scaler.numbers} if recipe.learner_network == "tabular" else {}
         network: Any = NETWORKS[recipe.learner_network](shape, n_outputs, **recipe.options, **numbers)
+        if recipe.output == "cosine":
+            network = with_cosine_output(network)
         return WithBags(network, scaler.terms, scaler.bag_width) if scaler.terms else network
     if is_user_function(recipe.network):
         function = functions.get(recipe.network) or import_function(recipe.network)
@@ -104,12 +106,12 @@ def load_matching(network: nn.Module, weights: Weights) -> set[str]:
     return set(fitting)
 
 
-def stored_weights(trained: Mapping[str, Tensor], exported: Mapping[str, Tensor]) -> Weights:
+def stored_weights(trained: Mapping[str, Tensor], exported: Mapping[str, Tensor], *, is_mlp: bool) -> Weights:
     """Returns a copy of `trained`, cut to the shapes of `exported`. That drops the class head's outputs."""
     weights = {}
     for name, tensor in trained.items():
         tensor = tensor.detach()[tuple(slice(size) for size in exported[name].shape)]
-        if name == "terms":  # they are most of a text model's bytes
+        if name == "terms" or (name.endswith(".vectors") and is_mlp):  # they are most of such a model's bytes
             tensor = tensor.half()
         weights[name] = tensor.cpu().numpy().copy(order="C")
     return weights

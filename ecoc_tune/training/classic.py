@@ -46,6 +46,14 @@ def _linear(x: Any, seed: int) -> Any:
     return make_pipeline(StandardScaler(), tuned) if isinstance(x, np.ndarray) else tuned
 
 
+def _weighing(model: Any, weights: np.ndarray | None) -> dict[str, np.ndarray]:
+    """Returns the arguments that give `fit` the rows' weights. A pipeline passes them to its last step by name."""
+    if weights is None:
+        return {}
+    prefix = f"{model.steps[-1][0]}__" if hasattr(model, "steps") else ""
+    return {f"{prefix}sample_weight": weights}
+
+
 CLASSIC_MODELS = {"linear": _linear, "random_forest": _random_forest, "gradient_boosting": _gradient_boosting}
 
 
@@ -63,7 +71,7 @@ class ClassicTrainer:
         features = self._features(task, training_rows)
         model = CLASSIC_MODELS[task.pool.method](features, task.seed % 2**32)
         with warnings.catch_warnings(action="ignore"):  # a weak penalty may not converge
-            model.fit(features, splits.labels[training_rows])
+            model.fit(features, splits.labels[training_rows], **_weighing(model, splits.weights_of(training_rows)))
         outputs = {}
         for part, rows in rows_to_score(task, splits).items():
             probabilities = np.zeros((len(rows), task.pool.n))  # a fold's training rows may lack a class

@@ -51,7 +51,7 @@ BUILT_IN: dict[str, dict[str, Any]] = {
 _FROM_SCRATCH = {"lr": 3e-3, "label_smoothing": 0.1}
 _FINE_TUNED = {"lr": 3e-4, "epochs": 10, "batch_size": 32, "augment": ["shift"], "label_smoothing": 0.1}
 _HEAD_ON_FROZEN_TRUNK = {"options": {"hidden": [256]}, "lr": 3e-3, "weight_decay": 0.05, "label_smoothing": 0.1}
-_USUAL_LR_AND_DECAY = {"adamw": (1e-3, 0.01), "adam": (1e-3, 1e-4), "sgd": (0.05, 5e-4)}
+_USUAL_LR_AND_DECAY = {"adamw": (1e-3, 0.01), "adam": (1e-3, 1e-4), "sgd": (0.05, 5e-4), "adagrad": (0.1, 0.01)}
 _SMALLEST_SIDE = {
     "mlp": 1,
     "tabular": 1,
@@ -115,6 +115,8 @@ def resolve_recipe(
     if name in BUILT_IN or keys.freeze:
         given["options"] = _checked_options(name, defaults.get("options", {}), keys.options or {})
     recipe = Recipe.model_validate(defaults | given | {"network": name})
+    if recipe.has_sparse_steps:
+        _check_sparse_steps(recipe)
 
     if isinstance(input_format, ImageFormat):
         side = _image_side(name, input_format, image_size, inputs)
@@ -125,6 +127,16 @@ def resolve_recipe(
     if recipe.augment or (name in BUILT_IN and not is_mlp) or timm_config:
         raise InputError(f"training.network: {name!r} takes images, and the data are not images. Try mlp.")
     return recipe
+
+
+def _check_sparse_steps(recipe: Recipe) -> None:
+    keys = "training.output: cosine, training.sampled_classes and training.optimizer: adagrad"
+    if not recipe.is_mlp:
+        raise InputError(f"{keys} are for mlp, tabular or a frozen trunk, without augment; got {recipe.network!r}.")
+    if not recipe.options["hidden"]:
+        raise InputError(f"{keys} need a hidden layer. Set training.options.hidden, as in [128].")
+    if recipe.class_head:
+        raise InputError(f"{keys} do not go with training.class_head. Set that to 0.")
 
 
 def _defaults_for(name: str, keys: RecipeKeys, train_rows: int, *, is_pretrained: bool) -> dict[str, Any]:

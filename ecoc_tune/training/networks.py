@@ -47,6 +47,29 @@ class Cosines(nn.Module):
         return torch.cat([x, waves.flatten(1)], dim=1)
 
 
+class CosineOutput(nn.Module):
+    """An output layer whose logits are cosines, so that a class of few rows weighs as much as one of many."""
+
+    SCALE = 16.0
+
+    def __init__(self, width: int, n_outputs: int) -> None:
+        super().__init__()
+        self.vectors = nn.Parameter(nn.functional.normalize(torch.randn(n_outputs, width), dim=1))
+
+    def forward(self, x: Tensor) -> Tensor:
+        """For inference: training leaves the vectors at a length of one."""
+        return nn.functional.linear(self.SCALE * nn.functional.normalize(x, dim=1), self.vectors)
+
+
+def with_cosine_output(network: nn.Sequential) -> nn.Sequential:
+    """Replaces an MLP's output layer. Its last hidden layer loses its activation, and so becomes an embedding."""
+    *layers, output = network
+    while isinstance(layers[-1], nn.ReLU | nn.SiLU | nn.Dropout):
+        layers.pop()
+    n_outputs, width = output.get_parameter("weight").shape
+    return nn.Sequential(*layers, CosineOutput(width, n_outputs))
+
+
 class WithBags(nn.Sequential):
     """An MLP whose first linear layer also takes sparse terms, which it looks up in a table of vectors.
 
@@ -56,8 +79,8 @@ class WithBags(nn.Sequential):
     def __init__(self, layers: nn.Sequential, terms: int, bag_width: int) -> None:
         super().__init__(*layers)
         self.bag_width = bag_width
-        self._first_linear = next(index for index, layer in enumerate(layers) if isinstance(layer, nn.Linear))
-        units = len(layers[self._first_linear].get_parameter("bias"))
+        self.first_linear = next(index for index, layer in enumerate(layers) if isinstance(layer, nn.Linear))
+        units = len(layers[self.first_linear].get_parameter("bias"))
         # They start at zero, so that a term which no training row had adds nothing.
         self.terms = nn.Parameter(torch.zeros(terms, units))
 
@@ -65,7 +88,7 @@ class WithBags(nn.Sequential):
         x, indices, weights = self.split_inputs(x)
         for index, layer in enumerate(self):
             x = layer(x)
-            if index == self._first_linear:
+            if index == self.first_linear:
                 x = x + sum_term_vectors(self.terms, indices, weights)
         return x
 

@@ -177,4 +177,4 @@ def _pixel_statistics(images: ImageFormat, recipe: Recipe) -> tuple[list[float],
 def make_scaler(input_format: InputFormat, recipe: Recipe) -> Scaler:
     if isinstance(input_format, ImageFormat):
         return ImageScaler(input_format, recipe)
-    return RowScaler(input_format.slots(), robust=recipe.learner_network == "tabular", looks_up=recipe.stacks)
+    return RowScaler(input_format.slots(), robust=recipe.learner_network == "tabular", looks_up=recipe.is_mlp)

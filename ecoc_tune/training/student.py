@@ -48,12 +48,14 @@ class StudentTrainer:
         # It trains as a refit does, on the training and validation parts together. The real rows are the
         # validation part, since those show whether a refit diverged.
         rows = np.arange(len(probabilities))
+        weights_of_real = dataset.splits.weights_of(dataset.splits.training(task.learner.fold))
         first_test_row = len(real) * (1 + len(synthetic))
         splits = Splits(
             train=rows[len(real) : first_test_row],
             validation=rows[: len(real)],
             test=rows[first_test_row:],
             labels=probabilities.argmax(axis=1),
+            weights=None if weights_of_real is None else np.resize(weights_of_real, len(rows)),
         )
         examples = Dataset(np.concatenate([real, *others]), splits, dataset.classes, dataset.input_format)
         trainer = Trainer(

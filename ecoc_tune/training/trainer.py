@@ -7,6 +7,7 @@ import math
 import time
 from collections.abc import Callable, Iterator
 from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -14,19 +15,25 @@ from torch import Tensor, nn
 
 from ecoc_tune.ensemble.pools import Failed
 from ecoc_tune.training.augment import augment
-from ecoc_tune.training.building import assemble, build_network, channels_last, load_matching, stored_weights
-from ecoc_tune.training.devices import Rows, evaluate, has_bfloat16, rows_in_a_batch
+from ecoc_tune.training.building import build_network, channels_last, load_matching, stored_weights
+from ecoc_tune.training.devices import Rows, has_bfloat16, rows_in_a_batch
 from ecoc_tune.training.dropout import dropout_masks
-from ecoc_tune.training.losses import distillation_loss, label_loss
-from ecoc_tune.training.optimizer import make_optimizer
+from ecoc_tune.training.losses import SampledSoftmax, distillation_losses, label_losses
+from ecoc_tune.training.optimizer import make_optimizers
+from ecoc_tune.training.outputs import score_learner
 from ecoc_tune.training.packs import SingleNetwork, StackedMlps
 from ecoc_tune.training.scaling import Scaler, make_scaler
 from ecoc_tune.training.schedules import rate_factors
-from ecoc_tune.training.tasks import TrainedLearner, TrainingTask, Weights, Workload, rows_to_score
+from ecoc_tune.training.sparse_mlp import SparseMlp
+from ecoc_tune.training.tasks import TrainedLearner, TrainingTask, Workload
 
-# A finished learner whose loss is this many times that of guessing has diverged, even if the loss is finite.
-_DIVERGED_LOSS = 50
-_ROWS_TO_CHECK_A_REFIT = 256
+Networks = StackedMlps | SingleNetwork | SparseMlp
+
+
+class _Batch(NamedTuple):
+    x: Tensor  # scaled rows [P·B, ...]
+    targets: Tensor  # classes [P, B], or a teacher's probabilities [P, B, K]
+    weights: Tensor | None  # [P, B]
 
 
 class Trainer:
@@ -39,6 +46,10 @@ class Trainer:
         self._teacher_probabilities = teacher_probabilities
         self._device = inputs.device
         self._labels = torch.tensor(self._splits.labels, device=self._device)
+        self._weights = None
+        if (weights := self._splits.weights) is not None:
+            relative = weights / weights[self._splits.training(None)].mean()
+            self._weights = torch.tensor(relative, dtype=torch.float32, device=self._device)
 
     def train(self, pack: list[TrainingTask]) -> list[TrainedLearner | Failed]:
         gpus = [self._device] if self._device.type == "cuda" else []
@@ -54,36 +65,40 @@ class Trainer:
         steps_in_an_epoch = training_rows // batch_size
         scaler = make_scaler(self._dataset.input_format, recipe).to(self._device)
         networks = self._build_networks(tasks, scaler, batch_size)
-        loss_function = self._loss_function(tasks)
-        optimizer = make_optimizer(recipe, networks.parameter_groups(recipe.lr))
-        peak_rates = [group["lr"] for group in optimizer.param_groups]
+        loss_function = self._loss_function(tasks, networks, batch_size)
+        optimizers = make_optimizers(recipe, networks.parameter_groups(recipe.lr))
+        groups = [group for optimizer in optimizers for group in optimizer.param_groups]
+        peak_rates = [group["lr"] for group in groups]
         batches = self._batches(tasks, batch_size, scaler)
         loss_sums = torch.zeros(math.ceil(steps / steps_in_an_epoch), len(tasks), device=self._device)
 
         began = time.perf_counter()
         for step, rate_factor in enumerate(rate_factors(recipe.schedule, steps)):
-            x, targets = next(batches)
+            x, targets, row_weights = next(batches)
             if recipe.augment:
                 x = augment(x, recipe.augment)
-            for group, peak_rate in zip(optimizer.param_groups, peak_rates, strict=True):
+            for group, peak_rate in zip(groups, peak_rates, strict=True):
                 group["lr"] = peak_rate * rate_factor
 
-            losses = loss_function(networks.logits(x), targets)
-            optimizer.zero_grad()
+            row_losses = loss_function(x, targets)
+            if row_weights is not None:
+                row_losses = row_losses * row_weights
+            losses = row_losses.mean(dim=1)
             losses.sum().backward()  # the sum gives each learner the gradient that it would have alone
-            optimizer.step()
+            for optimizer in optimizers:
+                optimizer.step()
+                optimizer.zero_grad()
             loss_sums[step // steps_in_an_epoch] += losses.detach()
 
         steps_by_epoch = np.bincount(np.arange(steps) // steps_in_an_epoch)  # the last epoch may be cut short
         loss_by_epoch = (loss_sums.T.cpu().numpy() / steps_by_epoch).astype(np.float32)
         exported_shapes = build_network(recipe, scaler, tasks[0].pool.n, self._workload.functions).state_dict()
-        weights = [stored_weights(state, exported_shapes) for state in networks.state_dicts()]
+        weights = [stored_weights(state, exported_shapes, is_mlp=recipe.is_mlp) for state in networks.state_dicts()]
         seconds = (time.perf_counter() - began) / len(tasks)
-        return [self._score(task, weights[i], loss_by_epoch[i], seconds) for i, task in enumerate(tasks)]
+        learners = [TrainedLearner({"loss_by_epoch": loss_by_epoch[i]}, weights[i], seconds) for i in range(len(tasks))]
+        return [score_learner(*pair, self._workload, self._inputs) for pair in zip(tasks, learners, strict=True)]
 
-    def _build_networks(
-        self, tasks: list[TrainingTask], scaler: Scaler, batch_size: int
-    ) -> StackedMlps | SingleNetwork:
+    def _build_networks(self, tasks: list[TrainingTask], scaler: Scaler, batch_size: int) -> Networks:
         recipe = tasks[0].recipe
         n_outputs = tasks[0].pool.n
         n_classes = len(self._dataset.classes)
@@ -93,7 +108,7 @@ class Trainer:
 
         pretrained = self._workload.pretrained.get(recipe.weights_digest)
         loaded_names: set[str] = set()
-        networks = []
+        networks: list[Any] = []
         for task in tasks:
             torch.manual_seed(task.seed)  # for the initial weights, and then for dropout and augmentation
             network = build_network(recipe, scaler, n_outputs, self._workload.functions)
@@ -102,20 +117,42 @@ class Trainer:
             networks.append(network)
         channels_last(nn.Sequential(*networks), recipe).to(self._device)
 
+        if recipe.has_sparse_steps:
+            return self._sparse_mlp(networks[0], tasks[0], scaler)
         dtype = torch.bfloat16 if has_bfloat16(self._device) else torch.float32
         if not recipe.stacks:
             return SingleNetwork(networks[0], loaded_names, dtype, compiles=recipe.compile)
         masks = dropout_masks(networks[0], [task.seed for task in tasks], batch_size, dtype)
         return StackedMlps(networks, masks, dtype, compiles=recipe.compile)
 
-    def _loss_function(self, tasks: list[TrainingTask]) -> Callable[[Tensor, Tensor], Tensor]:
-        if self._teacher_probabilities:
-            return distillation_loss
-        columns = torch.tensor(np.stack([task.column for task in tasks]), dtype=torch.long, device=self._device)
-        return partial(label_loss, columns=columns, n=tasks[0].pool.n, recipe=tasks[0].recipe)
+    def _sparse_mlp(self, network: nn.Sequential, task: TrainingTask, scaler: Scaler) -> SparseMlp:
+        mlp = SparseMlp(network, task.recipe)
+        if task.recipe.output == "cosine":
+            column = torch.tensor(task.column, dtype=torch.long, device=self._device)
+            training_rows = self._inputs.index(self._splits.training(task.learner.fold))
+            batches = training_rows.split(rows_in_a_batch(nn.Sequential(scaler)))
+            mlp.start_at_class_means(
+                (scaler(self._inputs[rows]), column[self._labels[rows.to(self._device)]]) for rows in batches
+            )
+        return mlp
 
-    def _batches(self, tasks: list[TrainingTask], batch_size: int, scaler: Scaler) -> Iterator[tuple[Tensor, Tensor]]:
-        """Yields scaled rows [P·B, ...] and their targets [P, B, ...] without end. Each learner has its own order."""
+    def _loss_function(
+        self, tasks: list[TrainingTask], networks: Networks, batch_size: int
+    ) -> Callable[[Tensor, Tensor], Tensor]:
+        """Returns a function from a batch's rows and targets to the losses [P, B]."""
+        if self._teacher_probabilities:
+            return lambda x, probabilities: distillation_losses(networks.logits(x), probabilities)
+        recipe = tasks[0].recipe
+        n = tasks[0].pool.n
+        columns = torch.tensor(np.stack([task.column for task in tasks]), dtype=torch.long, device=self._device)
+        if isinstance(networks, SparseMlp) and recipe.sampled_classes and recipe.sampled_classes + batch_size < n:
+            training_classes = self._labels[self._splits.training(tasks[0].learner.fold)]
+            softmax = SampledSoftmax(recipe, columns[0], n, training_classes, batch_size)
+            return lambda x, classes: softmax.losses(partial(networks.logits, x), classes)
+        return lambda x, classes: label_losses(networks.logits(x), classes, columns=columns, n=n, recipe=recipe)
+
+    def _batches(self, tasks: list[TrainingTask], batch_size: int, scaler: Scaler) -> Iterator[_Batch]:
+        """Yields batches without end. Each learner has its own order of the rows."""
         shuffles = [_shuffled_epochs(task, self._splits.training(task.learner.fold)) for task in tasks]
         rows_in_an_epoch = self._splits.rows_in_training(tasks[0].learner.fold) // batch_size * batch_size
         # Scaling the rows of several steps in one call is faster.
@@ -125,42 +162,13 @@ class Trainer:
             epoch = self._inputs.index(np.stack(by_learner, axis=1))  # [steps, P, B]
             for rows in epoch.split(steps_at_once):
                 scaled = scaler(self._inputs[rows.flatten()])
-                yield from zip(scaled.chunk(len(rows)), self._targets(rows), strict=True)
+                weights = [None] * len(rows) if self._weights is None else self._weights[rows.to(self._device)]
+                yield from map(_Batch, scaled.chunk(len(rows)), self._targets(rows), weights)
 
     def _targets(self, rows: Tensor) -> Tensor:
         if teacher := self._teacher_probabilities:
             return teacher[rows.flatten().to(teacher.storage_device)].unflatten(0, rows.shape)
         return self._labels[rows.to(self._device)]
-
-    def _score(
-        self, task: TrainingTask, weights: Weights, loss_by_epoch: np.ndarray, seconds: float
-    ) -> TrainedLearner | Failed:
-        began = time.perf_counter()
-        fold = task.learner.fold
-        network = assemble(task.recipe, self._dataset.input_format, task.pool.n, weights, self._workload.functions)
-
-        def log_probabilities(rows: np.ndarray) -> np.ndarray:
-            return evaluate(network, self._inputs.batches(rows, network), self._device).log_softmax(dim=1).numpy()
-
-        outputs = {part: log_probabilities(rows) for part, rows in rows_to_score(task, self._splits).items()}
-        if fold is None:  # a refit has no validation rows, so some of its training rows show whether it diverged
-            checked_rows = self._splits.validation[:_ROWS_TO_CHECK_A_REFIT]
-            checked_outputs = log_probabilities(checked_rows)
-        else:
-            checked_rows = self._splits.held_out(fold)
-            checked_outputs = outputs["validation"]
-        meta_classes = task.column[self._splits.labels[checked_rows]]
-        loss = -checked_outputs[np.arange(len(checked_rows)), meta_classes].mean()
-        has_nan = np.isnan(loss) or any(np.isnan(values).any() for values in outputs.values())
-        if has_nan or loss >= _DIVERGED_LOSS * math.log(task.pool.n):
-            reason = f"training diverged at training.lr {task.recipe.lr:g} (loss {loss:.3g}); lower it"
-            return Failed(reason, diverged=True)
-
-        outputs["loss_by_epoch"] = loss_by_epoch
-        if task.pool.method == "boosting":
-            outputs["train"] = log_probabilities(self._splits.training(fold)).argmax(axis=1).astype(np.int16)
-        kept_weights = weights if task.learner.can_be_exported else {}
-        return TrainedLearner(outputs, kept_weights, seconds + time.perf_counter() - began)
 
 
 def _shuffled_epochs(task: TrainingTask, training_rows: np.ndarray) -> Iterator[np.ndarray]:

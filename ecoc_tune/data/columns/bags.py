@@ -1,5 +1,6 @@
 """Sets of terms, such as a text's n-grams or a list's items, as padded indices."""
 
+import sys
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from functools import cached_property
@@ -11,10 +12,10 @@ from pydantic import BaseModel
 from ecoc_tune.data.cells import Cells
 from ecoc_tune.data.columns.column import Slot
 
-MOST_FITTED_ROWS = 20_000
 MANY_ROWS_CUT = 0.1
 
 _WIDEST = 1024
+_ROWS_KEPT_WHOLE = 20_000
 _SMALL_VOCABULARY = 2000
 
 
@@ -24,15 +25,21 @@ class Bag(BaseModel):
     width: int  # a row with more terms keeps its rarest
 
     @classmethod
-    def fit(cls, rows: Sequence[Collection[str]], most: int) -> Self:
+    def fit(cls, rows: Iterable[Collection[str]], most: int) -> Self:
         """Terms of a single row are kept only while the vocabulary is small."""
-        counts = Counter(term for row in rows for term in row)
+        counts: Counter[str] = Counter()
+        row_count = 0
+        sample = []  # the rows are too many to keep
+        for row_count, row in enumerate(rows, 1):
+            counts.update(row)
+            if row_count <= _ROWS_KEPT_WHOLE or row_count % 20 == 0:
+                sample.append(tuple(map(sys.intern, row)))
         least = 1 if len(counts) <= min(most, _SMALL_VOCABULARY) else 2
         frequent = [term for term in counts if counts[term] >= least]
         terms = sorted(frequent, key=lambda term: (-counts[term], term))[:most] or [""]
         known = set(terms)
-        usual_width = np.percentile([len(known.intersection(row)) for row in rows], 99)
-        rarity = 1 + np.log((1 + len(rows)) / (1 + np.array([counts[term] for term in terms])))
+        usual_width = np.percentile([len(known.intersection(row)) for row in sample], 99)
+        rarity = 1 + np.log((1 + row_count) / (1 + np.array([counts[term] for term in terms])))
         width = min(max(1.25 * usual_width, 16), _WIDEST, len(terms))
         return cls(terms=terms, rarity=rarity.round(2).tolist(), width=int(width))
 

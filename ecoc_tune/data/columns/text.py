@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ecoc_tune.data.cells import Cells
-from ecoc_tune.data.columns.bags import MANY_ROWS_CUT, MOST_FITTED_ROWS, Bag
+from ecoc_tune.data.columns.bags import MANY_ROWS_CUT, Bag
 from ecoc_tune.data.columns.column import Column, Slot, share
 from ecoc_tune.data.markup import without_markup
 from ecoc_tune.data.values import without_marks
@@ -21,7 +21,11 @@ MOST_CHARACTERS = 10_000
 # Scripts without spaces go a character at a time, so that pairs of words are pairs of characters.
 _STANDS_ALONE = r"([^\p{L}\p{M}\p{N}\s]|[\p{Han}\p{Hiragana}\p{Katakana}])"
 _GRAM_SIZES = (2, 3, 4, 5)
-_MOST_TERMS = 16_000  # of words, and as many of characters
+# A vocabulary of words, and one of characters, each has as many terms as there are rows, within these bounds.
+_FEWEST_TERMS = 16_000
+_MOST_TERMS = 150_000
+_MOST_FITTED_ROWS = 250_000
+_CACHED_WORDS = 20_000
 _COLUMNS_WITH_ALL_TERMS = 3  # more columns of text share the terms of this many
 _ROWS_AT_ONCE = 10_000
 
@@ -47,21 +51,22 @@ class Text(Column):
         elif words >= 3:
             most_categories = max(20, cells.filled_cells / 20)
         else:
-            most_categories = max(20, 0.8 * cells.filled_cells)
+            most_categories = max(20, cells.filled_cells / 2)
         return f"about {words:.0f} words each" if cells.different_values > most_categories else None
 
     @classmethod
     def fit(cls, cells: Cells, train: np.ndarray, text_columns: int = 1) -> Self | None:
-        texts = cells.texts[train[:: 1 + len(train) // MOST_FITTED_ROWS]]
+        texts = cells.texts[train[:: 1 + len(train) // _MOST_FITTED_ROWS]]
         rows = _words(map(without_markup, texts), ignores_marks=True)
         if not any(rows):
             return None
-        most = _MOST_TERMS * _COLUMNS_WITH_ALL_TERMS // max(text_columns, _COLUMNS_WITH_ALL_TERMS)
-        grams = functools.cache(_character_grams)
+        most = min(max(len(train), _FEWEST_TERMS), _MOST_TERMS)
+        most = most * _COLUMNS_WITH_ALL_TERMS // max(text_columns, _COLUMNS_WITH_ALL_TERMS)
+        grams = functools.lru_cache(_CACHED_WORDS)(_character_grams)
         return cls(
             name=cells.name,
-            words=Bag.fit([_word_grams(row) for row in rows], most),
-            characters=Bag.fit([tuple(set().union(*map(grams, row))) for row in rows], most),
+            words=Bag.fit(map(_word_grams, rows), most),
+            characters=Bag.fit((set().union(*map(grams, row)) for row in rows), most),
         )
 
     def encode(self, cells: Cells) -> np.ndarray:
@@ -70,7 +75,7 @@ class Text(Column):
         if is_long.mean() >= MANY_ROWS_CUT:
             cells.warn_once("long", is_long, f"is long, so only its first {MOST_CHARACTERS:,} characters are read.")
 
-        @functools.cache
+        @functools.lru_cache(_CACHED_WORDS)
         def places_in(word: str) -> set[int]:
             return self.characters.places_of(_character_grams(word))
 

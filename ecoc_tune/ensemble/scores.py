@@ -1,0 +1,58 @@
+"""An ensemble's class scores on labelled rows."""
+
+import dataclasses
+from dataclasses import dataclass
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class Scores:
+    """A column for each class or, with many classes, for each row's likeliest."""
+
+    values: np.ndarray  # [m, C]
+    true_places: np.ndarray  # [m] the column of each row's class; C or more for a class that the model lacks
+    classes: np.ndarray | None = None  # [m, C] the class in each place of a shortlist
+    others: int = 1  # how many classes the last column stands for
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    def __getitem__(self, rows: slice | np.ndarray) -> "Scores":
+        classes = None if self.classes is None else self.classes[rows]
+        return Scores(self.values[rows], self.true_places[rows], classes, self.others)
+
+    @property
+    def is_known(self) -> np.ndarray:
+        return self.true_places < self.values.shape[1]
+
+    def classes_at(self, places: np.ndarray) -> np.ndarray:
+        """Returns [m] the class in one place of each row. A negative place, which is an abstention, stays as it is."""
+        if self.classes is None:
+            return places
+        return np.where(places < 0, places, self.classes[np.arange(len(self)), places])
+
+    def of_true_class(self, by_place: np.ndarray) -> np.ndarray:
+        """Returns [m] from [m, C]. For a class that the model lacks, the value means nothing."""
+        return by_place[np.arange(len(self)), self.true_places * self.is_known]
+
+    def plus(self, biases: np.ndarray, which: np.ndarray) -> "Scores":
+        """Returns the scores with row `which[i]` of `biases` [B, K] added to row i."""
+        if self.classes is None:
+            return dataclasses.replace(self, values=self.values + biases[which].astype(self.values.dtype))
+        added = biases[which[:, None], self.classes]
+        added[:, -1] = biases.mean(axis=1)[which]
+        return dataclasses.replace(self, values=self.values + added)
+
+    def log_probabilities(self, temperature: np.ndarray | float) -> np.ndarray:
+        """Returns [m, C], from one temperature or one for each row."""
+        logits = self.values / np.reshape(temperature, (-1, 1)).astype(self.values.dtype)
+        logits -= logits.max(axis=1, keepdims=True)
+        weights = np.exp(logits)
+        totals = weights.sum(axis=1) + (self.others - 1) * weights[:, -1]
+        return logits - np.log(totals)[:, None]
+
+    def is_among_best(self, count: int) -> np.ndarray:
+        """Returns [m] whether fewer than `count` other classes score as high as the true one."""
+        at_least_as_high = (self.values >= self.of_true_class(self.values)[:, None]).sum(axis=1)
+        return self.is_known & (at_least_as_high <= count)

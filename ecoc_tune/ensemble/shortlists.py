@@ -1,0 +1,136 @@
+"""Scoring with so many classes that nothing may be rows × classes.
+
+A learner banks each row's likeliest meta-classes and its true one. All others share the probability that is left.
+An ensemble is decoded a few rows at a time, and keeps the same of its class scores.
+"""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from ecoc_tune.ensemble.combiners import LOG_PROBABILITY_FLOOR, Decoder, Output, row_blocks, skill_weight
+from ecoc_tune.ensemble.scores import Scores
+from ecoc_tune.spec.schema import Combiner
+
+BANKED_CLASSES = 100
+_SCORED_CLASSES = 64
+_NO_CLASS = -1e9
+_FIELDS = ("likeliest", "values", "others", "true")
+
+
+@dataclass(frozen=True)
+class Shortlist:
+    """What one learner says about m rows, as log-probabilities."""
+
+    column: np.ndarray  # [K] meta-class of each class
+    likeliest: np.ndarray  # [m, T] meta-classes, the likeliest first
+    values: np.ndarray  # [m, T]
+    others: np.ndarray  # [m] of each meta-class that is not listed
+    true: np.ndarray  # [m] of the row's own meta-class; it serves losses, and never a decision
+
+    @property
+    def predicted(self) -> np.ndarray:
+        return self.likeliest[:, 0]
+
+    @staticmethod
+    def from_arrays(column: np.ndarray, arrays: Mapping[str, np.ndarray], part: str) -> "Shortlist":
+        return Shortlist(column, *(arrays[f"{part}.{field}"] for field in _FIELDS))
+
+    @staticmethod
+    def joined(pieces: Sequence["Shortlist"]) -> "Shortlist":
+        arrays = (np.concatenate([getattr(piece, field) for piece in pieces]) for field in _FIELDS)
+        return Shortlist(pieces[0].column, *arrays)
+
+    def arrays(self, part: str) -> dict[str, np.ndarray]:
+        return {f"{part}.{field}": getattr(self, field) for field in _FIELDS}
+
+    def written_out(self, rows: slice, n: int) -> Output:
+        log_probabilities = np.repeat(self.others[rows, None], n, axis=1)
+        np.put_along_axis(log_probabilities, self.likeliest[rows], self.values[rows], axis=1)
+        return Output(self.column, log_probabilities)
+
+
+def shortlist_of(column: np.ndarray, likeliest: np.ndarray, values: np.ndarray, true: np.ndarray, n: int) -> Shortlist:
+    left = np.maximum(1 - np.exp(values.astype(np.float64)).sum(axis=1), 1e-30)
+    others = np.log(left / max(n - values.shape[1], 1)).astype(np.float32)
+    return Shortlist(column, likeliest.astype(np.int32), values, np.minimum(others, values[:, -1]), true)
+
+
+def shortlisted_scores(decoder: Decoder, outputs: Iterable[Shortlist], labels: np.ndarray) -> Scores:
+    """Returns each row's best class scores, then that of its true class, then one that stands for all the others."""
+    shortlists = list(outputs)
+    n_classes = len(decoder.bias)
+    n = int(shortlists[0].column.max()) + 1
+    adds_logs = decoder.combiner == "log_likelihood"
+    usual_temperature = float(decoder.weights.sum()) if adds_logs else 1.0
+    known_labels = np.minimum(labels, n_classes - 1)
+    width = min(_SCORED_CLASSES, n_classes - 2)
+    classes = np.zeros((len(labels), width + 2), np.int32)
+    values = np.empty((len(labels), width + 2))
+    for rows in row_blocks(len(labels), n_classes):
+        scores = decoder.scores(shortlist.written_out(rows, n) for shortlist in shortlists)
+        classes[rows, :width] = _best_classes(scores, width)
+        classes[rows, width] = known_labels[rows]
+        values[rows, :-1] = np.take_along_axis(scores, classes[rows, :-1], axis=1)
+        np.put_along_axis(scores, classes[rows, :-1], -np.inf, axis=1)
+        values[rows, -1] = _typical_score(scores, usual_temperature, n_classes - width)
+
+    every_row = np.arange(len(labels))
+    true_places = (classes[:, :-1] == known_labels[:, None]).argmax(axis=1)
+    values[true_places < width, width] = _NO_CLASS  # the true class is listed already
+    if adds_logs:
+        exact = decoder.bias[known_labels] + sum(
+            weight * shortlist.true.clip(min=LOG_PROBABILITY_FLOOR)
+            for weight, shortlist in zip(decoder.weights, shortlists, strict=True)
+        )
+        is_missed = values.argmax(axis=1) != true_places
+        below_the_best = np.minimum(exact, values.max(axis=1) - 1e-3)
+        values[every_row[is_missed], true_places[is_missed]] = below_the_best[is_missed]
+    true_places[labels >= n_classes] = width + 2
+    return Scores(values, true_places, classes, n_classes - width)
+
+
+def _best_classes(scores: np.ndarray, count: int) -> np.ndarray:
+    """Returns [rows, count] in the order of their numbers, so that a tie goes the way it does in a model."""
+    # Most classes tie, which makes a partition of all of them slow. Few lie above the typical score.
+    best = np.empty((len(scores), count), np.int32)
+    for row, row_scores in enumerate(scores):
+        contenders = np.flatnonzero(row_scores > np.median(row_scores[:: 1 + len(row_scores) // 100]))
+        if len(contenders) < count:
+            contenders = np.union1d(contenders, np.arange(count))
+        order = np.argsort(-row_scores[contenders], kind="stable")
+        best[row] = np.sort(contenders[order[:count]])
+    return best
+
+
+def _typical_score(scores: np.ndarray, temperature: float, count: int) -> np.ndarray:
+    """Returns [rows] the score with which `count` classes would have the same probability in all as these."""
+    highest = scores.max(axis=1)
+    mean_weight = np.exp((scores - highest[:, None]) / temperature).sum(axis=1) / count
+    return highest + temperature * np.log(mean_weight)
+
+
+class ShortlistCombination:
+    """What `Combination` is for fewer classes. With one weight for each learner, no cross-fitting is needed."""
+
+    def __init__(self, combiner: Combiner, labels: np.ndarray, n_classes: int) -> None:
+        self._combiner = combiner
+        self._labels = labels
+        self._n_classes = n_classes
+        self._outputs: list[Shortlist] = []
+        self._weights: list[float] = []
+
+    def add(self, output: Shortlist) -> None:
+        weight = 1.0
+        if self._combiner in ("weighted_vote", "weighted_average"):
+            hits = int((output.predicted == output.column[self._labels]).sum())
+            weight = float(skill_weight((hits + 1) / (len(self._labels) + 2), int(output.column.max()) + 1))
+        self._outputs.append(output)
+        self._weights.append(weight)
+
+    def class_scores(self) -> Scores:
+        return shortlisted_scores(self.decoder(), self._outputs, self._labels)
+
+    def decoder(self) -> Decoder:
+        return Decoder(self._combiner, np.array(self._weights), np.zeros(self._n_classes))

@@ -1,0 +1,73 @@
+"""What a trained learner says about the validation and test rows, in the form that the bank keeps."""
+
+import math
+import time
+
+import numpy as np
+import torch
+from torch import nn
+
+from ecoc_tune.ensemble.pools import Failed
+from ecoc_tune.ensemble.shortlists import BANKED_CLASSES, Shortlist, shortlist_of
+from ecoc_tune.spec.schema import has_many_classes
+from ecoc_tune.training.building import assemble
+from ecoc_tune.training.devices import Rows, evaluate
+from ecoc_tune.training.tasks import TrainedLearner, TrainingTask, Workload, rows_to_score
+
+# A finished learner whose loss is this many times that of guessing has diverged, even if the loss is finite.
+_DIVERGED_LOSS = 50
+_ROWS_TO_CHECK = 256
+_VALUES_AT_ONCE = 1 << 23
+
+
+def score_learner(
+    task: TrainingTask, trained: TrainedLearner, workload: Workload, inputs: Rows
+) -> TrainedLearner | Failed:
+    """Returns the learner with its outputs, or why it cannot be banked."""
+    began = time.perf_counter()
+    splits = workload.dataset.splits
+    fold = task.learner.fold
+    network = assemble(task.recipe, workload.dataset.input_format, task.pool.n, trained.weights, workload.functions)
+
+    def meta_classes(rows: np.ndarray) -> np.ndarray:
+        return task.column[splits.labels[rows].clip(max=len(task.column) - 1)]  # test rows may have unknown classes
+
+    outputs = dict(trained.outputs)
+    for part, rows in rows_to_score(task, splits).items():
+        if has_many_classes(len(task.column)):
+            outputs |= _shortlist(network, inputs, rows, meta_classes(rows), task).arrays(part)
+        else:
+            outputs[part] = _log_probabilities(network, inputs, rows).numpy()
+
+    # A refit has no validation rows, so some of its training rows show whether it diverged.
+    checked_rows = splits.held_out(fold or 0)[:_ROWS_TO_CHECK]
+    checked = _log_probabilities(network, inputs, checked_rows).numpy()
+    loss = -checked[np.arange(len(checked_rows)), meta_classes(checked_rows)].mean()
+    has_nan = np.isnan(loss) or any(np.isnan(outputs[name]).any() for name in outputs.keys() - trained.outputs.keys())
+    if has_nan or loss >= _DIVERGED_LOSS * math.log(task.pool.n):
+        reason = f"training diverged at training.lr {task.recipe.lr:g} (loss {loss:.3g}); lower it"
+        return Failed(reason, diverged=True)
+
+    if task.pool.method == "boosting":
+        on_training_rows = _log_probabilities(network, inputs, splits.training(fold))
+        outputs["train"] = on_training_rows.argmax(dim=1).numpy().astype(np.int16)
+    kept_weights = trained.weights if task.learner.can_be_exported else {}
+    return TrainedLearner(outputs, kept_weights, trained.seconds + time.perf_counter() - began)
+
+
+def _log_probabilities(network: nn.Sequential, inputs: Rows, rows: np.ndarray) -> torch.Tensor:
+    return evaluate(network, inputs.batches(rows, network), inputs.device).log_softmax(dim=1)
+
+
+def _shortlist(
+    network: nn.Sequential, inputs: Rows, rows: np.ndarray, meta_classes: np.ndarray, task: TrainingTask
+) -> Shortlist:
+    n = task.pool.n
+    step = max(1, _VALUES_AT_ONCE // n)
+    pieces = []
+    for start in range(0, len(rows), step):
+        log_probabilities = _log_probabilities(network, inputs, rows[start : start + step])
+        values, likeliest = log_probabilities.topk(min(BANKED_CLASSES, n), dim=1)
+        true = log_probabilities.numpy()[np.arange(len(values)), meta_classes[start : start + step]]
+        pieces.append(shortlist_of(task.column, likeliest.numpy(), values.numpy(), true, n))
+    return Shortlist.joined(pieces)
