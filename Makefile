@@ -2,14 +2,21 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/$(if $(filter Windows_NT,$(OS)),Scripts,bin)
 
-.PHONY: install demo test test-slow lint gpu-check
+.PHONY: install serving-env demo test test-slow lint gpu-check
 
 install: $(VENV)/installed
 
 $(VENV)/installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/python -m pip install --quiet --editable ".[dev,pretrained,onnx]"
+	$(BIN)/python -m pip install --quiet --editable ".[dev,pretrained,onnx,serve,mlflow]"
 	touch $@
+
+# What an ONNX export's requirements.txt installs, and nothing else. A slow test predicts and serves in it.
+serving-env: install
+	$(PYTHON) -m venv --clear $(VENV)/serving
+	$(BIN)/python -c "from ecoc_tune.export.requirements import *; print(requirements_text(has_encoder=False))" > $(VENV)/serving/requirements.txt
+	$(VENV)/serving/bin/python -m pip install --quiet -r $(VENV)/serving/requirements.txt
+	$(VENV)/serving/bin/python -m pip install --quiet --no-deps .
 
 demo: install
 	$(BIN)/ecoc-tune search digits

@@ -2,6 +2,7 @@
 
 import argparse
 import functools
+import hashlib
 import logging
 import os
 from concurrent.futures import ProcessPoolExecutor
@@ -12,6 +13,7 @@ from typing import get_args
 
 import numpy as np
 
+import ecoc_tune
 from ecoc_tune.data.dataset import make_dataset
 from ecoc_tune.data.named import read_named
 from ecoc_tune.data.sources import read_parts
@@ -38,6 +40,16 @@ TRAINING = {
 REFERENCE_SPACE = {"n": [2, 3, 5, 8, 13, 20, 26], "learners": {"low": 4, "high": 40}}
 
 
+def version_of(files):
+    return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()[:8]
+
+
+@functools.cache
+def product_version():
+    """Kept results are filed under this, so that none outlives the code that gave it."""
+    return version_of(sorted(Path(ecoc_tune.__file__).parent.rglob("*.py")))
+
+
 @dataclass(frozen=True)
 class Places:
     data: Path
@@ -50,7 +62,8 @@ class Places:
             return {"source": train, "test": test, "label": "lettr"}
         for folder in self.data.glob(f"*/{name}"):
             label = {"nyc311": "Descriptor", "netflix": "rating"}.get(name, "label")
-            return {"source": str(folder / "train.csv"), "test": str(folder / "test.csv"), "label": label}
+            train, test = (str(next(folder.glob(f"{part}.csv*"))) for part in ("train", "test"))
+            return {"source": train, "test": test, "label": label}
         if name == "soybean":
             return {"source": str(self.data / "soybean.csv"), "label": "Class"}
         if name == "fashion":
@@ -109,7 +122,7 @@ def trained_pool(places, name, n, learners, seed=0, changes=None):
     dataset = dataset_of(places, name)
     n_classes, training = len(dataset.classes), TRAINING[name] | (changes or {})
     recipe = recipe_of(dataset, training | ({"class_head": 0.0} if n == n_classes else {}))
-    folder = places.out / "pools" / f"{name}-{recipe.name}-{n}-{seed}"
+    folder = places.out / "pools" / product_version() / f"{name}-{recipe.name}-{n}-{seed}"
     folder.mkdir(parents=True, exist_ok=True)
     tasks = tasks_of(recipe, n, n_classes, range(learners), seed)
     files = {task.learner: folder / f"{task.learner.index}.npz" for task in tasks}
@@ -159,9 +172,7 @@ def scaled_parts(dataset):
 
 def searched(places, run_name, space):
     """A finished search is only opened, so benchmarks share their runs."""
-    import ecoc_tune
-
-    return ecoc_tune.search(space, out=places.out / "runs" / run_name)
+    return ecoc_tune.search(space, out=places.out / "runs" / product_version() / run_name)
 
 
 def letters_run(places, seed):

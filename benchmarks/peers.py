@@ -86,10 +86,15 @@ def forest(x, y, x_test, seconds):
     return _quick_pipeline(x, RandomForestClassifier(300, random_state=0, n_jobs=CORES)).fit(x, y).predict(x_test)
 
 
-def skrub(x, y, x_test, seconds):
-    from skrub import tabular_pipeline
+def linear_svm(x, y, x_test, seconds):
+    """For one column of text: TF-IDF of words, word pairs and runs of 2 to 5 characters, untuned."""
+    from sklearn.feature_extraction.text import TfidfVectorizer
+    from sklearn.pipeline import make_pipeline, make_union
+    from sklearn.svm import LinearSVC
 
-    return tabular_pipeline("classifier").fit(x, y).predict(x_test)
+    words = TfidfVectorizer(ngram_range=(1, 2), sublinear_tf=True)
+    characters = TfidfVectorizer(analyzer="char_wb", ngram_range=(2, 5), sublinear_tf=True)
+    return make_pipeline(make_union(words, characters), LinearSVC()).fit(x.iloc[:, 0], y).predict(x_test.iloc[:, 0])
 
 
 def main(peer, train, test, label, seconds, out):

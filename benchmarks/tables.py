@@ -16,7 +16,8 @@ def main():
     given = arguments(__doc__, sets=TABLES, peers=PEERS)
     places, rows, ratios = given.places, [], []
     for name in given.sets:
-        run, ours, seconds = default_search(places, name)
+        run, ours, cost = default_search(places, name)
+        seconds = cost["seconds"]
         truth = test_labels(places, name)
         theirs = {peer: peer_labels(places, name, peer, seconds) for peer in given.peers}
         errors = {peer: int((labels != truth).sum()) for peer, labels in theirs.items()}
@@ -27,10 +28,21 @@ def main():
         if {"realmlp", "autogluon"} <= errors.keys():
             ratios.append((own + 1) / (min(errors["realmlp"], errors["autogluon"]) + 1))
         rows.append(
-            [name, len(truth), run.best.n, run.best.learners, f"{seconds:.0f}", own, plain, single, *errors.values()]
+            [
+                name,
+                len(truth),
+                run.best.n,
+                run.best.learners,
+                run.trainings,
+                f"{seconds:.0f}",
+                own,
+                plain,
+                single,
+                *errors.values(),
+            ]
             + [", ".join(peer for peer in outcomes if outcomes[peer] == outcome) for outcome in ("better", "worse")]
         )
-    header = ["", "test rows", "N", "L", "seconds", "ecoc-tune", "its plain ensemble", "a single network"]
+    header = ["", "test rows", "N", "L", "trainings", "seconds", "ecoc-tune", "its plain ensemble", "a single network"]
     print_table([*header, *map(PEERS.get, given.peers), "significantly better than", "worse than"], rows)
     if ratios:
         print(f"Errors against the better of RealMLP-TD and AutoGluon: {statistics.geometric_mean(ratios) - 1:+.1%}")

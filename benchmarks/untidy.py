@@ -1,4 +1,4 @@
-"""Every default on untidy tables and on text, beside quick scikit-learn pipelines and skrub.
+"""Every default on untidy tables and on text, beside quick scikit-learn pipelines.
 
 PEERS_PYTHON names the interpreter of an environment that has the peers.
 """
@@ -14,10 +14,10 @@ from safetensors.numpy import load_file
 
 MINI_LM = "sentence-transformers/all-MiniLM-L6-v2"
 PEERS = {
-    "nyc311": ["logistic", "forest", "skrub"],
-    "netflix": ["logistic", "forest", "skrub"],
-    "banking77": ["logistic"],
-    "clinc150": ["logistic"],
+    "nyc311": ["logistic", "forest"],
+    "netflix": ["logistic", "forest"],
+    "banking77": ["linear_svm"],
+    "clinc150": ["linear_svm"],
     "banking77-minilm": ["embeddings"],
     "clinc150-minilm": ["embeddings"],
 }
@@ -63,11 +63,11 @@ def main():
     given, rows = arguments(__doc__, sets=PEERS), []
     for title in given.sets:
         name, _, encoder = title.partition("-")
-        run, ours, seconds = default_search(given.places, name, title, **({"encoder": MINI_LM} if encoder else {}))
+        run, ours, cost = default_search(given.places, name, title, **({"encoder": MINI_LM} if encoder else {}))
         truth = test_labels(given.places, name)
         if name == "clinc150":
             print_turned_away(given.places, title)
-        facts = [title, run.best.n, run.best.learners, f"{seconds:.0f}", f"{export_megabytes(run):.0f}"]
+        facts = [title, run.best.n, run.best.learners, f"{cost['seconds']:.0f}", f"{export_megabytes(run):.0f}"]
         for peer in PEERS[title]:
             theirs = on_embeddings(run) if encoder else peer_labels(given.places, name, peer)
             accuracies = [(labels == truth).mean() for labels in (ours, theirs)]

@@ -10,9 +10,19 @@ from ecoc_tune.errors import EcocTuneError, InputError
 
 if TYPE_CHECKING:
     from ecoc_tune.api.estimator import EcocTuneClassifier
-    from ecoc_tune.api.functions import Run, load_model, open_run, search
+    from ecoc_tune.api.functions import Run, create_app, load_model, open_run, retrain, search
 
-__all__ = ["EcocTuneClassifier", "EcocTuneError", "InputError", "Run", "load_model", "open_run", "search"]
+__all__ = [
+    "EcocTuneClassifier",
+    "EcocTuneError",
+    "InputError",
+    "Run",
+    "create_app",
+    "load_model",
+    "open_run",
+    "retrain",
+    "search",
+]
 
 
 def __getattr__(name: str) -> Any:

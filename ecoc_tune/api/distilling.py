@@ -2,32 +2,27 @@
 
 import dataclasses
 import logging
-from contextlib import ExitStack
 from typing import Any
 
-from ecoc_tune.api.features import featurized
-from ecoc_tune.api.preparing import prepare
-from ecoc_tune.api.resuming import StoredRun
-from ecoc_tune.data.sources import read_parts
+from ecoc_tune.api.rereading import data_of_run, workload_to_train
 from ecoc_tune.data.splits import Splits
 from ecoc_tune.ensemble.measuring import figures_of, predictions_of
 from ecoc_tune.ensemble.scores import Scores
 from ecoc_tune.ensemble.statistics import Predictions, lead_of
-from ecoc_tune.errors import InputError, OtherRunError
+from ecoc_tune.errors import InputError
 from ecoc_tune.export.candidates import CandidateModels, exported_fold
 from ecoc_tune.export.folders import Student
 from ecoc_tune.inference.model_files import model_files
 from ecoc_tune.inference.predictor import Predictor
-from ecoc_tune.planning.distillation import DistillationPlan
+from ecoc_tune.planning.distillation import distillation_tasks
 from ecoc_tune.planning.executor import Executor
+from ecoc_tune.planning.task_list import TaskList
 from ecoc_tune.report.progress import Progress
-from ecoc_tune.settings import log_level
 from ecoc_tune.spec.schema import MOST_CLASSES_SCORED_WHOLE, has_many_classes
 from ecoc_tune.storage.bank import Bank
 from ecoc_tune.storage.results import Candidate
 from ecoc_tune.storage.run_folder import RunFolder
 from ecoc_tune.storage.snapshot import RunSnapshot
-from ecoc_tune.training.defaults import is_small
 from ecoc_tune.training.tasks import ensemble_weights, weights_by_owner
 
 log = logging.getLogger(__name__)
@@ -48,13 +43,14 @@ def distil(run: RunSnapshot, models: CandidateModels, candidate: Candidate, data
     students_folder = RunFolder(run.folder.path / "students")
     with students_folder.locked():
         bank = Bank(students_folder.path)
-        plan = DistillationPlan(teacher.description, exported_fold(candidate), splits, space.seed, bank)
+        tasks = distillation_tasks(teacher.description, exported_fold(candidate), splits, space.seed)
+        plan = TaskList(list(tasks.values()), bank)
         if not plan.is_finished:
             _train(plan, teacher, run, data, executor)
 
     trunk = weights_by_owner(teacher.weights).get("trunk", {})
     predictors = {"teacher": teacher}
-    for name, task in plan.tasks.items():
+    for name, task in tasks.items():
         description = teacher.description.of_plain_networks([task.recipe], 1)
         weights = ensemble_weights(trunk, [bank.weights(task.learner)])
         predictors[name] = Predictor(description, weights, teacher.functions)
@@ -65,7 +61,7 @@ def distil(run: RunSnapshot, models: CandidateModels, candidate: Candidate, data
         figures["sentence"] = "No test rows were kept back, so the student cannot be judged."
         return Student(predictors["student"], figures)
     predictions = {"teacher": evaluated.on_test}
-    for name, task in plan.tasks.items():
+    for name, task in tasks.items():
         scores = bank.array(task.learner, "test")
         if name == "labels_alone" and space.score in ("balanced_accuracy", "macro_f1"):
             scores = scores + evaluated.decoder.bias / evaluated.temperature  # the student learned these class biases
@@ -98,23 +94,9 @@ def _add_test_figures(
     figures |= {"score": score, "lead": lead.model_dump(), "sentence": sentence}
 
 
-def _train(plan: DistillationPlan, teacher: Predictor, run: RunSnapshot, data: Any, executor: Executor) -> None:
-    manifest = run.manifest
-    if data is None and manifest.given.data.source is None:
-        raise InputError(
-            "This run's data came from Python. Give them again: run.export(folder, distil=True, data=...)."
-        )
-    with Progress(), ExitStack() as stack:
-        try:
-            with log_level("ecoc_tune.data", logging.ERROR):  # the search has given its warnings
-                parts = stack.enter_context(read_parts(manifest.given.data, data))
-                stored = StoredRun(manifest, run.folder.splits(), run.folder.bank(manifest), run.results.ledger)
-                prepared = prepare(manifest.given, lambda: parts, teacher.functions, stored)
-        except OtherRunError as error:
-            raise InputError(f"A student needs what the run was trained on. {str(error).splitlines()[0]}") from None
+def _train(plan: TaskList, teacher: Predictor, run: RunSnapshot, data: Any, executor: Executor) -> None:
+    with Progress(), data_of_run(run, data, teacher.functions) as (prepared, _):
         log.info("Training the student, and its baseline on the labels alone. The same command resumes.")
-        sharing = len(plan.tasks) if all(map(is_small, manifest.recipes)) else 1
-        executor.reserve(manifest.resolved.resources, sharing=sharing)
-        workload = featurized(prepared.workload, prepared.featurizer, run.folder, manifest, executor)
+        workload = workload_to_train(run, prepared, executor, trials=2)
         learner_weights = {name: value for name, value in teacher.weights.items() if not name.startswith("trunk/")}
         executor.run(plan, dataclasses.replace(workload, teacher=(teacher.description, learner_weights)), lambda: None)

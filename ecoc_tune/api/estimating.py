@@ -14,6 +14,7 @@ from ecoc_tune.data.formats import TableFormat
 from ecoc_tune.data.splits import Splits
 from ecoc_tune.ensemble.codes import Codebook
 from ecoc_tune.ensemble.compact import compacted
+from ecoc_tune.ensemble.shortlists import BANKED_CLASSES
 from ecoc_tune.errors import InputError, some_of
 from ecoc_tune.planning.budget import SearchCosts
 from ecoc_tune.planning.stages.pools import POOLS_WITH_WEIGHTS
@@ -21,7 +22,7 @@ from ecoc_tune.report.formatting import aligned, duration, size
 from ecoc_tune.report.tables import column_table
 from ecoc_tune.report.terminal import overview
 from ecoc_tune.spec.recipe import Recipe
-from ecoc_tune.spec.schema import SearchSpace
+from ecoc_tune.spec.schema import SearchSpace, has_many_classes
 from ecoc_tune.training.classic import CLASSIC_MODELS
 from ecoc_tune.training.featurizer import Featurizer
 from ecoc_tune.training.tasks import TrainedLearner, TrainingTask, Workload
@@ -132,7 +133,7 @@ def _learner_cost(prepared: PreparedSearch, workload: Workload, recipe: Recipe, 
         result = train_for(steps)
 
     scored_rows = (len(splits.validation) + len(splits.test)) / len(splits.folds)
-    row_bytes = statistics.fmean(_bytes_of_an_output_row(n) for n in [*grid.sizes, grid.n_classes])
+    row_bytes = statistics.fmean(_bytes_of_an_output_row(n, grid.n_classes) for n in [*grid.sizes, grid.n_classes])
     return _LearnerCost(
         seconds=result.seconds / steps * (all_steps + _SCORING_COST * scored_rows / batch_size),
         weight_bytes=sum(tensor.nbytes for tensor in result.weights.values()),
@@ -140,7 +141,9 @@ def _learner_cost(prepared: PreparedSearch, workload: Workload, recipe: Recipe, 
     )
 
 
-def _bytes_of_an_output_row(n: int) -> int:
+def _bytes_of_an_output_row(n: int, n_classes: int) -> int:
+    if has_many_classes(n_classes):
+        return 8 * (min(n, BANKED_CLASSES) + 1)
     return sum(array.nbytes for array in compacted({"row": np.zeros((1, n), np.float32)}).values())
 
 

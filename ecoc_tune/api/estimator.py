@@ -1,5 +1,6 @@
 """A search as a scikit-learn classifier."""
 
+import logging
 import shutil
 import tempfile
 import weakref
@@ -22,9 +23,11 @@ from ecoc_tune.data.inputs import is_frame
 from ecoc_tune.data.labels import match_labels
 from ecoc_tune.data.limits import require_room
 from ecoc_tune.data.values import meaning, text_of
-from ecoc_tune.errors import OtherRunError
+from ecoc_tune.errors import InputError, OtherRunError
 from ecoc_tune.planning.executor import Executor
-from ecoc_tune.spec.loading import SpaceLike, load_space
+from ecoc_tune.spec.loading import SpaceLike, load_space, with_value
+
+log = logging.getLogger(__name__)
 
 
 class EcocTuneClassifier(ClassifierMixin, BaseEstimator):
@@ -52,7 +55,29 @@ class EcocTuneClassifier(ClassifierMixin, BaseEstimator):
         self.out = out
         self.address = address
 
-    def fit(self, X: Any, y: Any) -> Self:
+    def __getstate__(self) -> dict[str, Any]:
+        if self.out is None and hasattr(self, "run_"):
+            log.warning(
+                "This pickle holds the model and the search's results, but not its temporary run folder, which is "
+                "deleted with this estimator. To export or resume the run later, fit with out=."
+            )
+        return super().__getstate__()
+
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        """The keys of a `space` that is a dict are nested parameters, such as `space__training__epochs`."""
+        params = super().get_params(deep=False)
+        if deep and isinstance(self.space, Mapping):
+            params |= _nested_params("space", self.space)
+        return params
+
+    def set_params(self, **params: Any) -> Self:
+        nested = {name: value for name, value in params.items() if name.startswith("space__")}
+        super().set_params(**{name: value for name, value in params.items() if name not in nested})
+        for name, value in nested.items():
+            self.space = with_value(self._space_keys(), name.split("__")[1:], value)
+        return self
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         inputs = self._inputs(X, y, reset=True)
         y = column_or_1d(y, warn=True)
         check_consistent_length(inputs, y)
@@ -63,7 +88,11 @@ class EcocTuneClassifier(ClassifierMixin, BaseEstimator):
         # A search takes `1` and `1.0` for one label, and an empty one for none. Such labels are numbered for it.
         meanings = {meaning(text_of(label)) for label in classes} - {""}
         names = classes if len(meanings) == len(classes) else np.arange(len(classes))
-        self.run_ = self._search((inputs, names[numbers]))
+        if sample_weight is None:
+            self.run_ = self._search((inputs, names[numbers]), {})
+        else:
+            data = {"x": inputs, "y": names[numbers], "sample_weight": sample_weight}
+            self.run_ = self._search(data, {"weight": "sample_weight"})
         self.classes_ = classes
         self._model = self.run_.model()
         self._columns, _ = match_labels(names, self._model.classes_.tolist())  # of each class, in the model's output
@@ -81,7 +110,7 @@ class EcocTuneClassifier(ClassifierMixin, BaseEstimator):
         check_is_fitted(self)
         labels, _ = self._model.predict_top(self._inputs(X, "no_validation", reset=False), 1)
         in_the_model, _ = match_labels(labels[:, 0], self._model.classes_.tolist())
-        class_of_column = np.argsort(self._columns)
+        class_of_column = np.argsort(self._columns)  # classes that the model lacks come last
         return self.classes_[class_of_column[in_the_model]]
 
     def __sklearn_tags__(self) -> Any:
@@ -92,10 +121,15 @@ class EcocTuneClassifier(ClassifierMixin, BaseEstimator):
     def _executor(self) -> AbstractContextManager[Executor]:
         return TuneExecutor(self.address, keeps_ray=True)
 
-    def _search(self, data: Any) -> Run:
+    def _space_keys(self) -> dict[str, Any]:
         given = self.space or {}
-        keys = dict(given) if isinstance(given, Mapping) else load_space(given).model_dump(exclude_defaults=True)
-        keys["data"] = {"test": 0, **(keys.get("data") or {}), "source": None, "label": None}
+        return dict(given) if isinstance(given, Mapping) else load_space(given).model_dump(exclude_defaults=True)
+
+    def _search(self, data: Any, data_keys: dict[str, Any]) -> Run:
+        keys = self._space_keys()
+        keys["data"] = {"test": 0, **(keys.get("data") or {}), "source": None, "label": None, **data_keys}
+        if keys["data"].get("relabel"):
+            raise InputError("data.relabel would make the model's classes differ from y. Rename them in y instead.")
         with self._executor() as executor:
             if self.out is not None:
                 with suppress(OtherRunError):
@@ -132,6 +166,15 @@ class EcocTuneClassifier(ClassifierMixin, BaseEstimator):
             x = x.astype(np.float32).toarray()
         was_fitted_on_a_table = not reset and bool(self.run_.columns)
         return pd.DataFrame(x, columns=names) if was_fitted_on_a_table else x
+
+
+def _nested_params(prefix: str, keys: Mapping[str, Any]) -> dict[str, Any]:
+    params = {}
+    for key, value in keys.items():
+        params[f"{prefix}__{key}"] = value
+        if isinstance(value, Mapping):
+            params |= _nested_params(f"{prefix}__{key}", value)
+    return params
 
 
 def _holds_text(cells: np.ndarray) -> bool:

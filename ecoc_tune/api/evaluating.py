@@ -11,8 +11,9 @@ from ecoc_tune.ensemble.measuring import figures_of, joined, predictions_from_pr
 from ecoc_tune.ensemble.statistics import Predictions, class_figures, coverage_curve, most_confused
 from ecoc_tune.errors import InputError
 from ecoc_tune.inference.predictor import Predictor
-from ecoc_tune.report.evaluation import Confusion, Evaluation
+from ecoc_tune.report.evaluation import Evaluation
 from ecoc_tune.spec.schema import Data
+from ecoc_tune.storage.audit import Confusion
 
 _CONFUSIONS = 10
 
@@ -21,7 +22,14 @@ def evaluate(predictor: Predictor, data: Any, label: str | None, options: ReadOp
     """Of a source with several parts, the test part is taken."""
     description = predictor.description
     encoding = options.encoding or getattr(description.input_format, "encoding", None)
-    keys = Data(label=label or description.label, decimal=options.decimal, encoding=encoding)
+    keys = Data(
+        label=label or description.label,
+        decimal=options.decimal,
+        encoding=encoding,
+        weight=description.weight,
+        # New data may use the model's names already, and those must not be renamed a second time.
+        relabel={old: new for old, new in description.relabel.items() if old not in map(str, description.classes)},
+    )
     with read_parts(keys, data, to_train=False) as parts:
         examples = list(parts.values())[-1]
         if len(examples.labels) == 0:
@@ -32,14 +40,14 @@ def evaluate(predictor: Predictor, data: Any, label: str | None, options: ReadOp
     names = [*description.classes, *unseen_classes]
     return Evaluation(
         rows=len(labels),
-        **figures_of(predictions, labels, len(names), None),
+        **figures_of(predictions, labels, len(names), examples.weights),
         unseen_classes=unseen_classes,
         per_class=[row for row in class_figures(predicted, labels, names) if row.rows or row.precision is not None],
         confusions=[
             Confusion(label=names[true], taken_for=names[taken], rows=rows)
             for true, taken, rows in most_confused(predicted, labels, _CONFUSIONS)
         ],
-        coverage_curve=coverage_curve(predictions, labels, None),
+        coverage_curve=coverage_curve(predictions, labels, examples.weights),
     )
 
 

@@ -1,14 +1,19 @@
-"""`search`, `open_run` and `load_model`. Heavy libraries load when one is called."""
+"""The package's public functions. Heavy libraries load when one is called."""
 
+import importlib.util
+import json
 import os
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ecoc_tune.api.run import Run
+from ecoc_tune.errors import InputError
 from ecoc_tune.spec.loading import SpaceLike, load_space
 
 if TYPE_CHECKING:
+    from fastapi import FastAPI
+
     from ecoc_tune.inference.model import Model
     from ecoc_tune.planning.executor import Executor
     from ecoc_tune.planning.samplers import Sampler
@@ -76,6 +81,50 @@ def search_with(
         sampler=sampler,
     )
     return Run(run_search(request, executor), functions)
+
+
+def retrain(
+    run: "Run | PathLike",
+    data: Any,
+    *,
+    out: PathLike,
+    settings: Mapping[str, Any] | None = None,
+    address: str | None = None,
+) -> Run:
+    """Trains a run's pick again on new data, with no search, and compares the new model with the previous one.
+
+    Args:
+        run: The previous run, or its folder. It is left as it is.
+        data: The whole of the new data: a path, or whatever `search` takes as its `data`.
+        out: The new run's folder or `s3://` address.
+        settings: Keys to change, by their paths, as in `{"data.relabel": {"billing-eu": "billing"}}`.
+        address: A Ray cluster to join. By default, Ray starts here and stops at the end.
+    """
+    from ecoc_tune.api.retraining import retraining_request
+    from ecoc_tune.api.searching import run_search
+    from ecoc_tune.cluster.executor import TuneExecutor
+
+    previous = run if isinstance(run, Run) else Run(run)
+    overrides = [f"{key}={json.dumps(value, default=os.fspath)}" for key, value in (settings or {}).items()]
+
+    def command(out: str) -> str:
+        return f"ecoc_tune.retrain({previous.path!r}, data, out={out!r}, settings={settings!r})"
+
+    functions = previous._functions
+    request = retraining_request(previous._snapshot, functions, data, os.fspath(out), overrides, command)
+    with TuneExecutor(address) as executor:
+        return Run(run_search(request, executor), functions)
+
+
+def create_app(path: PathLike, *, device: str | None = None) -> "FastAPI":
+    """Returns an exported model as the FastAPI application that `ecoc-tune serve` runs."""
+    from ecoc_tune.inference.model_files import read_model_folder
+
+    if not all(map(importlib.util.find_spec, ("fastapi", "uvicorn", "prometheus_client"))):
+        raise InputError("Serving needs ecoc-tune's `serve` extra. Install it.")
+    from ecoc_tune.serving.app import app_for
+
+    return app_for(read_model_folder(path, None, device))
 
 
 def open_run(path: PathLike) -> Run:

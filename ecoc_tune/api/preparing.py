@@ -14,7 +14,8 @@ from ecoc_tune.api.sizing import SearchSizer
 from ecoc_tune.data.cells import Table
 from ecoc_tune.data.checks import warn_of_doubts
 from ecoc_tune.data.dataset import Dataset, make_dataset
-from ecoc_tune.data.sources import Examples, read_parts
+from ecoc_tune.data.examples import Examples
+from ecoc_tune.data.sources import read_parts
 from ecoc_tune.errors import InputError
 from ecoc_tune.planning.grid import Grid
 from ecoc_tune.planning.model_limits import ModelLimits

@@ -31,6 +31,8 @@ _FIXED_DATA_KEYS = (
     "time",
     "columns",
     "encoder",
+    "weight",
+    "relabel",
 )
 _DIGESTS = {
     "weights_digest": "the pretrained weights",

@@ -2,12 +2,14 @@
 
 import logging
 import os
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ecoc_tune.errors import InputError
 from ecoc_tune.report.terminal import leaderboard
 from ecoc_tune.spec.loading import is_remote
+from ecoc_tune.storage.audit import current_audit
 from ecoc_tune.storage.results import Candidate, Record, Results
 from ecoc_tune.storage.run_folder import FORMAT_VERSION, RunFolder, manifest_from
 from ecoc_tune.storage.snapshot import RunSnapshot
@@ -95,6 +97,12 @@ class Run:
         return [Figures(comparison.figures()) for comparison in self._results.comparisons]
 
     @property
+    def retraining(self) -> Figures | None:
+        """For a retrained run: what changed, and in `replace` and `sentence`, whether to replace the previous model."""
+        retraining = self._results.retraining
+        return Figures(retraining.model_dump(mode="json")) if retraining else None
+
+    @property
     def columns(self) -> dict[str, str]:
         """The kind of each of a table's columns."""
         return self._snapshot.column_kinds()
@@ -111,6 +119,7 @@ class Run:
         from ecoc_tune.export.candidates import CandidateModels
         from ecoc_tune.inference.model import Model
 
+        self._require_folder()
         candidate = self._candidate(n, learners)
         return Model(CandidateModels(self._snapshot, self._functions).predictor(candidate))
 
@@ -132,6 +141,7 @@ class Run:
         With `distil`, it also trains one network on the ensemble's probabilities, as student/ and student.json.
         That reads the source again, or takes the `data` that the search was given, and runs on Ray at `address`.
         """
+        self._require_folder()
         chosen = self._candidate(n, learners)
         out = Path(folder).expanduser()
         if test_scores and self.state != "finished":
@@ -167,8 +177,33 @@ class Run:
         """Writes one HTML file, by default report.html in the run's folder, and returns its path."""
         from ecoc_tune.report.page import write_report
 
+        if out is None:
+            self._require_folder()
         path = Path(out or self._snapshot.folder.path).expanduser()
-        return write_report(self._snapshot.manifest, self._results, path / "report.html" if path.is_dir() else path)
+        file = path / "report.html" if path.is_dir() else path
+        return write_report(self._snapshot.manifest, self._results, current_audit(self._snapshot), file)
+
+    def audit(self, *, keep: Sequence[str] = (), data: Any = None, address: str | None = None) -> Figures:
+        """Returns `suspects` (rows that may be mislabelled), `confusions` and `importance`, all from held-out rows.
+
+        It reads the source again, or takes the `data` that the search was given. The `keep` columns are added to each
+        suspect. Where the run has one fold, some more learners are trained, on Ray at `address`.
+        """
+        from ecoc_tune.api import auditing
+        from ecoc_tune.cluster.executor import TuneExecutor
+
+        self._require_folder()
+        keep = [keep] if isinstance(keep, str) else keep
+        with TuneExecutor(address) as executor:
+            audit = auditing.audit(self._snapshot, self._functions, data, keep, executor)
+        return Figures(audit.model_dump(mode="json", exclude={"format_version", "pick"}))
+
+    def _require_folder(self) -> None:
+        if not is_remote(self.path) and not self._snapshot.folder.exists:
+            raise InputError(
+                f"This run's folder, {self.path}, is gone. An estimator without `out` keeps its run in a temporary "
+                "folder, which a pickle does not hold. It still predicts; to keep the run as well, set out=."
+            )
 
     @property
     def _results(self) -> Results:

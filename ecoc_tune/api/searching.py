@@ -13,10 +13,12 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
 
+from ecoc_tune.api import tracking
 from ecoc_tune.api.features import featurized
-from ecoc_tune.api.preparing import PreparedSearch, prepare
+from ecoc_tune.api.preparing import PreparedSearch, ReadParts, prepare
 from ecoc_tune.api.resuming import StoredRun, carried_over, stored_run
 from ecoc_tune.cluster.job_driver import COMMAND_VARIABLE, current_job, with_submitted_paths
+from ecoc_tune.data.examples import Examples
 from ecoc_tune.data.sources import read_parts
 from ecoc_tune.errors import EcocTuneError, first_line, is_disk_full
 from ecoc_tune.planning.conclusion import final_results
@@ -32,6 +34,7 @@ from ecoc_tune.spec.schema import SearchSpace
 from ecoc_tune.storage.mirror import Mirror
 from ecoc_tune.storage.results import Ledger, Results, State
 from ecoc_tune.storage.run_folder import JOURNAL, LOG, Manifest, RunFolder
+from ecoc_tune.storage.snapshot import RunSnapshot
 from ecoc_tune.storage.upgrades import keys_left_out_of_run_names
 from ecoc_tune.training.defaults import is_small
 from ecoc_tune.training.tasks import Functions
@@ -52,12 +55,16 @@ class SearchRequest:
     data: Any = None
     functions: Functions = dataclasses.field(default_factory=dict)
     sampler: Sampler | None = None
+    # Returns the final results with more in them, given the run as it then stands and its data.
+    amend: Callable[[RunSnapshot, PreparedSearch, dict[str, Examples]], Results] | None = None
 
 
 def run_search(request: SearchRequest, executor: Executor) -> str:
     """Returns the run's folder or address, once the search has finished."""
     began = time.monotonic()
     sampler = sampler_name(request.sampler)
+    if request.space.track:
+        tracking.require_mlflow()
     with Progress() as progress, ExitStack() as stack:
         read = functools.cache(lambda: stack.enter_context(read_parts(request.space.data, request.data)))
 
@@ -87,7 +94,7 @@ def run_search(request: SearchRequest, executor: Executor) -> str:
             state = _search_state(prepared, folder, stored, request.sampler, time.monotonic() - began)
             plan = Plan(state)
             log.info(f"{overview(prepared.manifest, state.splits)}\nRun: {out}")
-            _Invocation(folder, prepared, plan, executor, progress).run()
+            _Invocation(request, read, folder, prepared, plan, executor, progress).run()
         except OSError as error:
             if is_disk_full(error):
                 advice = "Every finished learner is kept: free some space and run the same command to resume."
@@ -160,6 +167,8 @@ def _as_submitted(manifest: Manifest) -> Manifest:
 
 @dataclasses.dataclass
 class _Invocation:
+    request: SearchRequest
+    read: ReadParts
     folder: RunFolder
     prepared: PreparedSearch
     plan: Plan
@@ -182,6 +191,8 @@ class _Invocation:
             self._save_ending("failed", str(error) if isinstance(error, EcocTuneError) else first_line(error))
             raise
         self.folder.save_results(results)
+        if self.request.space.track:
+            tracking.track_results(self.prepared.manifest, results, self.folder.path, self.prepared.workload.functions)
         log.debug(status_line(results))
         if results.verdict:
             log.debug(results.verdict.sentence)
@@ -193,6 +204,8 @@ class _Invocation:
         self.folder.begin(stored_manifest, plan.state.splits, interim_results(plan))
         self.progress.log_to(self.folder.path / LOG)
         plan.begin()
+        if self.request.space.track:
+            tracking.track_start(manifest, self.folder.path)
         self.executor.announce(self.folder.path)
         if not plan.is_finished:
             self._reserve()
@@ -200,7 +213,11 @@ class _Invocation:
                 self.prepared.workload, self.prepared.featurizer, self.folder, manifest, self.executor
             )
             self.executor.run(plan, workload, self._snapshot)
-        return final_results(plan)
+        results = final_results(plan)
+        if self.request.amend:
+            run = RunSnapshot(str(self.folder.path), self.folder, manifest, results)
+            results = self.request.amend(run, self.prepared, self.read())
+        return results
 
     def _reserve(self) -> None:
         if self.is_reserved:
@@ -217,6 +234,8 @@ class _Invocation:
         with suppress(OSError):  # on a full disk, readers see a run whose process is gone
             self.folder.save_results(interim_results(self.plan, state, reason))
             log.debug(f"{state.capitalize()}: {reason}")
+        if self.request.space.track:
+            tracking.track_failure(self.prepared.manifest, self.folder.path, was_interrupted=state == "interrupted")
 
     def _snapshot(self) -> Results | None:
         began = time.monotonic()

@@ -12,7 +12,7 @@ from ecoc_tune.planning.budget import SearchCosts
 from ecoc_tune.planning.grid import Grid, check_grid, default_grid
 from ecoc_tune.planning.screening import RecipeSpace
 from ecoc_tune.spec.recipe import Recipe
-from ecoc_tune.spec.schema import GridKeys, Range, SearchSpace, values_of
+from ecoc_tune.spec.schema import GridKeys, Range, SearchSpace, has_many_classes, values_of
 
 # Rough costs on one core with bfloat16.
 _FLOPS_IN_A_SECOND = 5e10
@@ -24,6 +24,11 @@ _SECONDS_IN_A_PACK = 20
 _SECONDS_IN_A_SEARCH = 500  # what the default L of the default recipes aims at
 _MOST_TERM_BYTES = 80e6  # in an ensemble of the default size
 _MOST_FOLDS_BEYOND_MLPS = 3
+# With many terms or classes, codes have rarely won, so the default search gives them only a brief look.
+_SECONDS_FOR_A_BRIEF_LOOK = 1.0  # of one learner in all folds; quicker ones get the usual search
+_SECONDS_IN_A_BRIEF_SEARCH = 100
+_MOST_CLASS_VECTOR_BYTES = 110e6  # a prediction reads them all
+_FEW_VALIDATION_ROWS = 0.02  # a refit would add so few rows that it is not worth training everything again
 
 
 @dataclass(frozen=True)
@@ -41,11 +46,12 @@ class SearchSizer:
         self._dataset = dataset
         self._recipes = recipes
         self._recipe_space = recipe_space
+        self._has_many_classes = has_many_classes(len(dataset.classes))
         self._folds = len(dataset.splits.folds)
         input_format = learners_format(dataset)
         self._slots = [] if input_format.kind == "image" else input_format.slots()
         # The cost of other networks is not known beforehand.
-        are_mlps = all(recipe.stacks for recipe in recipes)
+        are_mlps = all(recipe.is_mlp for recipe in recipes)
         self._seconds_for_a_learner = max(map(self._rough_seconds, recipes)) if are_mlps else None
 
     def affordable_folds(self) -> int:
@@ -63,7 +69,9 @@ class SearchSizer:
     def with_defaults(self, stored: StoredRun | None) -> SizedSearch:
         """Fills in the folds, the refit, the points, the budget and the pack size. A run keeps those that it had."""
         space = self._space
-        refit = space.refit is not False
+        splits = self._dataset.splits
+        adds_little = len(splits.validation) < _FEW_VALIDATION_ROWS * len(splits.train)
+        refit = space.refit if space.refit is not None else not (adds_little and self._has_many_classes)
         if stored and space.refit is None and stored.manifest.given.refit is None:
             refit = bool(stored.manifest.resolved.refit)
         space = space.model_copy(update={"refit": refit, "data": space.data.model_copy(update={"folds": self._folds})})
@@ -111,8 +119,32 @@ class SearchSizer:
         return points.model_copy(update={"learners": Range(low=sizes[0], high=max(most, sizes[-1]))})
 
     def _default_points(self) -> GridKeys:
-        n_classes = len(self._dataset.classes)
-        return default_grid(self._space.grid, n_classes, self._default_learners(), is_limited=self._space.limit.is_set)
+        is_brief = self._is_brief()
+        return default_grid(
+            self._space.grid,
+            len(self._dataset.classes),
+            self._learners_of_a_brief_search() if is_brief else self._default_learners(),
+            is_limited=self._space.limit.is_set,
+            tries_one_code=is_brief,
+        )
+
+    def _is_brief(self) -> bool:
+        has_terms = any(slot.is_sparse for slot in self._slots)
+        is_dear = (self._seconds_for_a_learner or 0) * self._folds > _SECONDS_FOR_A_BRIEF_LOOK
+        return self._has_many_classes or (has_terms and is_dear)
+
+    def _learners_of_a_brief_search(self) -> int:
+        if all(recipe.output == "cosine" for recipe in self._recipes):  # these gain little past four
+            hidden: Any = self._recipes[0].options["hidden"]
+            bytes_each = 4 * hidden[-1] * len(self._dataset.classes)
+            return int(min(max(_MOST_CLASS_VECTOR_BYTES // bytes_each, 2), 4))
+        if self._seconds_for_a_learner is None:
+            return 4
+        seconds_for_each_l = (2 * self._folds + 1) * self._seconds_for_a_learner
+        term_bytes = 2 * max(map(self._term_weights, self._recipes))
+        if 16 * seconds_for_each_l <= _SECONDS_IN_A_BRIEF_SEARCH and 16 * term_bytes <= _MOST_TERM_BYTES:
+            return 16
+        return 8
 
     def _default_learners(self) -> int:
         """Well-trained learners gain little past eight, so L grows only while they are cheap."""
@@ -130,6 +162,8 @@ class SearchSizer:
 
     def _default_pack_size(self) -> int:
         seconds = self._seconds_for_a_learner or math.inf
+        if not any(recipe.stacks for recipe in self._recipes):
+            return 1
         return next((size for size in (8, 4, 2) if size * seconds <= _SECONDS_IN_A_PACK), 1)
 
     def _rough_seconds(self, recipe: Recipe) -> float:
@@ -142,11 +176,13 @@ class SearchSizer:
             inputs = sum(slot.levels or features_of_a_number for slot in self._slots if not slot.is_sparse)
         else:
             inputs = self._dataset.x[0].size
-        widths = [inputs, *options["hidden"], len(self._dataset.classes)]
-        weights = sum(map(math.prod, itertools.pairwise(widths)))
         batch_size, steps = recipe.batch_and_steps(self._dataset.splits.rows_in_training(0))
+        outputs = min(len(self._dataset.classes), batch_size + (recipe.sampled_classes or math.inf))
+        weights = sum(map(math.prod, itertools.pairwise([inputs, *options["hidden"], outputs])))
         look_ups = batch_size * sum(slot.width for slot in self._slots if slot.is_sparse)
-        for_terms = self._term_weights(recipe) * _SECONDS_FOR_A_TERM_WEIGHT + look_ups * _SECONDS_FOR_A_LOOK_UP
+        for_terms = look_ups * _SECONDS_FOR_A_LOOK_UP
+        if recipe.optimizer != "adagrad":
+            for_terms += self._term_weights(recipe) * _SECONDS_FOR_A_TERM_WEIGHT
         return steps * (6 * weights * batch_size / _FLOPS_IN_A_SECOND + for_terms)
 
     def _term_weights(self, recipe: Recipe) -> int:

@@ -13,7 +13,7 @@ from ecoc_tune.cluster.job_driver import COMMAND_VARIABLE, JOB_VARIABLE
 from ecoc_tune.cluster.jobs import STOP_SECONDS, JobClient
 from ecoc_tune.cluster.shipping import SPACE_FILE, stage
 from ecoc_tune.errors import InputError
-from ecoc_tune.spec.loading import is_remote
+from ecoc_tune.spec.loading import flattened, is_remote
 from ecoc_tune.spec.schema import SearchSpace
 from ecoc_tune.training.defaults import is_timm
 
@@ -43,7 +43,7 @@ def submit_search(
         cluster.submit(
             job,
             run,
-            {"job_name": name} | _flattened(space.model_dump(mode="json", exclude_defaults=True)),
+            {"job_name": name} | flattened(space.model_dump(mode="json", exclude_defaults=True)),
             entrypoint=shlex.join(
                 ["python", "-m", "ecoc_tune", "search", SPACE_FILE, "--out", run, "--address", "auto"]
             ),
@@ -73,10 +73,3 @@ def _is_all_here(space: SearchSpace) -> bool:
     ]
     named += [member.network for member in members if is_timm(member.network)]
     return all(name == "digits" or Path(name).expanduser().exists() for name in named if isinstance(name, str))
-
-
-def _flattened(keys: dict[str, object], prefix: str = "") -> dict[str, str]:
-    flat: dict[str, str] = {}
-    for key, value in keys.items():
-        flat |= _flattened(value, f"{prefix}{key}.") if isinstance(value, dict) else {prefix + key: str(value)}
-    return flat

@@ -19,9 +19,9 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for command in (runs.search, runs.plan, runs.show, runs.report, runs.export):
+for command in (runs.search, runs.plan, runs.show, runs.report, runs.export, runs.audit, runs.retrain):
     app.command(rich_help_panel="Runs")(command)
-for model_command in (models.predict, models.evaluate):
+for model_command in (models.predict, models.evaluate, models.serve):
     app.command(rich_help_panel="Exported models")(model_command)
 for job_command in (jobs.submit, jobs.jobs, jobs.logs, jobs.stop, jobs.fetch):
     app.command(rich_help_panel="Jobs on a cluster")(job_command)

@@ -5,7 +5,8 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from ecoc_tune.cli.options import DayFirst, Decimal, Device, Encoding, Label, ModelPath
+from ecoc_tune.api.functions import create_app
+from ecoc_tune.cli.options import DayFirst, Decimal, Device, Encoding, Keep, Label, ModelPath
 from ecoc_tune.data.cells import ReadOptions
 from ecoc_tune.errors import InputError
 from ecoc_tune.spec.loading import load_space
@@ -16,6 +17,7 @@ def predict(
     inputs: Annotated[str, Argument(metavar="INPUT", help="A table, an .npz file, an image or a folder of images.")],
     top: Annotated[int, Option(metavar="K", min=1, help="The K likeliest classes of each row.")] = 1,
     min_probability: Annotated[float, Option(metavar="P", min=0, max=1, help="Below P, the label is empty.")] = 0.0,
+    keep: Keep = None,
     decimal: Decimal = None,
     day_first: DayFirst = None,
     encoding: Encoding = None,
@@ -27,7 +29,7 @@ def predict(
 
     options = _read_options(decimal, day_first, encoding)
     predictor = read_model_folder(model, None, device)
-    batches = predictor.batches(inputs, min_probability, options)
+    batches = predictor.batches(inputs, min_probability, options, keep or [])
     rows, abstentions = write_predictions(batches, predictor.description.classes, sys.stdout, top)
     if rows == 0:
         raise InputError(f"{inputs} has no rows.")
@@ -52,6 +54,19 @@ def evaluate(
     options = _read_options(decimal, day_first, encoding)
     evaluation = evaluating.evaluate(read_model_folder(model, None, device), data, label, options)
     print(evaluation.model_dump_json(indent=2) if as_json else evaluation)
+
+
+def serve(
+    model: ModelPath,
+    host: Annotated[str, Option(help="The address to listen on. The service has no authentication.")] = "127.0.0.1",
+    port: Annotated[int, Option(min=0, max=65535)] = 8000,
+    device: Device = None,
+) -> None:
+    """Answer HTTP requests: POST /predict, and GET /health, /metrics and /docs."""
+    app = create_app(model, device=device)
+    import uvicorn
+
+    uvicorn.run(app, host=host, port=port, access_log=False)
 
 
 def _read_options(decimal: Decimal, day_first: DayFirst, encoding: Encoding) -> ReadOptions:

@@ -19,6 +19,7 @@ Encoding = Annotated[str | None, Option(help="A text file's encoding. Default: a
 Device = Annotated[
     str | None, Option(help="A torch device, such as cpu or cuda:1. Default: the ONNX graph, else a GPU if any.")
 ]
+Keep = Annotated[list[str] | None, Option(metavar="COLUMN", help="Copy this column to the output. May be repeated.")]
 Address = Annotated[str | None, Option(help="A Ray cluster to join: HOST:PORT or auto.")]
 RunPath = Annotated[str, Argument(metavar="RUN", help="A run's folder or s3:// address.")]
 Overrides = Annotated[

@@ -1,18 +1,26 @@
 """Commands that work on runs here."""
 
+import io
 import json
+import shlex
 import sys
 from contextlib import redirect_stdout
-from typing import Annotated
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
 from ecoc_tune.api.functions import default_folder, open_run
-from ecoc_tune.cli.options import Address, Label, Overrides, RunPath, SpacePath, search_command
+from ecoc_tune.cli.options import Address, Keep, Label, Overrides, RunPath, SpacePath, search_command
+from ecoc_tune.report.audit import audit_summary
 from ecoc_tune.report.seeds import seeds_board
 from ecoc_tune.report.terminal import leaderboard, student_board
 from ecoc_tune.spec.loading import load_space
+from ecoc_tune.storage.files import write_whole
 from ecoc_tune.storage.snapshot import RunSnapshot
+
+if TYPE_CHECKING:
+    from ecoc_tune.api.searching import SearchRequest
 
 
 def search(
@@ -25,13 +33,37 @@ def search(
     """Start, resume or extend a search."""
     checked = load_space(space, overrides or [], label)
     out = out or str(default_folder(space))
-    from ecoc_tune.api.searching import SearchRequest, run_search
+    from ecoc_tune.api.searching import SearchRequest
+
+    _search_and_print(SearchRequest(checked, lambda _: search_command(space, label, overrides), out), address)
+
+
+def retrain(
+    run: RunPath,
+    data: Annotated[str, Argument(metavar="DATA", help="The whole of the new data, old rows included.")],
+    out: Annotated[str, Option(metavar="NEW_RUN", help="A new folder or s3:// address.")],
+    overrides: Overrides = None,
+    address: Address = None,
+) -> None:
+    """Train a run's pick on new data, with no search, and say whether to replace the previous model."""
+    previous = RunSnapshot.of(run)
+    from ecoc_tune.api.retraining import retraining_request
+
+    def command(out: str) -> str:
+        settings = [word for override in overrides or [] for word in ("--set", override)]
+        return shlex.join(["ecoc-tune", "retrain", run, data, "--out", out, *settings])
+
+    _search_and_print(retraining_request(previous, {}, data, out, overrides or [], command), address)
+
+
+def _search_and_print(request: "SearchRequest", address: str | None) -> None:
+    from ecoc_tune.api.searching import run_search
     from ecoc_tune.cluster.executor import TuneExecutor
     from ecoc_tune.report.progress import discard
 
     try:
         with redirect_stdout(sys.stderr), TuneExecutor(address) as executor:  # Ray prints some of its messages
-            run_search(SearchRequest(checked, lambda _: search_command(space, label, overrides), out), executor)
+            out = run_search(request, executor)
     except KeyboardInterrupt:
         print("Interrupted. Every finished learner is kept: run the same command to resume.", file=sys.stderr)
         raise
@@ -39,6 +71,35 @@ def search(
         print(open_run(out), flush=True)
     except BrokenPipeError:
         discard(sys.stdout)
+
+
+def audit(
+    run: RunPath,
+    out: Annotated[Path | None, Option(metavar="FILE", help="Write the rows here. Default: standard output.")] = None,
+    keep: Keep = None,
+    as_json: Annotated[bool, Option("--json", help="The rows, the confusions and the columns' importance.")] = False,
+    address: Address = None,
+) -> None:
+    """List the rows that may be mislabelled as CSV, and show overlapping classes and the columns that matter."""
+    snapshot = RunSnapshot.of(run)
+    from ecoc_tune.api import auditing
+    from ecoc_tune.cluster.executor import TuneExecutor
+    from ecoc_tune.export.predictions import write_rows
+
+    with redirect_stdout(sys.stderr), TuneExecutor(address) as executor:
+        found = auditing.audit(snapshot, {}, None, keep or [], executor)
+    table = io.StringIO()
+    write_rows(
+        list(found.suspects[0]) if found.suspects else [*auditing.SUSPECT_COLUMNS, *(keep or [])], found.suspects, table
+    )
+    if out:
+        write_whole(out, table.getvalue().encode(errors="replace"))
+    if as_json:
+        print(found.model_dump_json(indent=2, exclude={"format_version", "pick"}))
+        return
+    print(audit_summary(found, snapshot.results.score), file=sys.stdout if out else sys.stderr)
+    if not out:
+        print(table.getvalue(), end="")
 
 
 def plan(space: SpacePath, label: Label = None, overrides: Overrides = None) -> None:

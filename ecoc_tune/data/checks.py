@@ -8,9 +8,9 @@ import pyarrow as pa
 
 from ecoc_tune.data.cells import Table
 from ecoc_tune.data.dataset import Dataset
+from ecoc_tune.data.examples import Examples
 from ecoc_tune.data.formats import TableFormat
 from ecoc_tune.data.leaks import gives_label_away
-from ecoc_tune.data.sources import Examples
 from ecoc_tune.data.values import text_of, warn_of_respellings
 from ecoc_tune.errors import some_of
 from ecoc_tune.spec.schema import has_many_classes
@@ -77,7 +77,8 @@ def _row_identities(dataset: Dataset, parts: dict[str, Examples]) -> np.ndarray:
 
     Encoding leaves out ids and rare values, so a table's own cells are compared too.
     """
-    identities = np.fromiter((hash(row.tobytes()) for row in dataset.x), np.int64, len(dataset.x))
+    assert dataset.splits.digests is not None
+    identities = dataset.splits.digests.astype(np.int64)
     if not isinstance(dataset.input_format, TableFormat):
         return identities
     is_repeated = pd.Series(identities).duplicated(keep=False).to_numpy()

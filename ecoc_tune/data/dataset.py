@@ -9,17 +9,19 @@ import numpy as np
 
 from ecoc_tune.data.cells import ReadOptions, Table
 from ecoc_tune.data.encoding import Inputs, encode
+from ecoc_tune.data.examples import Examples
 from ecoc_tune.data.fitting import fit_array, fit_table
 from ecoc_tune.data.formats import Fitting, ImageFormat, InputFormat, Label, TableFormat
 from ecoc_tune.data.images import choose_shape, decode_images
 from ecoc_tune.data.labels import number_classes, number_groups
-from ecoc_tune.data.sources import Examples
 from ecoc_tune.data.spelling import as_spelled_in
 from ecoc_tune.data.splits import Splits, split
 from ecoc_tune.errors import InputError, OtherRunError, some_of
 from ecoc_tune.spec.schema import Data
 
 log = logging.getLogger(__name__)
+
+_ROWS_AT_ONCE = 1024
 
 
 @dataclasses.dataclass(frozen=True)
@@ -35,7 +37,21 @@ class Dataset:
         digest.update(repr([str(name) for name in self.classes]).encode())
         for array in (self.splits.labels, self.splits.groups):
             digest.update(b"" if array is None else array.astype("<i8").tobytes())
+        if self.splits.weights is not None:
+            digest.update(self.splits.weights.astype("<f8").tobytes())
         return digest.hexdigest()
+
+
+def row_digests(x: np.ndarray) -> np.ndarray:
+    """Returns [m] numbers that are equal for rows which a model cannot tell apart, whatever file they came from."""
+    digests = np.empty(len(x), np.uint64)
+    for start in range(0, len(x), _ROWS_AT_ONCE):
+        rows = x[start : start + _ROWS_AT_ONCE]
+        if rows.dtype.kind == "f":  # NaN and zero each have several bit patterns
+            rows = np.where(np.isnan(rows), np.float32(np.inf), rows + 0)
+        joined = b"".join(hashlib.blake2b(row.tobytes(), digest_size=8).digest() for row in rows)
+        digests[start : start + len(rows)] = np.frombuffer(joined, "<u8")
+    return digests
 
 
 def make_dataset(
@@ -55,7 +71,22 @@ def make_dataset(
         sizes = {part: len(examples.labels) for part, examples in parts.items()}
         splits = split(sizes, labels, groups, _times(parts, spec), spec, parts["train"].origin)
     x, input_format = _fit_and_encode(parts, splits, spec, sizing or (spec.image_size, Fitting()), fitted)
+    splits = dataclasses.replace(splits, weights=_weights(parts), digests=row_digests(x))
     return Dataset(x, splits, classes, input_format)
+
+
+def _weights(parts: dict[str, Examples]) -> np.ndarray | None:
+    train = parts["train"]
+    if train.weights is None:
+        return None
+    by_part = []
+    for examples in parts.values():
+        if examples.weights is None:
+            log.warning(f"{examples.origin} has no weights, so its rows all count alike.")
+            by_part.append(np.full(len(examples.labels), train.weights.mean()))
+        else:
+            by_part.append(examples.weights)
+    return np.concatenate(by_part)
 
 
 def _times(parts: dict[str, Examples], spec: Data) -> np.ndarray | None:

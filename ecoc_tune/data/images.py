@@ -1,10 +1,12 @@
 """Image files, read as they look in a viewer."""
 
+import io
 import logging
 import os
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, nullcontext, suppress
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -16,12 +18,24 @@ from ecoc_tune.errors import InputError, some_of
 
 log = logging.getLogger(__name__)
 
-Picture = str | Image.Image  # a file's path, or an image in memory
+
+@dataclass(frozen=True)
+class ImageBytes:
+    """An image file's content, as a request sends it."""
+
+    content: bytes
+
+    def __str__(self) -> str:
+        return "the image"
+
+
+Picture = str | Image.Image | ImageBytes  # a string is a file's path
 IMAGE_SUFFIXES = (
     *(".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".avif"),
     *(".ppm", ".pgm", ".pbm"),
 )
 DEFAULT_LONGEST_SIDE = 64
+_FORMATS_OF_REQUESTS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM")  # some others run programs
 _CLUTTER = ("__macosx", "__pycache__", "thumbs.db", "desktop.ini")
 _GREY_MODES = ("1", "L", "LA", "I", "I;16", "I;16B", "I;16L", "F")
 _UNREADABLE = (OSError, SyntaxError, ValueError, Image.DecompressionBombError)
@@ -106,6 +120,8 @@ def decode_images(pictures: Sequence[Picture], shape: tuple[int, int, int], fitt
 
 
 def _opened(picture: Picture) -> AbstractContextManager[Image.Image]:
+    if isinstance(picture, ImageBytes):
+        return Image.open(io.BytesIO(picture.content), formats=_FORMATS_OF_REQUESTS)
     return Image.open(picture) if isinstance(picture, str) else nullcontext(picture.copy())
 
 

@@ -16,15 +16,17 @@ from ecoc_tune.data.arrays import numeric_array, read_npz
 from ecoc_tune.data.cells import ReadOptions, Record, Source, Table, respelled
 from ecoc_tune.data.encoding import Inputs, encode
 from ecoc_tune.data.formats import ImageFormat, InputFormat, TableFormat, encoded_shape
-from ecoc_tune.data.images import image_files, is_image
+from ecoc_tune.data.images import ImageBytes, image_files, is_image
 from ecoc_tune.data.locations import local_path
 from ecoc_tune.data.spelling import as_spelled_in
 from ecoc_tune.data.tables import TABLE_FILES, read_pieces, table_path
+from ecoc_tune.data.values import as_written
 from ecoc_tune.errors import InputError, some_of
 from ecoc_tune.settings import log_level
 from ecoc_tune.spec.loading import is_remote
 
-Piece = tuple[np.ndarray, list[str] | None]  # encoded rows, and the names of their files if they have any
+Passed = dict[str, list[str]]  # columns that go from the input to the output: kept ones, or the names of image files
+Piece = tuple[np.ndarray, Passed]  # the first is encoded rows
 
 _ROWS_AT_ONCE = 32_768
 _VALUES_AT_ONCE = 1 << 23
@@ -45,8 +47,8 @@ def as_inputs(values: Any, origin: str, columns: Collection[str] = ()) -> Inputs
         if all(isinstance(item, Mapping) for item in items):
             _require_keys(items, columns, origin)
             return Table.of_records(items, np.arange(len(items)), Source(origin, is_records=True), columns)
-        if isinstance(items[0], str | os.PathLike | Image.Image):
-            return [item if isinstance(item, Image.Image) else os.fspath(item) for item in items]
+        if isinstance(items[0], str | os.PathLike | Image.Image | ImageBytes):
+            return [item if isinstance(item, Image.Image | ImageBytes) else os.fspath(item) for item in items]
     return numeric_array(values, origin)
 
 
@@ -57,19 +59,23 @@ def is_frame(values: Any) -> bool:
     return hasattr(values, "__arrow_c_stream__") and (hasattr(values, "columns") or hasattr(values, "schema"))
 
 
-def encoded_pieces(given: Any, input_format: InputFormat, options: ReadOptions | None = None) -> Iterator[Piece]:
+def encoded_pieces(
+    given: Any, input_format: InputFormat, options: ReadOptions | None = None, keep: Sequence[str] = ()
+) -> Iterator[Piece]:
     """Yields input to predict on, a piece at a time."""
     options = options or ReadOptions()
+    if keep and not isinstance(input_format, TableFormat):
+        raise InputError("--keep names a table's column, and this model takes no table.")
     if isinstance(given, str | os.PathLike):
         origin = os.fspath(given)
         _refuse_text_as_a_path(origin, input_format)
         with local_path(origin) as path:
-            yield from _file_pieces(path, origin, input_format, options)
+            yield from _file_pieces(path, origin, input_format, options, keep)
     elif not isinstance(given, list | tuple) or given:
         inputs = _in_memory(given, input_format)
         if isinstance(inputs, Table) and isinstance(input_format, TableFormat):
             input_format = as_spelled_in([inputs], input_format, options)
-        yield from _pieces(inputs, input_format, _ORIGIN)
+        yield from _pieces(inputs, input_format, _ORIGIN, keep)
 
 
 def _require_keys(records: Sequence[Record], columns: Collection[str], origin: str) -> None:
@@ -97,20 +103,22 @@ def _refuse_text_as_a_path(given: str, input_format: InputFormat) -> None:
     )
 
 
-def _file_pieces(path: Path, origin: str, input_format: InputFormat, options: ReadOptions) -> Iterator[Piece]:
+def _file_pieces(
+    path: Path, origin: str, input_format: InputFormat, options: ReadOptions, keep: Sequence[str]
+) -> Iterator[Piece]:
     if isinstance(input_format, TableFormat) and (file := table_path(path)):
-        names = [column.name for column in input_format.columns]
+        names = [*(column.name for column in input_format.columns), *keep]
         options = dataclasses.replace(options, encoding=options.encoding or input_format.encoding)
         with log_level("ecoc_tune.data.tables", logging.ERROR):  # the second reading gives the same warnings
             input_format = as_spelled_in(read_pieces(file, origin, names, options), input_format, options)
         for table in read_pieces(file, origin, names, options):
-            yield from _pieces(table, input_format, origin)
+            yield from _pieces(table, input_format, origin, keep)
     elif isinstance(input_format, ImageFormat) and (path.is_dir() or is_image(path.name)):
         files = image_files([path])[0] if path.is_dir() else [str(path)]
         if not files:
             raise InputError(f"{origin} holds no images.")
-        for x, local_names in _pieces(list(files), input_format, origin):
-            yield x, [origin.rstrip("/") + name.removeprefix(str(path)) for name in local_names or []]
+        for x, passed in _pieces(list(files), input_format, origin):
+            yield x, {"file": [origin.rstrip("/") + name.removeprefix(str(path)) for name in passed["file"]]}
     elif path.suffix.lower() == ".npz":
         arrays = read_npz(path, ("x", "x_test", "arr_0"))
         if not arrays:
@@ -139,9 +147,16 @@ def _is_one_column(given: Any) -> bool:
     return isinstance(given, pa.Array | pa.ChunkedArray) or len(getattr(given, "shape", ())) == 1
 
 
-def _pieces(inputs: Inputs, input_format: InputFormat, origin: str) -> Iterator[Piece]:
+def _pieces(inputs: Inputs, input_format: InputFormat, origin: str, keep: Sequence[str] = ()) -> Iterator[Piece]:
     step = min(_ROWS_AT_ONCE, max(1, _VALUES_AT_ONCE // math.prod(encoded_shape(input_format))))
     for start in range(0, len(inputs), step):
         piece = inputs[start : start + step] if len(inputs) > step else inputs
-        names = [str(picture) for picture in piece] if isinstance(piece, list) else None
-        yield encode(piece, input_format, origin), names
+        passed = {}
+        if isinstance(piece, list):
+            passed["file"] = [str(picture) for picture in piece]
+        elif isinstance(piece, Table) and keep:
+            named = piece.respelled(keep)
+            for name in keep:
+                values = named.mixed[name] if name in named.mixed else named.cells(name).values.to_pylist()
+                passed[name] = [as_written(value) for value in values]
+        yield encode(piece, input_format, origin), passed

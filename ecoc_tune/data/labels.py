@@ -7,8 +7,8 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
+from ecoc_tune.data.examples import Examples
 from ecoc_tune.data.formats import Label
-from ecoc_tune.data.sources import Examples
 from ecoc_tune.data.values import as_arrow, distinct_texts, meaning, text_of
 from ecoc_tune.errors import InputError, some_of
 from ecoc_tune.spec.schema import MAX_CLASSES, Data, has_many_classes

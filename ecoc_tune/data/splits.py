@@ -28,6 +28,7 @@ class Splits:
     groups: np.ndarray | None = None
     fold_starts: np.ndarray | None = None  # in `validation`, of each fold but the first
     weights: np.ndarray | None = None  # of all rows, as the user gave them
+    digests: np.ndarray | None = None  # of all encoded rows, by which a later run knows what this one saw
 
     @property
     def folds(self) -> range:
@@ -81,8 +82,9 @@ def split(
             rows[part] = rows["train"][:0]
             continue
         if part == "validation" and (folds := _fold_count(rows, groups, spec)) > 1:
-            if (in_folds := _in_folds(rows, labels, groups, folds, rng)) is not None:
-                return in_folds
+            to_fold = np.concatenate([rows["train"], rows.get("validation", rows["train"][:0])])
+            if folded := in_folds(to_fold, rows["test"], labels, groups, folds, rng):
+                return folded
             if spec.folds:
                 raise InputError(f"{origin} has too few {unit} of each class for {folds} folds. Lower data.folds.")
         if has_many:
@@ -105,10 +107,17 @@ def _fold_count(rows: dict[str, np.ndarray], groups: np.ndarray | None, spec: Da
     return min(units, next((folds for limit, folds in _FOLDS_BELOW_ROWS.items() if len(rows["train"]) < limit), 1))
 
 
-def _in_folds(
-    parts: dict[str, np.ndarray], labels: np.ndarray, groups: np.ndarray | None, folds: int, rng: np.random.Generator
+def in_folds(
+    rows: np.ndarray,
+    test: np.ndarray,
+    labels: np.ndarray,
+    groups: np.ndarray | None,
+    folds: int,
+    rng: np.random.Generator,
 ) -> Splits | None:
-    rows = np.concatenate([parts["train"], parts.get("validation", parts["train"][:0])])
+    """Returns None if there are too few rows or groups for that many folds."""
+    if len(rows) == 0:
+        return None
     units = rows if groups is None else groups[rows]
     # A class with one row, or one group, could not be both trained on and held out.
     pairs = np.unique(np.stack([labels[rows], units]), axis=1)
@@ -124,7 +133,7 @@ def _in_folds(
         else _deal_groups(classes, groups[rows], folds)
     )
     validation = rows[np.lexsort((rows, fold_of))]
-    return Splits(train, validation, parts["test"], labels, groups, np.cumsum(np.bincount(fold_of))[:-1])
+    return Splits(train, validation, test, labels, groups, np.cumsum(np.bincount(fold_of))[:-1])
 
 
 def _deal_groups(classes: np.ndarray, groups: np.ndarray, folds: int) -> np.ndarray:

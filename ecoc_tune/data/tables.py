@@ -147,11 +147,11 @@ def _suffix(path: Path) -> str:
 
 def _json_pieces(path: Path, origin: str, wanted: Collection[str], options: ReadOptions) -> Iterator[Table]:
     """Many programs leave out the key of an empty cell, so a key is missing only if no line has it."""
-    source = Source(origin, decimal=options.decimal, is_records=True)
+    source = Source(origin, lambda row: row + 1, decimal=options.decimal, is_records=True)
     absent = set(wanted)
     waiting: list[Table] = []
     for numbers, records in _json_records(path, origin, options.encoding):
-        piece = Table.of_records(records, np.array(numbers), source, wanted)
+        piece = Table.of_records(records, np.array(numbers) - 1, source, wanted)
         absent -= piece.columns.keys()
         waiting.append(piece)
         if absent and len(waiting) < 10:  # they are held back for a while, since the key may yet come

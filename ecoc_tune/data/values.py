@@ -49,6 +49,13 @@ def text_of(value: object) -> str:
     return unicodedata.normalize("NFC", without_surrogates.strip())
 
 
+def as_written(value: object) -> str:
+    """Returns a cell's text with nothing tidied, for carrying it through to an output."""
+    if is_missing(value):
+        return ""
+    return value.decode(errors="backslashreplace") if isinstance(value, bytes) else str(value)
+
+
 def meaning(text: str) -> str:
     """Undoes what spreadsheets and pandas do: they write `true` as `TRUE`, and `3` as `3.0` in a column with gaps."""
     if whole := _WHOLE.fullmatch(text):

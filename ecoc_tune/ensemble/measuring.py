@@ -32,6 +32,10 @@ def joined(pieces: Sequence[Predictions]) -> Predictions:
     return Predictions(**{field: np.concatenate([getattr(piece, field) for piece in pieces]) for field in fields})
 
 
+def taken(predictions: Predictions, rows: np.ndarray) -> Predictions:
+    return Predictions(**{field: values[rows] for field, values in vars(predictions).items()})
+
+
 def figures_of(
     predictions: Predictions, labels: np.ndarray, n_classes: int, weights: np.ndarray | None
 ) -> dict[str, float]:

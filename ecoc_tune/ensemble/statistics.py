@@ -102,7 +102,7 @@ def row_gains(
     # A class's F1 is 2 · hits / (rows + predictions). So a row counts as a hit in its own class, and as a
     # prediction in the class that it is given.
     weights = row_weights(labels, "accuracy", weights)
-    size = max(n_classes, labels.max() + 1) + 1  # the last place takes abstentions
+    size = max(n_classes, labels.max() + 1, ours.max() + 1, theirs.max() + 1) + 1  # the last place takes abstentions
     rows = np.bincount(labels, weights, size)
     our_hits = np.bincount(labels, weights * (ours == labels), size)
     their_hits = np.bincount(labels, weights * (theirs == labels), size)

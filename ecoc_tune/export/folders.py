@@ -9,6 +9,7 @@ from typing import Any
 
 from ecoc_tune.export.candidates import CandidateModels
 from ecoc_tune.export.onnx_graph import onnx_bytes
+from ecoc_tune.export.requirements import requirements_text
 from ecoc_tune.inference.model_files import GRAPH, model_files, write_model_folder
 from ecoc_tune.inference.predictor import Predictor
 from ecoc_tune.spec.yaml_text import format_yaml
@@ -31,6 +32,8 @@ def write_candidate(models: CandidateModels, candidate: Candidate, out: Path, *,
     write_model_folder(model_files(predictor.description, predictor.weights, graph), out / "model")
     if graph:
         write_whole(out / GRAPH, graph)
+        has_encoder = getattr(predictor.description.input_format, "encoder", None) is not None
+        write_whole(out / "requirements.txt", requirements_text(has_encoder=has_encoder).encode())
     write_whole(out / "best.yaml", format_yaml(models.pinned_space(candidate)).encode())
 
 

@@ -20,7 +20,7 @@ def write_predictions(batches: Iterable[Batch], classes: Sequence[object], out: 
     abstentions = 0
     for batch in batches:
         if rows == 0:
-            print(*_header(top, has_files=batch.files is not None), sep=",", file=out)
+            print(*map(_csv_cell, _header(top, batch.passed)), sep=",", file=out)
         likeliest, probabilities = batch.top(top)
         abstains = batch.classes == ABSTAIN
         likeliest[abstains, 0] = len(classes)
@@ -29,24 +29,29 @@ def write_predictions(batches: Iterable[Batch], classes: Sequence[object], out: 
         for rank in range(top):
             columns.append(label_cells[likeliest[:, rank]])
             columns.append([f"{probability:.6g}" for probability in probabilities[:, rank].tolist()])
-        if batch.files is not None:
-            columns.append(map(_csv_cell, batch.files))
+        columns += [map(_csv_cell, cells) for cells in batch.passed.values()]
         out.write("".join(",".join(cells) + "\n" for cells in zip(*columns, strict=True)))
         rows += len(abstains)
         abstentions += int(abstains.sum())
     return rows, abstentions
 
 
-def _header(top: int, *, has_files: bool) -> list[str]:
+def _header(top: int, passed: Iterable[str]) -> list[str]:
     header = ["label", "probability"]
     for rank in range(2, top + 1):
         header += [f"label_{rank}", f"probability_{rank}"]
-    if has_files:
-        header.append("file")
-    return header
+    return header + [f"input_{name}" if name in header else name for name in passed]
 
 
 def _csv_cell(value: object) -> str:
+    if value == "":  # the csv module quotes a lone empty cell
+        return ""
     line = io.StringIO()
     csv.writer(line).writerow([as_cell(value)])
     return line.getvalue().removesuffix("\r\n")
+
+
+def write_rows(header: Sequence[str], rows: Iterable[dict[str, object]], out: TextIO) -> None:
+    writer = csv.writer(out, lineterminator="\n")
+    writer.writerow(map(as_cell, header))
+    writer.writerows([as_cell(row[name]) for name in header] for row in rows)

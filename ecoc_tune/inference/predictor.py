@@ -1,15 +1,15 @@
 """A trained ensemble that can predict, as the rest of the package sees it. Users get it wrapped in a `Model`."""
 
 import json
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from ecoc_tune.data.cells import ReadOptions
 from ecoc_tune.data.formats import encoded_shape
-from ecoc_tune.data.inputs import encoded_pieces
+from ecoc_tune.data.inputs import Passed, encoded_pieces
 from ecoc_tune.ensemble.combiners import ABSTAIN
 from ecoc_tune.errors import EcocTuneError, InputError, first_line, is_out_of_memory
 from ecoc_tune.training.description import Description
@@ -30,7 +30,7 @@ class Batch:
 
     classes: np.ndarray  # [m] class numbers, with ABSTAIN where there is none
     probabilities: np.ndarray  # [m, K]
-    files: list[str] | None  # for images that came from files
+    passed: Passed = field(default_factory=dict)
 
     def top(self, count: int) -> tuple[np.ndarray, np.ndarray]:
         """Returns class numbers and probabilities, each [m, count], the likeliest first."""
@@ -61,16 +61,25 @@ class Predictor:
         self.device = device
         self._engine = _OnnxEngine(graph, description) if graph else self.network(device)
 
-    def batches(self, inputs: Any, min_probability: float = 0.0, options: ReadOptions | None = None) -> Iterator[Batch]:
+    def batches(
+        self, inputs: Any, min_probability: float = 0.0, options: ReadOptions | None = None, keep: Sequence[str] = ()
+    ) -> Iterator[Batch]:
         if not 0 <= min_probability <= 1:
             raise InputError(f"The least probability should be from 0 to 1; got {min_probability}.")
+        for x, passed in encoded_pieces(inputs, self.description.input_format, options, keep):
+            start = 0
+            for batch in self.batches_of_encoded(x, min_probability):
+                end = start + len(batch.classes)
+                yield replace(batch, passed={name: cells[start:end] for name, cells in passed.items()})
+                start = end
+
+    def batches_of_encoded(self, x: np.ndarray, min_probability: float = 0.0) -> Iterator[Batch]:
         step = max(1, _PROBABILITIES_AT_ONCE // len(self.description.classes))
-        for x, files in encoded_pieces(inputs, self.description.input_format, options):
-            for start in range(0, len(x), step):
-                classes, probabilities = self._engine.predict(x[start : start + step])
-                if min_probability:
-                    classes = np.where(probabilities.max(axis=1) < min_probability, ABSTAIN, classes)
-                yield Batch(classes, probabilities, files and files[start : start + step])
+        for start in range(0, len(x), step):
+            classes, probabilities = self._engine.predict(x[start : start + step])
+            if min_probability:
+                classes = np.where(probabilities.max(axis=1) < min_probability, ABSTAIN, classes)
+            yield Batch(classes, probabilities)
 
     def network(self, device: str | None) -> "EnsembleNetwork":
         from ecoc_tune.training.devices import named_device

@@ -57,6 +57,7 @@ def final_results(plan: Plan) -> Results:
 
     predictions, labels = _final_predictions(state, pick)
     is_known = labels < n_classes
+    validation_labels = state.validation.labels
     return results.model_copy(
         update={
             "best": best,
@@ -66,6 +67,9 @@ def final_results(plan: Plan) -> Results:
             "verdict": verdict_of(best, comparisons, findings, advice, results.score) if comparisons else None,
             "model_rows": len(state.splits.training(choice.fold)),
             "per_class": class_figures(predictions.classes, labels, state.manifest.classes),
+            "validation_per_class": class_figures(pick.on_validation.classes, validation_labels, state.manifest.classes)
+            if len(validation_labels) > len(labels)
+            else [],
             "confusions": most_confused(predictions.classes[is_known], labels[is_known], _CONFUSIONS_KEPT),
             "coverage_curve": coverage_curve(pick.on_validation, state.validation.labels, state.validation.weights),
             "loss_curves": _loss_curves(state, choice),

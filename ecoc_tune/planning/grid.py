@@ -10,7 +10,7 @@ import numpy as np
 from ecoc_tune.ensemble.codes import Codebook
 from ecoc_tune.ensemble.pools import Pool
 from ecoc_tune.errors import InputError
-from ecoc_tune.spec.schema import MAX_TRAININGS, CodeKind, GridKeys, Range, SearchSpace, values_of
+from ecoc_tune.spec.schema import MAX_TRAININGS, CodeKind, GridKeys, Range, SearchSpace, values_of, values_of_n
 
 log = logging.getLogger(__name__)
 
@@ -33,7 +33,7 @@ class Grid:
         learners = values_of(space.grid.learners)
         sizes = {}
         shortest = {}
-        for n in values_of(space.grid.n):
+        for n in values_of_n(space.grid.n, n_classes):
             if n > n_classes:
                 break
             pool = Pool.of(n, n_classes, space.grid.code)
@@ -77,21 +77,26 @@ class Grid:
         return Grid(self.n_classes, self.code, sizes, {n: self.shortest[n] for n in sizes})
 
 
-def default_grid(given: GridKeys, n_classes: int, most_learners: int, *, is_limited: bool = False) -> GridKeys:
+def default_grid(
+    given: GridKeys, n_classes: int, most_learners: int, *, is_limited: bool = False, tries_one_code: bool = False
+) -> GridKeys:
     """Fills in what the user left out. The default N rise in even ratios, from the least that is useful up to K."""
-    learners = given.learners or Range(low=1 if is_limited else _FEWEST_DEFAULT_LEARNERS, high=most_learners)
+    fewest_learners = 1 if is_limited else min(_FEWEST_DEFAULT_LEARNERS, most_learners)
+    learners = given.learners or Range(low=fewest_learners, high=most_learners)
     # A code that needs over a quarter of its learners just to tell classes apart has few left to correct errors.
     lowest = max(2, math.ceil(n_classes ** min(0.5, 4 / values_of(learners)[-1]) - 1e-9))
     ns = np.geomspace(min(lowest, n_classes), n_classes, _MOST_DEFAULT_POOLS)
+    if tries_one_code:  # where learners are dear, it is the one most likely to win: each group is two classes
+        ns = np.array([max(n_classes // 2, 2), n_classes])
     return GridKeys(n=given.n or sorted({round(n) for n in ns}), learners=learners, code=given.code)
 
 
 def check_grid(grid: Grid, space: SearchSpace, given: GridKeys) -> None:
     """Refuses a space with no point, and warns of the points that were asked for and are left out."""
     assert space.grid.n is not None and space.grid.learners is not None
-    ns = values_of(space.grid.n)
-    learners = values_of(space.grid.learners)
     n_classes = grid.n_classes
+    ns = values_of_n(space.grid.n, n_classes)
+    learners = values_of(space.grid.learners)
     if not grid.sizes:
         raise InputError(
             f"The space has no point left: space.n must be at most the {n_classes} classes, and N^L at least "

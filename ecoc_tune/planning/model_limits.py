@@ -51,6 +51,8 @@ class ModelLimits:
             n=2,
             classes=manifest.classes,
             label=manifest.given.data.label,
+            weight=manifest.given.data.weight,
+            relabel=manifest.given.data.relabel,
             code=[],
             combiner=manifest.resolved.combiner,
             learner_weights=[],

@@ -99,7 +99,7 @@ def loss_against_epoch(results: Results) -> Figure:
 
 
 def lead_over_baselines(results: Results) -> Figure:
-    rows = [row for row in results.comparisons[::-1] if not (results.best and row.is_same_as(results.best))]
+    rows = [row for row in results.baselines[::-1] if not (results.best and row.is_same_as(results.best))]
     scale = 1 if results.score == "log_loss" else 100
     unit = "" if results.score == "log_loss" else "points of "
     trace = {

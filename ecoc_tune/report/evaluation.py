@@ -2,20 +2,14 @@
 
 from pydantic import BaseModel
 
-from ecoc_tune.data.formats import Label
 from ecoc_tune.ensemble.statistics import ClassFigures, CoveragePoint
 from ecoc_tune.errors import some_of
 from ecoc_tune.report.formatting import aligned, percent
 from ecoc_tune.report.tables import coverage_table, weakest_class_table
+from ecoc_tune.storage.audit import Confusion
 
 _MOST_CLASSES_LISTED = 200
 _WEAKEST_OF_MANY = 20
-
-
-class Confusion(BaseModel):
-    label: Label
-    taken_for: Label
-    rows: int
 
 
 class Evaluation(BaseModel):

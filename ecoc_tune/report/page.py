@@ -8,9 +8,12 @@ from plotly.offline import get_plotlyjs
 
 from ecoc_tune.errors import InputError, some_of
 from ecoc_tune.report import charts, tables
+from ecoc_tune.report.audit import importance_table, overlap_table, suspect_count, suspect_table
 from ecoc_tune.report.formatting import Table, duration, percent, recipe_text, size
+from ecoc_tune.report.retraining import retraining_lines
 from ecoc_tune.report.terminal import NO_VERDICT, pick_summary, status_line
 from ecoc_tune.spec.yaml_text import format_yaml
+from ecoc_tune.storage.audit import Audit
 from ecoc_tune.storage.files import write_whole
 from ecoc_tune.storage.results import Results
 from ecoc_tune.storage.run_folder import Manifest
@@ -39,12 +42,13 @@ for (const chart of document.querySelectorAll(".chart")) Plotly.newPlot(chart, J
 """
 
 
-def write_report(manifest: Manifest, results: Results, path: Path) -> Path:
+def write_report(manifest: Manifest, results: Results, audit: Audit | None, path: Path) -> Path:
     body = "\n".join(
         [
             _summary(manifest, results),
+            *_since_previous_run(results),
             _warnings(manifest, results),
-            *_findings(manifest, results),
+            *_findings(manifest, results, audit),
             *_training_loss(results),
             _cost(results),
             _repeating(manifest),
@@ -118,9 +122,54 @@ def _warnings(manifest: Manifest, results: Results) -> str:
     return _section("What was left out, and warnings", "", content)
 
 
-def _findings(manifest: Manifest, results: Results) -> list[str]:
-    sections = []
+def _since_previous_run(results: Results) -> list[str]:
+    if not results.retraining:
+        return []
+    sentence, *changes = retraining_lines(results.retraining)
+    items = "".join(f"<li>{escape(change)}</li>" for change in changes)
+    return [_section("Against the previous model", sentence, f"<ul>{items}</ul>")]
+
+
+def _mistakes(manifest: Manifest, results: Results, audit: Audit | None) -> list[str]:
+    """Returns the sections on where the pick goes wrong, from as many held-out rows as are known."""
     part = "test" if results.verdict else "validation"
+    per_class = results.per_class
+    source = f"{part} rows"
+    if audit:
+        per_class = audit.per_class
+        source = f"{audit.rows:,} held-out rows, each judged by networks that never saw it"
+    elif results.validation_per_class:
+        per_class = results.validation_per_class
+        source = f"{results.rows['validation']:,} held-out validation rows"
+
+    sections = []
+    if per_class:
+        note = (
+            f"These figures are from {source}. Recall is the share of a class's rows that the pick finds. "
+            "Precision is how often it is right when it predicts that class."
+        )
+        weakest = tables.weakest_class_table([row for row in per_class if row.rows], _WEAKEST_CLASSES)
+        sections.append(_section("The weakest classes", note, _table(weakest)))
+    names = manifest.classes
+    pairs = [[str(names[true]), str(names[taken]), str(rows)] for true, taken, rows in results.confusions]
+    confused = (
+        overlap_table(audit) if audit else (["true class", "taken for", f"{part} rows"], pairs[:_WEAKEST_CLASSES])
+    )
+    if confused[1]:
+        note = "These are the commonest mistakes. Two classes that are often taken for each other may be one."
+        sections.append(_section("Most confused classes", note, _table(confused, "words")))
+    if not audit:
+        return sections
+    note = f"{suspect_count(audit)} These are the most suspect, and ecoc-tune audit lists them all."
+    sections.append(_section("Rows that may be mislabelled", note, _table(suspect_table(audit), "words")))
+    if audit.importance:
+        note = "Each column was shuffled among held-out rows. Columns that can stand in for each other all look small."
+        sections.append(_section("The columns that matter", note, _table(importance_table(audit, results.score))))
+    return sections
+
+
+def _findings(manifest: Manifest, results: Results, audit: Audit | None) -> list[str]:
+    sections = []
     if results.best and results.best.recipe:
         note = f"A recipe is a network and its hyperparameters. The pick's is: {recipe_text(results.best.recipe)}."
         content = ""
@@ -131,21 +180,7 @@ def _findings(manifest: Manifest, results: Results) -> list[str]:
             )
             content = _table(tables.recipe_table(results))
         sections.append(_section("Recipes", note, content))
-    if results.per_class:
-        note = (
-            f"These figures are from {part} rows. Recall is the share of a class's rows that the pick finds. "
-            "Precision is how often it is right when it predicts that class."
-        )
-        weakest = tables.weakest_class_table([row for row in results.per_class if row.rows], _WEAKEST_CLASSES)
-        sections.append(_section("The weakest classes", note, _table(weakest)))
-    if results.confusions:
-        names = manifest.classes
-        mistakes = [
-            [str(names[true]), str(names[taken]), str(rows)]
-            for true, taken, rows in results.confusions[:_WEAKEST_CLASSES]
-        ]
-        table = _table((["true class", "taken for", f"{part} rows"], mistakes), "words")
-        sections.append(_section("Most confused classes", "These are the pick's commonest mistakes.", table))
+    sections += _mistakes(manifest, results, audit)
     if results.coverage_curve:
         note = (
             "With predict --min-probability P, the model answers only when it is at least that sure, and leaves the "

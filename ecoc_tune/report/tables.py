@@ -106,7 +106,7 @@ def comparison_table(results: Results) -> Table:
         return [f"{difference} ({low}, {high})", comparison.outcome]
 
     rows = [[*figures(f"pick, N={best.n}", best), "", ""]]
-    rows += [figures(row.name.replace("_", " "), row) + lead(row) for row in results.comparisons]
+    rows += [figures(row.name.replace("_", " "), row) + lead(row) for row in results.baselines]
     lead_heading = "pick's lead" if results.score == "accuracy" else f"pick's lead in {score_name(results.score)}"
     header = [
         "",

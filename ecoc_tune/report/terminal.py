@@ -6,6 +6,7 @@ from ecoc_tune.data.formats import TableFormat, encoded_shape
 from ecoc_tune.data.splits import Splits
 from ecoc_tune.errors import counted, some_of
 from ecoc_tune.report.formatting import aligned, duration, percent, recipe_text, score_name, score_value, size
+from ecoc_tune.report.retraining import retraining_lines
 from ecoc_tune.report.tables import comparison_table, leader_table, recipe_table
 from ecoc_tune.spec.ranges import TrainingRanges
 from ecoc_tune.spec.recipe import training_keys
@@ -88,6 +89,8 @@ def leaderboard(results: Results) -> str:
     """Leads with the verdict and the pick. The evidence follows."""
     blocks = []
     if results.state == "finished" and results.best:
+        if results.retraining:
+            blocks.append("\n".join(retraining_lines(results.retraining)))
         blocks.append("\n".join(_conclusion(results)))
         if results.verdict:
             blocks.append(f"On {results.rows['test']:,} test rows:\n{aligned(comparison_table(results))}")
@@ -139,5 +142,5 @@ def _conclusion(results: Results) -> list[str]:
     return lines
 
 
-def _choices(values: list[int] | Range | None) -> str:
-    return f"{values.low} to {values.high}" if isinstance(values, Range) else str(values)
+def _choices(values: object) -> str:
+    return f"{values.low} to {values.high}" if isinstance(values, Range) else str(values).replace("'", "")

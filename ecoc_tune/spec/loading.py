@@ -20,7 +20,7 @@ from ecoc_tune.spec.yaml_text import MAX_CHARACTERS, parse_yaml
 SpaceLike = str | os.PathLike[str] | Mapping[str, Any]
 
 DATA_SET_NAMES = ("digits", "mnist", "fashion_mnist", "svhn", "cifar10", "cifar100", "flowers102")
-_DATA_FILE = re.compile(r"\.(csv|tsv|jsonl|ndjson|parquet|npz|zip|gz|bz2|zst|lz4|xlsx?)$", re.IGNORECASE)
+_DATA_FILE = re.compile(r"\.(csv|tsv|jsonl|ndjson|parquet|npz|zip|gz|bz2|zst|lz4|xls[xm]?|ods)$", re.IGNORECASE)
 _SECTIONS: dict[str, type[Section]] = {
     "data": schema.Data,
     "training": Training,
@@ -66,6 +66,17 @@ def load_space(space: SpaceLike, overrides: Sequence[str] = (), label: str | Non
     if any(is_user_function(member.network) for member in checked.training.members()):
         sys.path.extend(str(place) for place in (folder, here) if str(place) not in sys.path)
     return checked
+
+
+def flattened(keys: Mapping[str, object], prefix: str = "") -> dict[str, str]:
+    """Returns each value as text, under a name such as `training.epochs`."""
+    flat: dict[str, str] = {}
+    for key, value in keys.items():
+        if isinstance(value, dict) and key not in ("relabel", "columns"):  # the keys of these two are users' text
+            flat |= flattened(value, f"{prefix}{key}.")
+        else:
+            flat[prefix + key] = str(value)
+    return flat
 
 
 def is_remote(location: str) -> bool:
@@ -117,7 +128,14 @@ def _with_override(given: dict[str, Any], override: str) -> dict[str, Any]:
     if not equals:
         raise InputError(f"--set takes KEY=VALUE, as in --set training.epochs=5; got {override!r}.")
     keys = path.strip().split(".")
+    if keys[:2] == ["data", "relabel"] and len(keys) > 2:  # a class's name may hold full stops, or look like a number
+        return with_value(given, ["data", "relabel", ".".join(keys[2:])], text)
     value = text if text == "," else parse_yaml(text, f"--set {path}", keys[-1])
+    return with_value(given, keys, value)
+
+
+def with_value(given: dict[str, Any], keys: list[str], value: Any) -> dict[str, Any]:
+    """Returns a copy of the space with the value at this path of keys."""
 
     def replaced(section: object, keys: list[str]) -> Any:
         if not keys:

@@ -1,6 +1,7 @@
 """Every key of a search space. `None` means that the data or the network decides."""
 
 import re
+from collections.abc import Sequence
 from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, model_validator
@@ -116,7 +117,7 @@ class Data(Section):
     encoder: Location | None = None
     encoding: Annotated[str, AfterValidator(_known_encoding)] | None = None
     weight: str | None = None
-    relabel: dict[str, str] = {}
+    relabel: dict[str, Annotated[str, Field(min_length=1)]] = {}
 
     @property
     def named_kinds(self) -> dict[str, ColumnKind]:
@@ -133,6 +134,8 @@ class Data(Section):
             raise ValueError("should set time or several folds, not both, since folds would train on the future")
         if self.label in self.columns or (self.time and self.time == self.label):
             raise ValueError("should not name the label in columns or time")
+        if self.weight and self.weight in (self.label, self.group, self.time, *self.named_kinds):
+            raise ValueError("should give weight a column that has no other use")
         return self
 
 
@@ -158,8 +161,26 @@ def values_of(choices: list[int] | Range) -> range | list[int]:
     return range(choices.low, choices.high + 1) if isinstance(choices, Range) else sorted(set(choices))
 
 
-def _at_least_two(choices: list[int] | Range) -> list[int] | Range:
-    if values_of(choices)[0] < 2:
+GroupCount = Annotated[
+    Annotated[Literal["all"], First] | Annotated[Count, Second],
+    either(lambda value: isinstance(value, str) and not value.isdigit()),
+]
+GroupCounts = Annotated[
+    Annotated[list[GroupCount], Field(min_length=1), First] | Annotated[Range, Second],
+    either(lambda value: isinstance(value, list)),
+    BeforeValidator(_as_counts),
+]
+
+
+def values_of_n(choices: Sequence[int | str] | Range, n_classes: int) -> range | list[int]:
+    """`all` is the plain ensemble, however many classes there are."""
+    if isinstance(choices, Range):
+        return values_of(choices)
+    return values_of([n_classes if isinstance(n, str) else n for n in choices])
+
+
+def _at_least_two(choices: list[int | str] | Range) -> list[int | str] | Range:
+    if values_of_n(choices, 2)[0] < 2:
         raise ValueError("should be 2 or more")
     return choices
 
@@ -171,7 +192,7 @@ def _within_learner_limit(choices: list[int] | Range) -> list[int] | Range:
 
 
 class GridKeys(Section):
-    n: Annotated[Counts, AfterValidator(_at_least_two)] | None = None
+    n: Annotated[GroupCounts, AfterValidator(_at_least_two)] | None = None
     learners: Annotated[Counts, AfterValidator(_within_learner_limit)] | None = None
     code: CodeKind = "optimised"
 
@@ -216,6 +237,7 @@ class SearchSpace(Section):
     limit: Limit = Limit()
     budget: Budget = Budget()
     resources: Resources = Resources()
+    track: Literal["mlflow"] | None = None
 
 
 def has_many_classes(n_classes: int) -> bool:

@@ -12,7 +12,8 @@ from ecoc_tune.errors import InputError, first_line
 
 MAX_VALUES = 10_000
 MAX_CHARACTERS = 100_000
-_COLUMN_KEYS = ("label", "group", "drop", "categorical")
+_TEXT = "tag:yaml.org,2002:str"
+_COLUMN_KEYS = ("label", "group", "drop", "categorical", "weight", "time")
 # No-break spaces from a web page, where YAML needs plain ones. Within a name they stay.
 _PASTED_SPACES = re.compile("(?:^|[-:,{[])[ \u00a0]+|[ \u00a0]+(?=$|[#}\\]])", re.MULTILINE)
 
@@ -48,13 +49,15 @@ def _prepare_nodes(root: Node, key: str, origin: str) -> None:
             return
         node, key = waiting.pop()
         if isinstance(node, MappingNode):
-            for name, _ in node.value if key == "columns" else []:
-                name.tag = "tag:yaml.org,2002:str"
+            for name, value in node.value if key in ("columns", "relabel") else []:
+                name.tag = _TEXT
+                if key == "relabel" and isinstance(value, ScalarNode):
+                    value.tag = _TEXT
             waiting += [(value, name.value if isinstance(name, ScalarNode) else "") for name, value in node.value]
         elif isinstance(node, SequenceNode):
             waiting += [(item, key) for item in node.value]
         elif key in _COLUMN_KEYS and not str(node.tag).endswith(":null"):
-            node.tag = "tag:yaml.org,2002:str"
+            node.tag = _TEXT
     raise InputError(f"{origin} holds more than the limit of {MAX_VALUES:,} values, with aliases expanded.")
 
 

@@ -71,6 +71,7 @@ class TriedRecipe(Record):
 
 class Comparison(Difference, Scored):
     name: str
+    rows: int | None = None  # where only some of the test rows count
 
     def is_same_as(self, pick: Candidate) -> bool:
         """These baselines are drawn from the searched pools, so one may be the very ensemble that was picked."""
@@ -101,6 +102,20 @@ class LossCurve(Record):
 class Verdict(Difference, Record):
     ship: str = "pick"  # or the baseline that beats it most, or "commonest_class" if it does not beat that
     sentence: str
+
+
+class Retraining(BaseModel):
+    """What changed since the run that this one was retrained from, and whether to replace that run's model."""
+
+    previous_run: str
+    new_classes: list[bool | int | float | str]
+    lost_classes: list[bool | int | float | str]
+    renamed_classes: dict[str, str]
+    new_columns: list[str]
+    lost_columns: list[str]
+    changed_columns: dict[str, str]
+    replace: bool | None = None  # None if the rows cannot say
+    sentence: str = ""
 
 
 class Failure(BaseModel):
@@ -155,7 +170,15 @@ class Results(Record):
     model_rows: int | None = None  # how many rows the exported learners were trained on
     loss_curves: list[LossCurve] = []  # of the exported learners
     per_class: list[ClassFigures] = []  # the pick's, on test rows if there are any
+    validation_per_class: list[ClassFigures] = []  # where those rows are more than the test rows
+    retraining: Retraining | None = None
     coverage_curve: list[CoveragePoint] = []  # on validation rows, since users choose by it
 
     def figures(self) -> dict[str, Any]:
-        return super().figures() | {"ledger": self.ledger.model_dump(mode="json")}
+        whole = {"ledger": self.ledger, "retraining": self.retraining}
+        return super().figures() | {name: part.model_dump(mode="json") for name, part in whole.items() if part}
+
+    @property
+    def baselines(self) -> list[Comparison]:
+        """The comparisons that are on all the test rows."""
+        return [comparison for comparison in self.comparisons if comparison.rows is None]

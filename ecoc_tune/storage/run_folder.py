@@ -68,6 +68,11 @@ class Manifest(BaseModel):
     def rotation(self) -> tuple[str, ...]:
         return tuple(recipe.name for recipe in self.recipes)
 
+    def column_kinds(self) -> dict[str, str]:
+        if self.input_format.kind != "table":
+            return {}
+        return {name: finding.kind for name, finding in self.input_format.findings.items()}
+
 
 def manifest_from(stored: Json) -> Manifest:
     return Manifest.model_validate(upgraded_manifest(stored))

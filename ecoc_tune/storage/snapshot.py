@@ -28,10 +28,7 @@ class RunSnapshot:
         return folder
 
     def column_kinds(self) -> dict[str, str]:
-        input_format = self.manifest.input_format
-        if input_format.kind != "table":
-            return {}
-        return {name: finding.kind for name, finding in input_format.findings.items()}
+        return self.manifest.column_kinds()
 
 
 def _pulled(address: str, *, with_bank: bool) -> RunFolder:

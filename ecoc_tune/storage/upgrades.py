@@ -18,7 +18,7 @@ from ecoc_tune.storage.results import Ledger, Record
 Json = dict[str, Any]
 
 _FORMAT_1_FILE_NAME = re.compile(r"(\d+)-(\w+\.outputs\.safetensors)")
-_DATA_KEYS_SINCE_FORMAT_2 = ("folds", "time", "columns", "encoder", "encoding")
+_DATA_KEYS_AFTER_FORMAT_1 = ("folds", "time", "columns", "encoder", "encoding", "weight", "relabel")
 
 
 def upgraded_manifest(stored: Json) -> Json:
@@ -68,7 +68,7 @@ def has_spare_copies(format_version: int) -> bool:
 
 def keys_left_out_of_run_names(data: Data) -> set[str]:
     """A default folder is named by a hash of the keys. Later keys count only when set, so old runs are still found."""
-    return {key for key in _DATA_KEYS_SINCE_FORMAT_2 if not getattr(data, key)}
+    return {key for key in _DATA_KEYS_AFTER_FORMAT_1 if not getattr(data, key)}
 
 
 def from_old_pickle(value: Any) -> Any:

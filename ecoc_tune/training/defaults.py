@@ -135,8 +135,6 @@ def _check_sparse_steps(recipe: Recipe) -> None:
         raise InputError(f"{keys} are for mlp, tabular or a frozen trunk, without augment; got {recipe.network!r}.")
     if not recipe.options["hidden"]:
         raise InputError(f"{keys} need a hidden layer. Set training.options.hidden, as in [128].")
-    if recipe.class_head:
-        raise InputError(f"{keys} do not go with training.class_head. Set that to 0.")
 
 
 def _defaults_for(name: str, keys: RecipeKeys, train_rows: int, *, is_pretrained: bool) -> dict[str, Any]:

@@ -18,6 +18,8 @@ class Description(BaseModel):
     n: int
     classes: list[Label]
     label: str | None = None  # the column that held the classes
+    weight: str | None = None  # the column that weighed the rows
+    relabel: dict[str, str] = {}
     code: list[list[int]]  # [L][K]: each learner's meta-class of each class
     combiner: Combiner
     learner_weights: list[float]  # [L]

@@ -50,7 +50,7 @@ class Cosines(nn.Module):
 class CosineOutput(nn.Module):
     """An output layer whose logits are cosines, so that a class of few rows weighs as much as one of many."""
 
-    SCALE = 16.0
+    SCALE = 12.0  # part of the stored format
 
     def __init__(self, width: int, n_outputs: int) -> None:
         super().__init__()

@@ -6,12 +6,16 @@ from typing import Any
 from ecoc_tune.data.columns.column import Slot
 from ecoc_tune.data.formats import ImageFormat, InputFormat
 from ecoc_tune.spec.ranges import Choose, Interval
-from ecoc_tune.spec.recipe import Optimizer, RecipeKeys
+from ecoc_tune.spec.recipe import Optimizer, OutputLayer, RecipeKeys
+from ecoc_tune.spec.schema import has_many_classes
 from ecoc_tune.training.defaults import default_epochs, tabular_batch_size
 
 _MOST_COSINES = 256
 _MOST_CLASSES_FOR_64_UNITS = 100
 _MOST_CLASSES_FOR_ONE_LAYER = 160
+_MOST_CLASSES_FOR_DENSE_TERMS = 500
+_MANY_ROWS = 200_000
+_MOST_COSINE_EPOCHS = 30
 
 
 @dataclass(frozen=True)
@@ -27,6 +31,14 @@ class _Preset:
     weight_decay: float = 0.05
     label_smoothing: float = 0.0
     optimizer: Optimizer | None = None
+    output: OutputLayer | None = None
+    sampled_classes: int | None = None
+    batch_size: int | None = None
+
+    def epochs_for(self, steps_in_an_epoch: int) -> int:
+        if self.output == "cosine":  # a class of a few rows is learned only when they come round, however many steps
+            return max(self.epochs, min(self.steps // max(steps_in_an_epoch, 1), _MOST_COSINE_EPOCHS))
+        return default_epochs(steps_in_an_epoch, self.epochs, self.steps)
 
 
 # Each set is in the order in which a small budget tries it.
@@ -67,29 +79,37 @@ def uses_presets(keys: RecipeKeys, input_format: InputFormat) -> bool:
 def portfolio_for(keys: RecipeKeys, input_format: InputFormat, rows: int, n_classes: int) -> dict[str, RecipeKeys]:
     """Returns the presets by name, sized for these data."""
     slots = _slots(input_format)
-    if keys.freeze:
+    has_terms = any(slot.is_sparse for slot in slots)
+    if has_many_classes(n_classes) or (has_terms and n_classes > _MOST_CLASSES_FOR_DENSE_TERMS):
+        presets = {"cosine": _cosine_preset(slots, rows)}
+    elif keys.freeze:
         presets = _FOR_HEADS
-    elif any(slot.is_sparse for slot in slots):
+    elif has_terms:
         presets = _presets_for_terms(slots, rows, n_classes)
     else:
         presets = _FOR_TABLES
 
-    batch_size = tabular_batch_size(rows)
-    steps_in_an_epoch = rows // (keys.batch_size or batch_size)
+    if keys.output == "cosine" or keys.sampled_classes or keys.optimizer == "adagrad":  # these need a hidden layer
+        presets = {name: preset for name, preset in presets.items() if preset.hidden}
+
     portfolio = {}
     for name, preset in presets.items():
+        batch_size = preset.batch_size or tabular_batch_size(rows)
+        steps_in_an_epoch = rows // (keys.batch_size or batch_size)
         frequencies = min(preset.frequencies, _most_frequencies(slots))
         options: dict[str, Any] = {"hidden": preset.hidden, "frequencies": frequencies, "dropout": preset.dropout}
         portfolio[name] = RecipeKeys(
             network=None if keys.freeze else "tabular",
             options=options,
-            epochs=default_epochs(steps_in_an_epoch, preset.epochs, preset.steps),
+            epochs=preset.epochs_for(steps_in_an_epoch),
             batch_size=batch_size,
             optimizer=preset.optimizer,
             lr=preset.lr,
             schedule="linear",
             weight_decay=preset.weight_decay,
             label_smoothing=preset.label_smoothing,
+            output=preset.output,
+            sampled_classes=preset.sampled_classes,
         )
     return portfolio
 
@@ -138,11 +158,33 @@ def _presets_for_terms(slots: list[Slot], rows: int, n_classes: int) -> dict[str
     }
     if all(slot.is_sparse for slot in slots):
         del presets["detailed"]
+        presets["cosine"] = _cosine_preset(slots, rows)
     if n_classes > _MOST_CLASSES_FOR_ONE_LAYER:  # it has a weight for each term and class
         del presets["one_layer"]
     if n_classes > _MOST_CLASSES_FOR_64_UNITS:
         presets["light"] = replace(presets["light"], hidden=[128])
     return presets
+
+
+def _cosine_preset(slots: list[Slot], rows: int) -> _Preset:
+    """Terms sum straight to the embedding. Numbers and pixels' features first need a hidden layer."""
+    is_mostly_terms = sum(slot.width for slot in slots if slot.is_sparse) > sum(not slot.is_sparse for slot in slots)
+    has_many_rows = rows > _MANY_ROWS
+    dropout = 0.0
+    if is_mostly_terms:
+        dropout = 0.25 if has_many_rows else 0.4
+    return _Preset(
+        [128] if is_mostly_terms else [256, 128],
+        epochs=4 if has_many_rows else 8,
+        steps=300,
+        lr=0.25 if is_mostly_terms else 0.1,
+        dropout=dropout,
+        weight_decay=0.01,
+        optimizer="adagrad",
+        output="cosine",
+        sampled_classes=1024 if has_many_rows else 3000,
+        batch_size=min(tabular_batch_size(rows), 512),
+    )
 
 
 def _slots(input_format: InputFormat) -> list[Slot]:

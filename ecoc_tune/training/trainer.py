@@ -145,7 +145,9 @@ class Trainer:
         recipe = tasks[0].recipe
         n = tasks[0].pool.n
         columns = torch.tensor(np.stack([task.column for task in tasks]), dtype=torch.long, device=self._device)
-        if isinstance(networks, SparseMlp) and recipe.sampled_classes and recipe.sampled_classes + batch_size < n:
+        is_worth_sampling = recipe.sampled_classes is not None and recipe.sampled_classes + batch_size < n
+        has_class_head = recipe.class_head > 0 and n < columns.shape[1]
+        if isinstance(networks, SparseMlp) and is_worth_sampling and not has_class_head:
             training_classes = self._labels[self._splits.training(tasks[0].learner.fold)]
             softmax = SampledSoftmax(recipe, columns[0], n, training_classes, batch_size)
             return lambda x, classes: softmax.losses(partial(networks.logits, x), classes)

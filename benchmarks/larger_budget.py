@@ -1,0 +1,36 @@
+"""What five times the default's trainings buy, on test rows."""
+
+import pandas as pd
+from common import arguments, print_table
+from rivals import default_search
+
+SETS = ["yeast", "plants-shape", "kropt"]
+MOST_ROWS = 5000
+
+
+def main():
+    given = arguments(__doc__, sets=SETS)
+    places = given.places
+    rows = []
+    for name in given.sets:
+        train = pd.read_csv(places.source(name)["source"], dtype=str)
+        data_keys = {}
+        run_name = name
+        if len(train) > MOST_ROWS:
+            run_name = f"{name}-{MOST_ROWS}"
+            data_keys["source"] = str(places.out / f"{run_name}.csv")
+            train.sample(MOST_ROWS, random_state=0).to_csv(data_keys["source"], index=False)
+        usual = default_search(places, name, run_name, **data_keys)
+        budget = {"budget": {"trainings": 5 * usual[0].trainings}}
+        for title, (run, labels, cost) in (
+            ("default", usual),
+            ("five times", default_search(places, name, f"{run_name}-larger", budget, **data_keys)),
+        ):
+            errors = round((1 - run.best.test_accuracy) * len(labels))
+            figures = [run.trainings, f"{cost['seconds']:.0f}", run.best.n, run.best.learners, errors]
+            rows.append([run_name, title, *figures, f"{run.best.test_log_loss:.4f}"])
+    print_table(["", "budget", "trainings", "seconds", "N", "L", "test errors", "test log-loss"], rows)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,205 @@
+"""`retrain`: a run's recipe, N and L on new data, and whether the new model should replace the previous one."""
+
+import dataclasses
+import functools
+import logging
+import os
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from ecoc_tune.api.preparing import PreparedSearch
+from ecoc_tune.api.rereading import data_of_run
+from ecoc_tune.api.searching import SearchRequest
+from ecoc_tune.data.dataset import row_digests
+from ecoc_tune.data.examples import Examples, relabelled
+from ecoc_tune.data.inputs import encoded_pieces
+from ecoc_tune.data.labels import match_labels
+from ecoc_tune.ensemble.combiners import ABSTAIN
+from ecoc_tune.ensemble.measuring import figures_of, joined, predictions_from_probabilities, taken
+from ecoc_tune.ensemble.statistics import Predictions, lead_of
+from ecoc_tune.errors import InputError
+from ecoc_tune.export.candidates import CandidateModels, exported_fold
+from ecoc_tune.inference.predictor import Predictor
+from ecoc_tune.report.retraining import no_comparison, recommendation
+from ecoc_tune.settings import log_level
+from ecoc_tune.spec.loading import is_remote, load_space
+from ecoc_tune.storage.results import Comparison, Results, Retraining
+from ecoc_tune.storage.run_folder import Manifest
+from ecoc_tune.storage.snapshot import RunSnapshot
+from ecoc_tune.training.tasks import Functions
+
+_FEWEST_ROWS_TO_COMPARE = 20
+_KEYS_OF_A_SEARCH = {"training", "grid", "strategy", "budget", "tolerance"}
+
+
+class _NoComparisonError(Exception):
+    """Says why the two models cannot be compared."""
+
+
+def retraining_request(
+    previous: RunSnapshot,
+    functions: Functions,
+    data: Any,
+    out: str,
+    overrides: Sequence[str],
+    command: Callable[[str], str],
+) -> SearchRequest:
+    """`data` is a path, or what `search` takes as its `data`."""
+    pick = previous.results.best
+    if pick is None or previous.results.state != "finished":
+        raise InputError(f"Retraining needs a finished search, and {previous.path} is {previous.results.state}.")
+    if out == previous.path or (
+        not is_remote(out) and Path(out).expanduser().resolve() == previous.folder.path.resolve()
+    ):
+        raise InputError("--out should be a new folder, since the previous run stays as it is.")
+
+    models = CandidateModels(previous, functions)
+    pinned = models.pinned_space(pick)
+    given = previous.manifest.given
+    keys = given.model_dump(exclude_defaults=True, exclude=_KEYS_OF_A_SEARCH)
+    is_path = isinstance(data, str | os.PathLike)
+    # Folds serve to choose among candidates, and here there is only one.
+    keys["data"] = keys.get("data", {}) | {"source": os.fspath(data) if is_path else None, "folds": 1}
+    keys |= {"training": pinned["training"], "space": pinned["space"]}
+    if pinned["space"]["n"] != "all":
+        keys["resources"] = pinned["resources"] | keys.get("resources", {})
+    space = load_space(keys, overrides)
+
+    earlier_names = given.data.relabel
+    new_names = {old: new for old, new in space.data.relabel.items() if earlier_names.get(old) != new}
+    all_names = {old: new_names.get(new, new) for old, new in earlier_names.items()} | new_names
+    space = space.model_copy(update={"data": space.data.model_copy(update={"relabel": all_names})})
+    amend = functools.partial(_with_comparison, previous, models.predictor(pick), new_names)
+    return SearchRequest(space, command, out, data=None if is_path else data, functions=functions, amend=amend)
+
+
+def _with_comparison(
+    previous: RunSnapshot,
+    previous_model: Predictor,
+    new_names: Mapping[str, str],
+    run: RunSnapshot,
+    prepared: PreparedSearch,
+    parts: dict[str, Examples],
+) -> Results:
+    changes = _changes(previous, run.manifest, new_names)
+    comparisons = run.results.comparisons
+    try:
+        with log_level("ecoc_tune.data", logging.ERROR):  # about the previous model's reading of the new rows
+            comparison, own_figures = _comparison(previous, previous_model, new_names, run, prepared, parts)
+        comparisons = [*comparisons, comparison]
+        retraining = recommendation(changes, comparison, own_figures, run.results.score)
+    except _NoComparisonError as reason:
+        retraining = no_comparison(changes, str(reason))
+    return run.results.model_copy(update={"comparisons": comparisons, "retraining": retraining})
+
+
+def _changes(previous: RunSnapshot, manifest: Manifest, new_names: Mapping[str, str]) -> Retraining:
+    before = np.array(previous.manifest.classes)
+    renamed = relabelled(before, new_names)
+    numbers, lost = match_labels(renamed, manifest.classes)
+    known_before = set(numbers.tolist())
+    kinds_before = previous.column_kinds()
+    kinds = manifest.column_kinds()
+    return Retraining(
+        previous_run=previous.path,
+        new_classes=[name for number, name in enumerate(manifest.classes) if number not in known_before],
+        lost_classes=list(lost),
+        renamed_classes={str(old): str(new) for old, new in zip(before, renamed, strict=True) if str(old) != str(new)},
+        new_columns=[name for name in kinds if name not in kinds_before],
+        lost_columns=[name for name in kinds_before if name not in kinds],
+        changed_columns={
+            name: f"{kinds_before[name]} before, {kind} now"
+            for name, kind in kinds.items()
+            if kinds_before.get(name, kind) != kind
+        },
+    )
+
+
+def _comparison(
+    previous: RunSnapshot,
+    previous_model: Predictor,
+    new_names: Mapping[str, str],
+    run: RunSnapshot,
+    prepared: PreparedSearch,
+    parts: dict[str, Examples],
+) -> tuple[Comparison, dict[str, float]]:
+    """Returns the previous model's figures with the new one's lead, and the new one's figures on the same rows."""
+    splits = prepared.workload.dataset.splits
+    pick = run.results.best
+    assert pick and previous.results.best and splits.digests is not None
+    if len(splits.test) == 0:
+        raise _NoComparisonError("no test rows were kept back")
+    test = parts["test"] if "test" in parts else parts["train"][splits.test]
+    try:
+        x = np.concatenate([x for x, _ in encoded_pieces(test.inputs, previous_model.description.input_format)])
+    except InputError as error:
+        raise _NoComparisonError(f"it cannot read the new data ({str(error).rstrip('.')})") from None
+
+    is_seen = np.isin(row_digests(x), _trained_digests(previous, previous_model.functions))
+    is_seen |= np.isin(splits.digests[splits.test], splits.digests[splits.training(exported_fold(pick))])
+    unseen = np.flatnonzero(~is_seen)
+    if len(unseen) < _FEWEST_ROWS_TO_COMPARE:
+        raise _NoComparisonError(
+            f"too few test rows are new to both models ({len(unseen)}, where {_FEWEST_ROWS_TO_COMPARE} are needed)"
+        )
+
+    rows = splits.test[unseen]
+    labels = splits.labels[rows]
+    weights = splits.weights_of(rows)
+    classes = run.manifest.classes
+    on_test = CandidateModels(run, prepared.workload.functions).evaluate(pick).on_test
+    assert on_test
+    ours = taken(on_test, unseen)
+    theirs = _relabelled_predictions(previous_model, new_names, x[unseen], labels, classes)
+    lead = lead_of(ours, theirs, labels, len(classes), run.results.score, splits.groups_of(rows), weights)
+    their_figures = {f"test_{name}": value for name, value in figures_of(theirs, labels, len(classes), weights).items()}
+    on_validation = {
+        name: value for name, value in previous.results.best.figures().items() if not name.startswith("test_")
+    }
+    figures = on_validation | their_figures | lead.model_dump() | {"name": "previous_model", "rows": len(rows)}
+    return Comparison.model_validate(figures), figures_of(ours, labels, len(classes), weights)
+
+
+def _trained_digests(previous: RunSnapshot, functions: Functions) -> np.ndarray:
+    """Returns those of the rows that the previous model was trained or chosen on."""
+    splits = previous.folder.splits()
+    if splits.digests is None:
+        try:
+            with data_of_run(previous, None, functions) as (prepared, _):
+                splits = prepared.workload.dataset.splits
+        except InputError:
+            raise _NoComparisonError(
+                "its run is older than the digests of rows, and its data are gone or have changed, "
+                "so the rows that it was trained on cannot be known"
+            ) from None
+    assert splits.digests is not None
+    return splits.digests[splits.training(None)]
+
+
+def _relabelled_predictions(
+    model: Predictor, new_names: Mapping[str, str], x: np.ndarray, labels: np.ndarray, classes: Sequence[Any]
+) -> Predictions:
+    """Returns the model's predictions as numbers of the new classes. Merged classes add their probabilities."""
+    numbers, _ = match_labels(relabelled(np.array(model.description.classes), new_names), classes)
+    numbers = np.minimum(numbers, len(classes))  # all lost classes become one
+    merging = sparse.csr_array(
+        (np.ones(len(numbers)), (np.arange(len(numbers)), numbers)), (len(numbers), len(classes) + 1)
+    )
+    is_known = np.isin(labels, numbers[numbers < len(classes)])
+    places = np.where(is_known, labels, len(classes) + 1)
+    lost_class = max(labels.max(), len(classes)) + 1
+    pieces = []
+    start = 0
+    for batch in model.batches_of_encoded(x):
+        answers = np.where(numbers[batch.classes] < len(classes), numbers[batch.classes], lost_class)
+        answers[batch.classes == ABSTAIN] = ABSTAIN
+        end = start + len(answers)
+        pieces.append(predictions_from_probabilities(answers, batch.probabilities @ merging, places[start:end]))
+        start = end
+    predictions = joined(pieces)
+    worst_loss = predictions.log_losses[is_known].max(initial=0)
+    return dataclasses.replace(predictions, log_losses=np.where(is_known, predictions.log_losses, worst_loss))
