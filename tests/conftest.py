@@ -1,3 +1,4 @@
+import contextlib
 import shutil
 import sys
 
@@ -5,7 +6,7 @@ import pytest
 import torch
 
 from tests.cluster.local import kill_family, s3_server
-from tests.in_process import search_in_process
+from tests.in_process import InProcess, search_in_process
 from tests.support import STARTED, blobs, quick_space
 
 
@@ -29,6 +30,12 @@ def search_here():
 def finished_run(tmp_path_factory):
     data = {"train": blobs(), "test": blobs(rows=15, seed=1)}
     return search_in_process(quick_space(), data=data, out=tmp_path_factory.mktemp("finished") / "run")
+
+
+@pytest.fixture
+def without_ray(monkeypatch):
+    """Commands and public functions train in this process."""
+    monkeypatch.setattr("ecoc_tune.cluster.executor.TuneExecutor", lambda address: contextlib.nullcontext(InProcess()))
 
 
 @pytest.fixture

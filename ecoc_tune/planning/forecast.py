@@ -15,7 +15,7 @@ Lengths = Mapping[int, int]  # a number of learners for each N
 Ending = Literal["exhausted", "settled", "spent", "repeating"]
 
 _OPTIMISM = 1.0  # standard deviations of a forecast
-_WORTHWHILE_GAIN = 0.5  # standard errors of the leader's loss
+_WORTHWHILE_GAIN = 0.15  # standard errors of the leader's loss
 _SHORTEST_STEP = 2
 _LONGEST_FIRST_STEP = 4
 

@@ -1,4 +1,5 @@
 import contextlib
+import gc
 import os
 import pickle
 import subprocess
@@ -6,6 +7,8 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import polars as pl
+import pyarrow as pa
 import pytest
 from sklearn.base import clone
 from sklearn.feature_extraction.text import TfidfVectorizer
@@ -14,7 +17,7 @@ from sklearn.model_selection import cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
-from ecoc_tune import EcocTuneClassifier, open_run
+from ecoc_tune import EcocTuneClassifier, InputError, open_run
 from tests.in_process import InProcess
 from tests.support import QUICK, ROOT, blobs, messages, table
 
@@ -31,7 +34,13 @@ class Here(EcocTuneClassifier):
         return contextlib.nullcontext(InProcess())
 
 
-@parametrize_with_checks([Here(SPACE)])
+WEIGHTS_ARE_NOT_COPIES = {
+    f"check_sample_weight_equivalence_on_{kind}_data": "copies of a row change the split and the batches"
+    for kind in ("dense", "sparse")
+}
+
+
+@parametrize_with_checks([Here(SPACE)], expected_failed_checks=lambda _: WEIGHTS_ARE_NOT_COPIES)
 def test_scikit_learns_checks(estimator, check):
     check(estimator)
 
@@ -73,3 +82,24 @@ def test_many_fits_start_ray_once():
         [sys.executable, "-c", script], capture_output=True, text=True, env=os.environ | {"PYTHONPATH": str(ROOT)}
     )
     assert float(done.stdout) > 0.9 and done.stderr.count("Ray dashboard") == 1, done.stderr
+
+
+def test_nested_parameters_weights_and_other_frames():
+    x, y = blobs(2, 100, noise=50)
+    estimator = clone(Here(SPACE)).set_params(space__training__steps=60, space__seed=1)
+    assert estimator.get_params()["space__training__steps"] == 60 and SPACE["training"]["steps"] == 40
+    estimator.fit(x, y, sample_weight=1 + 9 * y)
+    assert estimator.run_.best.recipe["steps"] == 60 and estimator.predict(x).mean() > 0.9
+
+    frame = table()
+    fitted = Here(SPACE).fit(pl.from_pandas(frame.drop(columns="kind")), frame.kind)
+    assert list(fitted.feature_names_in_) == list("abcde")
+    assert (fitted.predict(pa.Table.from_pandas(frame.iloc[:, ::-1])) == fitted.predict(frame)).all()
+
+
+def test_a_pickle_says_what_became_of_the_temporary_run(caplog):
+    content = pickle.dumps(Here(SPACE).fit(*blobs()))
+    assert "not its temporary run folder" in caplog.text
+    gc.collect()
+    with pytest.raises(InputError, match="is gone"):
+        pickle.loads(content).run_.export("out")

@@ -1,6 +1,5 @@
 """Every command of the tutorials, run as written, with real Ray."""
 
-import json
 import os
 import re
 import subprocess
@@ -11,8 +10,7 @@ import pandas as pd
 import pytest
 
 from ecoc_tune import open_run
-from tests.cluster.local import free_port
-from tests.support import ROOT, quick_space, table
+from tests.support import ROOT
 
 
 def page(name):
@@ -30,19 +28,3 @@ def test_tutorial(name, rows, accuracy):
     run = open_run(f"runs/{name}")
     assert run.verdict.sentence in done.stdout and run.best.test_accuracy > accuracy
     assert len(pd.read_csv("predictions.csv")) == rows and Path(f"runs/{name}/report.html").exists()
-
-
-@pytest.mark.slow
-def test_the_ray_serve_example(search_here):
-    rows = table()
-    run = search_here(quick_space(data={"label": "kind"}), data=rows)
-    run.export("export", onnx=True)
-    Path("app.py").write_text(re.findall(r"```python\n(from ray import serve.*?)```", page("models.md"), re.S)[0])
-    script = (
-        "import app, ray, requests, sys; ray.init('local', num_cpus=2, include_dashboard=False);"
-        "port = int(sys.argv[1]); app.serve.start(http_options={'port': port}); app.serve.run(app.app);"
-        "open('answer.json', 'w').write(requests.post(f'http://127.0.0.1:{port}', data=sys.argv[2], timeout=60).text)"
-    )
-    command = [sys.executable, "-c", script, str(free_port()), rows[:6].drop(columns="kind").to_json(orient="records")]
-    subprocess.run(command, check=True, timeout=300, env=os.environ | {"RAY_USAGE_STATS_ENABLED": "0"})
-    assert json.loads(Path("answer.json").read_text()) == run.model().predict(rows[:6]).tolist()

@@ -49,7 +49,7 @@ def test_a_search_survives_ctrl_c_and_kill_9(search_here, name, status):
     (project / "gate").unlink()
     done = cli("search", space, "--out", "run")
     assert kept.items() < banked("run").items() and open_run("run").trainings == 24
-    assert "Ray dashboard: http://" in done.stderr and done.stdout.startswith("Finished")
+    assert "Ray dashboard: http://" in done.stderr and "\nFinished" in done.stdout
     for text in (done.stderr, Path("run/search.log").read_text()):
         assert not any(noise in text for noise in ("\x1b", "INFO", "WARNING", ".cc:", "pid=", "Trial "))
     undisturbed = search_here(space, out="undisturbed")

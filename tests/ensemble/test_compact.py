@@ -3,7 +3,6 @@ import pytest
 from scipy.special import log_softmax
 
 from ecoc_tune.ensemble.compact import compacted, expanded
-from ecoc_tune.planning.budget import Pace
 from tests.support import QUICK, blobs, quick_space
 
 
@@ -31,8 +30,3 @@ def test_a_search_with_many_classes_gives_the_pick_of_whole_outputs(search_here,
     assert run.baseline.test_accuracy == pytest.approx(whole.baseline.test_accuracy, abs=0.003)
     assert run.baseline.test_log_loss == pytest.approx(whole.baseline.test_log_loss, abs=0.005)
     assert run.baseline.test_log_loss != whole.baseline.test_log_loss
-
-
-def test_time_left_counts_what_the_driver_takes_too():
-    assert Pace(3, 3.0, arrivals=[0.0, 10.0, 20.0]).forecast(5) == 50
-    assert Pace(3, 3.0, arrivals=[0.0, 0.0, 0.0]).forecast(5) == pytest.approx(5, rel=0.2)

@@ -11,7 +11,7 @@ from tests.ensemble.cases import certain, random_ensemble
 def measures(outputs, labels, n_classes):
     diversity = Diversity(np.array(labels), n_classes)
     for output in outputs:
-        diversity.add(output)
+        diversity.add(output.column, output.predicted)
     return diversity.measures()
 
 

@@ -3,8 +3,14 @@ import pytest
 from scipy.special import softmax
 from sklearn import metrics
 
-from ecoc_tune.ensemble.calibration import fit_temperature, out_of_fold_temperatures, probability_quality
+from ecoc_tune.ensemble.calibration import (
+    calibration_error,
+    fit_temperature,
+    losses_and_confidence,
+    out_of_fold_temperatures,
+)
 from ecoc_tune.ensemble.combiners import ABSTAIN
+from ecoc_tune.ensemble.scores import Scores
 from ecoc_tune.ensemble.statistics import paired_difference, prediction_scores, row_gains, row_weights
 
 
@@ -88,21 +94,39 @@ def test_calibration_recovers_the_temperature():
     rng = np.random.default_rng(0)
     logits = rng.normal(size=(6000, 5)) * 2
     labels = (logits + rng.gumbel(size=logits.shape)).argmax(axis=1)
-    assert fit_temperature(logits * 7, labels) == pytest.approx(7, rel=0.06)
-    losses, error = probability_quality(logits * 7, labels, 7.0)
+    scores, is_right = Scores(logits * 7, labels), logits.argmax(axis=1) == labels
+    assert fit_temperature(scores) == pytest.approx(7, rel=0.06)
+    losses, confidence = losses_and_confidence(scores, 7.0)
     assert losses.mean() == pytest.approx(metrics.log_loss(labels, softmax(logits, axis=1)))
-    assert error < 0.03 and probability_quality(logits * 7, labels, 1.0)[1] > 0.2
+    assert calibration_error(confidence, is_right) < 0.03
+    assert calibration_error(losses_and_confidence(scores, 1.0)[1], is_right) > 0.2
+
+
+@pytest.mark.parametrize("score", ["accuracy", "balanced_accuracy", "macro_f1"])
+def test_a_weight_counts_as_so_many_copies_of_its_row(score):
+    rng = np.random.default_rng(0)
+    labels, ours, theirs, weights = *rng.integers(0, 3, (3, 200)), rng.integers(1, 5, 200)
+    copies = np.repeat(np.arange(200), weights)
+    figures = [prediction_scores(predicted[copies], labels[copies], 3) for predicted in (ours, theirs)]
+    assert prediction_scores(ours, labels, 3, weights) == pytest.approx(figures[0])
+    assert row_gains(ours, theirs, labels, 3, score, weights).mean() == pytest.approx(
+        figures[0][score] - figures[1][score]
+    )
+    scores = Scores(rng.normal(size=(200, 3)) + np.eye(3)[labels], labels)
+    assert fit_temperature(scores, weights) == pytest.approx(fit_temperature(scores[copies]), rel=0.02)
 
 
 def test_a_rows_temperature_ignores_its_own_fold():
     rng = np.random.default_rng(0)
     scores, folds = rng.normal(size=(100, 3)), np.arange(100) % 5
     labels = (scores + rng.gumbel(size=scores.shape)).argmax(axis=1)
-    before, after = (out_of_fold_temperatures(scores, y, folds) for y in (labels, np.where(folds == 0, 0, labels)))
+    before, after = (
+        out_of_fold_temperatures(Scores(scores, y), folds) for y in (labels, np.where(folds == 0, 0, labels))
+    )
     assert before[0] == after[0] and before[1] != after[1]
 
 
 def test_faultless_rows_do_not_give_certainty():
     scores = np.eye(3)[np.arange(30) % 3]
-    temperature = fit_temperature(scores, np.arange(30) % 3)
+    temperature = fit_temperature(Scores(scores, np.arange(30) % 3))
     assert 0.9 < softmax(scores / temperature, axis=1).max() < 0.99

@@ -77,8 +77,9 @@ def test_default_recipes_keep_the_users_keys_and_shrink_to_a_budget(search_here)
     small = search_here(space | {"budget": {"trainings": 6}}, data=rows)
     assert (small.trainings, len(small._results.recipes), small._results.folds) == (6, 1, 1)
     larger = search_here(space | {"budget": {"trainings": 36}}, data=rows)
-    assert (len(larger._results.recipes), larger._results.folds, larger.best.refit) == (4, 1, True)
-    tried = [row.recipe for row in larger._results.recipes]
+    assert (larger._results.folds, larger.best.refit) == (1, True)
+    tried = [row.recipe for row in larger._results.recipes if row.params.keys() == {"recipe"}]
+    assert len(tried) == 4
     assert {keys["epochs"] for keys in tried} == {3} and [] in [keys["options"]["hidden"] for keys in tried]
     assert search_here(space, data=rows, out="default")._results.folds == 5
     for training in ({"network": "mlp"}, {"options": {"hidden": [256, 256]}}):

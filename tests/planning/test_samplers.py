@@ -9,7 +9,7 @@ import pytest
 from optuna.trial import TrialState
 
 from ecoc_tune import InputError
-from tests.support import QUICK, banked, blobs, quick_space, studies
+from tests.support import QUICK, blobs, quick_space, studies
 
 DATA = {"train": blobs(rows=20), "test": blobs(rows=5, seed=1)}
 POINTS = {"n": [2, 3, 4, 6], "learners": {"low": 3, "high": 8}}
@@ -108,4 +108,4 @@ def test_a_resume_from_any_prefix_of_the_journal_gives_the_same_result(search_he
         Path(folder, "optuna.journal").write_bytes(b"".join(lines[:length]))
         resumed = search_here(space, data=DATA, out=folder)
         assert resumed.best.accuracy == whole.best.accuracy and resumed.best.recipe == whole.best.recipe, length
-        assert banked(folder).keys() == banked("run").keys(), length
+        assert resumed.trainings == whole.trainings, length

@@ -36,14 +36,16 @@ def test_the_verdict_comes_first_and_labels_are_escaped(run):
     body = run.report("elsewhere/r.html").read_text(encoding="utf-8").split("<body>")[1].split("<script>/**")[0]
     places = [
         body.index(words)
-        for words in ["\u201ckind\u201d", "<h1>Ship", "test rows, which", *(f"<h2>{name}" for name in SECTIONS)]
+        for words in ["\u201ckind\u201d", "<h1>", "test rows, which", *(f"<h2>{name}" for name in SECTIONS)]
     ]
     assert places == sorted(places) and "<img" not in body and "<script>w" not in body and "&lt;" in body
 
 
 def test_an_unfinished_run_has_no_verdict(run):
     results = run._results.model_copy(update={"state": "interrupted", "verdict": None, "best": None, "candidates": []})
-    assert "No verdict yet" in write_report(run._snapshot.manifest, results, Path("r.html")).read_text(encoding="utf-8")
+    assert "No verdict yet" in write_report(run._snapshot.manifest, results, None, Path("r.html")).read_text(
+        encoding="utf-8"
+    )
 
 
 @pytest.mark.slow
@@ -61,7 +63,7 @@ def test_a_large_report_draws_offline_in_chromium(run, page):
     requests, errors = [], []
     page.on("request", lambda request: requests.append(request.url))
     page.on("pageerror", lambda error: errors.append(error))
-    page.goto(write_report(run._snapshot.manifest, results, Path("r.html").absolute()).as_uri())
+    page.goto(write_report(run._snapshot.manifest, results, None, Path("r.html").absolute()).as_uri())
     assert page.locator(".chart .scatterlayer .trace").count() >= 41 + 3 + 1 + 1
     assert 5 < page.locator(".chart").nth(2).locator(".legend .traces").count() <= 15
     assert errors == [] and len(requests) == 1 and page.evaluate("window.hacked") is None

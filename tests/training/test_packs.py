@@ -6,7 +6,7 @@ import torch
 from torch import nn
 
 from ecoc_tune.training.dropout import dropout_masks
-from ecoc_tune.training.losses import distillation_loss, label_loss
+from ecoc_tune.training.losses import distillation_losses, label_losses
 from ecoc_tune.training.networks import WithBags, mlp, sum_term_vectors, tabular
 from ecoc_tune.training.packs import SingleNetwork, StackedMlps
 
@@ -49,7 +49,7 @@ def test_a_stack_takes_the_step_that_autograd_gives_each_network(kind, has_terms
     masks, twin = (dropout_masks(networks[0], range(LEARNERS), ROWS, dtype) for _ in range(2))
     pack = StackedMlps(networks, masks, dtype, compiles=False)
     wanted, drawn = torch.randn(LEARNERS, ROWS, OUTPUTS).softmax(dim=2), next(twin)
-    distillation_loss(pack.logits(torch.cat(rows)), wanted).sum().backward()
+    distillation_losses(pack.logits(torch.cat(rows)), wanted).mean(dim=1).sum().backward()
     torch.optim.SGD(pack.parameter_groups(1.0)).step()
     for place, state in enumerate(pack.state_dicts()):
         expected = by_autograd(networks[place], rows[place], wanted[place], [own[place].float() for own in drawn])
@@ -69,7 +69,9 @@ def test_the_loss_is_cross_entropy_on_meta_classes_and_on_the_class_head(smoothi
 
     recipe = SimpleNamespace(label_smoothing=smoothing, class_head=class_head)
     logits = SingleNetwork(network, (), torch.float32, compiles=False).logits(x)
-    torch.testing.assert_close(label_loss(logits, classes[None], columns=column[None], n=n, recipe=recipe)[0], expected)
+    torch.testing.assert_close(
+        label_losses(logits, classes[None], columns=column[None], n=n, recipe=recipe).mean(), expected
+    )
 
 
 def test_dropout_masks_keep_the_mean_and_differ_by_learner():
