@@ -13,6 +13,7 @@ from tests.support import STARTED, blobs, quick_space
 @pytest.fixture(autouse=True)
 def _own_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("ECOC_TUNE_SHARDS", str(tmp_path / "shards"))
     monkeypatch.setattr(sys, "path", list(sys.path))
     torch.set_num_threads(1)
     yield

@@ -3,6 +3,9 @@
 import numpy as np
 
 from ecoc_tune.api.functions import search_with
+from ecoc_tune.data.images import decode_images
+from ecoc_tune.data.shards import is_stored
+from ecoc_tune.storage.files import write_whole
 from ecoc_tune.training.worker import Worker
 
 
@@ -19,6 +22,12 @@ class InProcess:
 
     def announce(self, run_folder):
         pass
+
+    def store_shards(self, images):
+        for shard in map(images.shard, range(len(images.names))):
+            if not is_stored(shard.name, shard.nbytes):
+                write_whole(shard.path, decode_images(shard.files, shard.shape, shard.fitting).tobytes())
+        return images
 
     def features(self, workload, featurizer):
         return next(Worker(workload, 1, self._gpus).features(featurizer, [np.arange(len(workload.dataset.x))]))

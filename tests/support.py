@@ -151,14 +151,14 @@ def write_gated_space(folder, **keys):
     training = {"network": "gated:net", "options": {"folder": str(folder.absolute())}, "epochs": 3, "batch_size": 32}
     space = write_space(folder, **{"training": training} | keys)
     (folder / "gated_layers.py").write_text(
-        "from torch import nn\n\ndef linear(*sizes):\n    return nn.Linear(*sizes)\n"
+        "from torch import nn\n\ndef linear(*sizes):\n    return nn.Sequential(nn.Flatten(), nn.Linear(*sizes))\n"
     )
     (folder / "gated.py").write_text(_GATED)
     return space
 
 
 _GATED = """
-import os, sys, time
+import math, os, sys, time
 from pathlib import Path
 from gated_layers import linear
 
@@ -173,7 +173,7 @@ def net(input_shape, n_outputs, folder):
         if (folder / "out-of-memory").exists():
             (folder / "out-of-memory").unlink()
             bytearray(2**50)
-    return linear(input_shape[0], n_outputs)
+    return linear(math.prod(input_shape), n_outputs)
 """
 
 

@@ -95,7 +95,7 @@ def audit(run: RunSnapshot, functions: Functions, data: Any, keep: Sequence[str]
                 for true, taken, count in most_confused(suggested, labels, _CONFUSIONS)
             ],
             importance=column_importance(
-                predictor, dataset.x[held_out], splits.labels[held_out], splits.weights_of(held_out), run.results.score
+                predictor, dataset.x, splits.labels, held_out, splits.weights, run.results.score
             ),
             per_class=class_figures(suggested, labels, classes),
         )

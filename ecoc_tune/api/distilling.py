@@ -37,6 +37,8 @@ def distil(run: RunSnapshot, models: CandidateModels, candidate: Candidate, data
             "A student learns from a probability for every row and class, which is too much above "
             f"{MOST_CLASSES_SCORED_WHOLE:,} classes. For a smaller model, export fewer --learners."
         )
+    if run.manifest.is_sharded and not run.manifest.recipes[0].freeze:
+        raise InputError("A student needs all the images in memory, and they do not fit. Export fewer --learners.")
     teacher = models.predictor(candidate)
     splits = run.folder.splits()
     space = run.manifest.resolved

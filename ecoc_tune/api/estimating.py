@@ -11,6 +11,7 @@ import torch
 
 from ecoc_tune.api.preparing import PreparedSearch, prepare_afresh
 from ecoc_tune.data.formats import TableFormat
+from ecoc_tune.data.shards import is_stored, require_disk, shard_folder
 from ecoc_tune.data.splits import Splits
 from ecoc_tune.ensemble.codes import Codebook
 from ecoc_tune.ensemble.compact import compacted
@@ -74,6 +75,17 @@ def _time_and_disk(prepared: PreparedSearch, costs: SearchCosts) -> list[str]:
 
     fixed_seconds = _START_UP_SECONDS
     shared_bytes = 0
+    shard_lines = []
+    if workload.dataset.is_sharded:
+        images = workload.dataset.x
+        began = time.perf_counter()
+        stand_in = dataclasses.replace(images, stand_in=images[:_SAMPLE_ROWS])
+        fixed_seconds += (time.perf_counter() - began) * len(images) / _SAMPLE_ROWS / slots
+        workload = dataclasses.replace(workload, dataset=dataclasses.replace(workload.dataset, x=stand_in))
+        if not prepared.featurizer.has_network:
+            shard_lines.append(f"Disk for decoded images: {size(images.nbytes)} on each node, in {shard_folder()}")
+            missing = [nbytes for name, nbytes in images.shard_bytes.items() if not is_stored(name, nbytes)]
+            require_disk(sum(missing), "this machine")
     if prepared.featurizer.has_network:
         featurizer = prepared.featurizer.with_encoder_weights(space.data.encoder)
         workload, feature_seconds = _with_sample_features(workload, featurizer, space.resources.cpus, bool(gpus))
@@ -100,6 +112,7 @@ def _time_and_disk(prepared: PreparedSearch, costs: SearchCosts) -> list[str]:
         f"Time: about {duration(fixed_seconds + trainings * seconds_each / slots)} for up to {trainings:,} trainings "
         f"of {seconds_each:.2g} s, on {slots} {'GPUs' if gpus else 'CPU workers'} of this machine",
         f"Disk: about {size(shared_bytes + weight_bytes + output_bytes)}",
+        *shard_lines,
     ]
 
 

@@ -17,9 +17,11 @@ def featurized(
     workload: Workload, featurizer: Featurizer, folder: RunFolder, manifest: Manifest, executor: Executor
 ) -> Workload:
     """Returns the workload with the rows that learners take. A trunk runs once, and its features stay in the run."""
-    if not featurizer.has_network:
-        return workload
     dataset = workload.dataset
+    if not featurizer.has_network:
+        if not dataset.is_sharded:
+            return workload
+        return dataclasses.replace(workload, dataset=dataclasses.replace(dataset, x=executor.store_shards(dataset.x)))
     features_file = folder.shared_file("features", manifest)
     trunk_file = folder.shared_file("trunk", manifest)
     try:

@@ -14,9 +14,14 @@ _MOST_SHUFFLES = 5
 
 
 def column_importance(
-    predictor: Predictor, x: np.ndarray, labels: np.ndarray, weights: np.ndarray | None, score: str
+    predictor: Predictor,
+    x: np.ndarray,
+    labels: np.ndarray,
+    held_out: np.ndarray,
+    weights: np.ndarray | None,
+    score: str,
 ) -> dict[str, float]:
-    """Returns the score that is lost when each column is shuffled among these held-out rows, the largest first."""
+    """Returns the score that is lost when each column is shuffled among the `held_out` rows, the largest first."""
     input_format = predictor.description.input_format
     places = _places_of_columns(input_format)
     if not places:
@@ -24,7 +29,7 @@ def column_importance(
     has_encoder = isinstance(input_format, TableFormat) and input_format.encoder is not None
     rows_for_a_column = (_ROWS_TO_EMBED if has_encoder else _ROWS_TO_PREDICT) // len(places)
     rng = np.random.default_rng(0)
-    rows = rng.permutation(len(x))[: min(max(rows_for_a_column, _FEWEST_ROWS), _MOST_ROWS)]
+    rows = rng.permutation(held_out)[: min(max(rows_for_a_column, _FEWEST_ROWS), _MOST_ROWS)]
     shuffles = min(max(min(rows_for_a_column, _MOST_ROWS) // len(rows), 1), _MOST_SHUFFLES)
     partners = np.concatenate([rng.permutation(rows) for _ in range(shuffles)])
     rows = np.tile(rows, shuffles)

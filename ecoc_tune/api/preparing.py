@@ -53,6 +53,8 @@ def prepare(space: SearchSpace, read: ReadParts, functions: Functions, stored: S
     dataset = _stored_dataset(space, read, resolver, stored) if stored else _new_dataset(space, read, resolver)
     _refuse_what_cannot_scale(space, len(dataset.classes))
     recipes, recipe_space = resolver.resolve(dataset, stored.manifest if stored else None)
+    if dataset.is_sharded and not recipes[0].freeze and (classic := CLASSIC_MODELS.keys() & space.compare):
+        raise InputError(f"compare: {min(classic)} needs all the images in memory, and they do not fit. Remove it.")
     leaking_columns = stored.manifest.leaking_columns if stored else warn_of_doubts(dataset, read())
     sized = SearchSizer(space, dataset, recipes, recipe_space).with_defaults(stored)
 
@@ -67,6 +69,7 @@ def prepare(space: SearchSpace, read: ReadParts, functions: Functions, stored: S
         data_fingerprint=dataset.fingerprint,
         leaking_columns=leaking_columns,
         portfolio=resolver.portfolio,
+        is_sharded=dataset.is_sharded,
         reads_other_spellings=stored.manifest.reads_other_spellings if stored else True,
     )
     if stored and stored.manifest.given.score == space.score:  # a run keeps its rules for the pick
@@ -119,7 +122,9 @@ def _stored_dataset(space: SearchSpace, read: ReadParts, resolver: RecipeResolve
         if isinstance(examples.inputs, Table):
             table = examples.inputs.with_source(reads_other_spellings=manifest.reads_other_spellings)
             parts[part] = dataclasses.replace(examples, inputs=table)
-    dataset = make_dataset(parts, keys, resolver.image_sizing, stored.splits, manifest.input_format, manifest.classes)
+    dataset = make_dataset(
+        parts, keys, resolver.image_sizing, stored.splits, manifest.input_format, manifest.classes, manifest.is_sharded
+    )
     if dataset.fingerprint != manifest.data_fingerprint:
         refuse_changes([f"the data in {space.data.source or 'the `data` argument'}"])
     return dataset

@@ -15,9 +15,11 @@ from ecoc_tune.api.preparing import PreparedSearch
 from ecoc_tune.api.rereading import data_of_run
 from ecoc_tune.api.searching import SearchRequest
 from ecoc_tune.data.dataset import row_digests
+from ecoc_tune.data.encoding import Inputs
 from ecoc_tune.data.examples import Examples, relabelled
 from ecoc_tune.data.inputs import encoded_pieces
 from ecoc_tune.data.labels import match_labels
+from ecoc_tune.data.shards import file_digests
 from ecoc_tune.ensemble.combiners import ABSTAIN
 from ecoc_tune.ensemble.measuring import figures_of, joined, predictions_from_probabilities, taken
 from ecoc_tune.ensemble.statistics import Predictions, lead_of
@@ -134,12 +136,8 @@ def _comparison(
     if len(splits.test) == 0:
         raise _NoComparisonError("no test rows were kept back")
     test = parts["test"] if "test" in parts else parts["train"][splits.test]
-    try:
-        x = np.concatenate([x for x, _ in encoded_pieces(test.inputs, previous_model.description.input_format)])
-    except InputError as error:
-        raise _NoComparisonError(f"it cannot read the new data ({str(error).rstrip('.')})") from None
-
-    is_seen = np.isin(row_digests(x), _trained_digests(previous, previous_model.functions))
+    trained_digests = _trained_digests(previous, previous_model.functions)
+    is_seen = np.isin(_digests_as_before(previous, test), trained_digests)
     is_seen |= np.isin(splits.digests[splits.test], splits.digests[splits.training(exported_fold(pick))])
     unseen = np.flatnonzero(~is_seen)
     if len(unseen) < _FEWEST_ROWS_TO_COMPARE:
@@ -154,7 +152,7 @@ def _comparison(
     on_test = CandidateModels(run, prepared.workload.functions).evaluate(pick).on_test
     assert on_test
     ours = taken(on_test, unseen)
-    theirs = _relabelled_predictions(previous_model, new_names, x[unseen], labels, classes)
+    theirs = _relabelled_predictions(previous_model, new_names, test[unseen].inputs, labels, classes)
     lead = lead_of(ours, theirs, labels, len(classes), run.results.score, splits.groups_of(rows), weights)
     their_figures = {f"test_{name}": value for name, value in figures_of(theirs, labels, len(classes), weights).items()}
     on_validation = {
@@ -162,6 +160,19 @@ def _comparison(
     }
     figures = on_validation | their_figures | lead.model_dump() | {"name": "previous_model", "rows": len(rows)}
     return Comparison.model_validate(figures), figures_of(ours, labels, len(classes), weights)
+
+
+def _digests_as_before(previous: RunSnapshot, examples: Examples) -> np.ndarray:
+    """Returns the digests that the previous run would have given these rows."""
+    if previous.manifest.is_sharded:
+        if not isinstance(examples.inputs, list) or examples.stamps is None:
+            raise _NoComparisonError("it knows its images by their files, and the new ones are not in a plain folder")
+        return file_digests([str(file) for file in examples.inputs], examples.stamps)
+    try:
+        pieces = encoded_pieces(examples.inputs, previous.manifest.input_format)
+        return np.concatenate([row_digests(x) for x, _ in pieces])
+    except InputError as error:
+        raise _NoComparisonError(f"it cannot read the new data ({str(error).rstrip('.')})") from None
 
 
 def _trained_digests(previous: RunSnapshot, functions: Functions) -> np.ndarray:
@@ -181,7 +192,7 @@ def _trained_digests(previous: RunSnapshot, functions: Functions) -> np.ndarray:
 
 
 def _relabelled_predictions(
-    model: Predictor, new_names: Mapping[str, str], x: np.ndarray, labels: np.ndarray, classes: Sequence[Any]
+    model: Predictor, new_names: Mapping[str, str], inputs: Inputs, labels: np.ndarray, classes: Sequence[Any]
 ) -> Predictions:
     """Returns the model's predictions as numbers of the new classes. Merged classes add their probabilities."""
     numbers, _ = match_labels(relabelled(np.array(model.description.classes), new_names), classes)
@@ -194,7 +205,7 @@ def _relabelled_predictions(
     lost_class = max(labels.max(), len(classes)) + 1
     pieces = []
     start = 0
-    for batch in model.batches_of_encoded(x):
+    for batch in model.batches(inputs):
         answers = np.where(numbers[batch.classes] < len(classes), numbers[batch.classes], lost_class)
         answers[batch.classes == ABSTAIN] = ABSTAIN
         end = start + len(answers)

@@ -8,6 +8,7 @@ from typing import Any
 from ecoc_tune.api.recipes import learners_format
 from ecoc_tune.api.resuming import StoredRun
 from ecoc_tune.data.dataset import Dataset
+from ecoc_tune.data.formats import encoded_shape
 from ecoc_tune.planning.budget import SearchCosts
 from ecoc_tune.planning.grid import Grid, check_grid, default_grid
 from ecoc_tune.planning.screening import RecipeSpace
@@ -175,7 +176,7 @@ class SearchSizer:
             features_of_a_number = 1 + options.get("frequencies", 0)
             inputs = sum(slot.levels or features_of_a_number for slot in self._slots if not slot.is_sparse)
         else:
-            inputs = self._dataset.x[0].size
+            inputs = math.prod(encoded_shape(self._dataset.input_format))
         batch_size, steps = recipe.batch_and_steps(self._dataset.splits.rows_in_training(0))
         outputs = min(len(self._dataset.classes), batch_size + (recipe.sampled_classes or math.inf))
         weights = sum(map(math.prod, itertools.pairwise([inputs, *options["hidden"], outputs])))

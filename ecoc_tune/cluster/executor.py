@@ -8,6 +8,7 @@ import numpy as np
 
 from ecoc_tune.cluster.connection import ray_session
 from ecoc_tune.cluster.job_driver import current_job, offer_for_fetching
+from ecoc_tune.data.shards import ShardedImages
 from ecoc_tune.planning.executor import Snapshot, Work
 from ecoc_tune.spec.schema import Resources
 from ecoc_tune.training.featurizer import Featurizer
@@ -51,7 +52,16 @@ class TuneExecutor(ExitStack):
             self.start()
             offer_for_fetching(job, run_folder)
 
+    def store_shards(self, images: ShardedImages) -> ShardedImages:
+        from ecoc_tune.cluster.decoding import store_shards
+
+        return store_shards(images, self._resources)
+
     def features(self, workload: Workload, featurizer: Featurizer) -> np.ndarray:
+        if workload.dataset.is_sharded:
+            from ecoc_tune.cluster.decoding import features_of_images
+
+            return features_of_images(workload.dataset.x, featurizer, self._resources)
         from ecoc_tune.cluster.features import compute_features
 
         return compute_features(workload, featurizer, self._resources)

@@ -7,6 +7,7 @@ from typing import Any
 import ray
 from ray import tune
 
+from ecoc_tune.cluster.shard_copies import bring_to_this_node
 from ecoc_tune.ensemble.pools import Failed
 from ecoc_tune.errors import UnusableGpuError, first_line, is_out_of_memory
 from ecoc_tune.training.tasks import TrainedLearner
@@ -44,6 +45,8 @@ class LearnerTrial(tune.Trainable):
         try:
             if self._worker is None:
                 workload, make_worker = ray.get(ray.get(self._mailbox.shared.remote()))
+                if workload.dataset.is_sharded:
+                    bring_to_this_node(workload.dataset.x)
                 self._worker = make_worker(workload, self.config["cpus"], self.config["gpus"])
             outcome: TrialResult | UnusableGpuError = TrialResult(self._worker.train(pack), place)
         except UnusableGpuError as error:

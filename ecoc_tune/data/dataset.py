@@ -4,6 +4,8 @@ import dataclasses
 import functools
 import hashlib
 import logging
+import math
+from typing import Any, cast
 
 import numpy as np
 
@@ -12,8 +14,10 @@ from ecoc_tune.data.encoding import Inputs, encode
 from ecoc_tune.data.examples import Examples
 from ecoc_tune.data.fitting import fit_array, fit_table
 from ecoc_tune.data.formats import Fitting, ImageFormat, InputFormat, Label, TableFormat
-from ecoc_tune.data.images import choose_shape, decode_images
+from ecoc_tune.data.images import Picture, UnreadableImagesError, choose_shape, decode_images
 from ecoc_tune.data.labels import number_classes, number_groups
+from ecoc_tune.data.limits import has_room
+from ecoc_tune.data.shards import ShardedImages, file_digests
 from ecoc_tune.data.spelling import as_spelled_in
 from ecoc_tune.data.splits import Splits, split
 from ecoc_tune.errors import InputError, OtherRunError, some_of
@@ -22,18 +26,23 @@ from ecoc_tune.spec.schema import Data
 log = logging.getLogger(__name__)
 
 _ROWS_AT_ONCE = 1024
+_SAMPLE_IMAGES = 256
 
 
 @dataclasses.dataclass(frozen=True)
 class Dataset:
-    x: np.ndarray  # every row of every part, encoded
+    x: Any  # every row of every part, encoded: an array, or ShardedImages
     splits: Splits
     classes: list[Label]
     input_format: InputFormat
 
+    @property
+    def is_sharded(self) -> bool:
+        return isinstance(self.x, ShardedImages)
+
     @functools.cached_property
     def fingerprint(self) -> str:
-        digest = hashlib.sha256(np.ascontiguousarray(self.x).data)
+        digest = hashlib.sha256(self.x.fingerprint if self.is_sharded else np.ascontiguousarray(self.x).data)
         digest.update(repr([str(name) for name in self.classes]).encode())
         for array in (self.splits.labels, self.splits.groups):
             digest.update(b"" if array is None else array.astype("<i8").tobytes())
@@ -61,6 +70,7 @@ def make_dataset(
     splits: Splits | None = None,
     fitted: InputFormat | None = None,
     classes: list[Label] | None = None,
+    is_sharded: bool | None = None,
 ) -> Dataset:
     """`sizing` is a pretrained network's. A resumed run passes what it stored, and that is not made again."""
     classes, labels = number_classes(parts, classes)
@@ -70,8 +80,12 @@ def make_dataset(
     else:
         sizes = {part: len(examples.labels) for part, examples in parts.items()}
         splits = split(sizes, labels, groups, _times(parts, spec), spec, parts["train"].origin)
-    x, input_format = _fit_and_encode(parts, splits, spec, sizing or (spec.image_size, Fitting()), fitted)
-    splits = dataclasses.replace(splits, weights=_weights(parts), digests=row_digests(x))
+    if isinstance(parts["train"].inputs, list):
+        x, input_format = _decode_and_fit(parts, splits, sizing or (spec.image_size, Fitting()), fitted, is_sharded)
+    else:
+        x, input_format = _fit_and_encode(parts, splits, spec, fitted)
+    digests = file_digests(*_files_and_stamps(parts)) if isinstance(x, ShardedImages) else row_digests(x)
+    splits = dataclasses.replace(splits, weights=_weights(parts), digests=digests)
     return Dataset(x, splits, classes, input_format)
 
 
@@ -99,15 +113,9 @@ def _times(parts: dict[str, Examples], spec: Data) -> np.ndarray | None:
 
 
 def _fit_and_encode(
-    parts: dict[str, Examples],
-    splits: Splits,
-    spec: Data,
-    sizing: tuple[int | None, Fitting],
-    fitted: InputFormat | None,
+    parts: dict[str, Examples], splits: Splits, spec: Data, fitted: InputFormat | None
 ) -> tuple[np.ndarray, InputFormat]:
     first = parts["train"].inputs
-    if isinstance(first, list):
-        return _decode_and_fit(parts, splits, sizing, fitted)
     if fitted is None and isinstance(first, Table):
         # With a split by time, the latest rows bring new categories and words, which the refit must be able to learn.
         vocabulary_rows = splits.training(None) if spec.time else splits.fitting
@@ -134,17 +142,52 @@ def _format_of_part(inputs: Inputs, fitted: InputFormat, spec: Data) -> InputFor
 
 
 def _decode_and_fit(
-    parts: dict[str, Examples], splits: Splits, sizing: tuple[int | None, Fitting], fitted: InputFormat | None
-) -> tuple[np.ndarray, InputFormat]:
+    parts: dict[str, Examples],
+    splits: Splits,
+    sizing: tuple[int | None, Fitting],
+    fitted: InputFormat | None,
+    is_sharded: bool | None,
+) -> tuple[np.ndarray | ShardedImages, InputFormat]:
     pictures = [examples.inputs for examples in parts.values() if isinstance(examples.inputs, list)]
     if len(pictures) < len(parts):
         raise InputError("The training part is an image folder, so the other parts should be too.")
     every_picture = [picture for part in pictures for picture in part]
-    if isinstance(fitted, ImageFormat):
-        return decode_images(every_picture, fitted.shape, fitted.fitting), fitted
     side, fitting = sizing
-    x = decode_images(every_picture, choose_shape(pictures[0], side, fitting), fitting)
-    return x, fitted or fit_array(x, splits.fitting).model_copy(update={"fitting": fitting})
+    if isinstance(fitted, ImageFormat):
+        shape = fitted.shape
+        fitting = fitted.fitting
+    else:
+        shape = choose_shape(pictures[0], side, fitting)
+    if is_sharded is None:
+        is_sharded = not has_room(len(every_picture) * math.prod(shape))
+    if not is_sharded or any(examples.stamps is None for examples in parts.values()):
+        x = decode_images(every_picture, shape, fitting)
+        return x, fitted or fit_array(x, splits.fitting).model_copy(update={"fitting": fitting})
+
+    images = ShardedImages.of(*_files_and_stamps(parts), shape, fitting)
+    if fitted is None:
+        sample = _readable_sample([every_picture[row] for row in splits.fitting], shape, fitting)
+        fitted = fit_array(sample, np.arange(len(sample))).model_copy(update={"fitting": fitting})
+    return images, fitted
+
+
+def _files_and_stamps(parts: dict[str, Examples]) -> tuple[list[str], np.ndarray]:
+    files = [str(file) for examples in parts.values() for file in cast(list[Picture], examples.inputs)]
+    return files, np.concatenate([examples.stamps for examples in parts.values() if examples.stamps is not None])
+
+
+def _readable_sample(pictures: list[Picture], shape: tuple[int, int, int], fitting: Fitting) -> np.ndarray:
+    """Returns enough images for the mean and scale of the channels. Unreadable ones are all named later."""
+    count = min(_SAMPLE_IMAGES, len(pictures))
+    while count > 1 and not has_room(4 * count * math.prod(shape)):
+        count //= 2
+    sample = [pictures[row] for row in np.random.default_rng(0).choice(len(pictures), count, replace=False)]
+    try:
+        return decode_images(sample, shape, fitting)
+    except UnreadableImagesError as error:
+        if len(error.files) == len(sample):
+            raise
+        return decode_images([picture for picture in sample if picture not in error.files], shape, fitting)
 
 
 def _refuse_new_columns(table: Table, fitted: TableFormat, spec: Data) -> None:

@@ -22,6 +22,11 @@ from ecoc_tune.spec.schema import Data
 
 log = logging.getLogger(__name__)
 
+PART_OF_NAME = {
+    **dict.fromkeys(["train", "training"], "train"),
+    **dict.fromkeys(["val", "valid", "validation"], "validation"),
+    **dict.fromkeys(["test", "testing"], "test"),
+}
 _SUMMARY_LABELS = ("total", "totals", "grand total", "sum")
 
 
@@ -35,6 +40,7 @@ class Examples:
     times: np.ndarray | None = None  # in any unit, NaN if empty
     weights: np.ndarray | None = None
     whole_table: Table | None = None  # with the columns that are no inputs
+    stamps: np.ndarray | None = None  # [m, 2] the size and the time of image files that outlast this reading
 
     def __getitem__(self, rows: np.ndarray) -> "Examples":
         taken: dict[str, Any] = {}

@@ -14,22 +14,34 @@ from PIL import ExifTags, Image, ImageOps
 
 from ecoc_tune.data.formats import Fitting
 from ecoc_tune.data.limits import require_room
+from ecoc_tune.data.locations import read_bytes
 from ecoc_tune.errors import InputError, some_of
+from ecoc_tune.spec.loading import is_remote
 
 log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
 class ImageBytes:
-    """An image file's content, as a request sends it."""
+    """An image file's content. One without a file comes from a request."""
 
     content: bytes
+    file: str | None = None
 
     def __str__(self) -> str:
-        return "the image"
+        return self.file or "the image"
 
 
-Picture = str | Image.Image | ImageBytes  # a string is a file's path
+class UnreadableImagesError(InputError):
+    def __init__(self, files: list[str]) -> None:
+        super().__init__(files)
+        self.files = files
+
+    def __str__(self) -> str:
+        return f"Mend or remove {len(self.files)} unreadable images: {some_of(self.files, len(self.files))}."
+
+
+Picture = str | Image.Image | ImageBytes  # a string is a file's path or address
 IMAGE_SUFFIXES = (
     *(".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".avif"),
     *(".ppm", ".pgm", ".pbm"),
@@ -41,26 +53,34 @@ _GREY_MODES = ("1", "L", "LA", "I", "I;16", "I;16B", "I;16L", "F")
 _UNREADABLE = (OSError, SyntaxError, ValueError, Image.DecompressionBombError)
 _SAMPLE = 1000
 _DIM_PEAK = 1 << 13
-_CHUNK = 256
+_CHUNK = 64
+_THREADS_FOR_A_NETWORK = 16
+
+
+def is_clutter(name: str) -> bool:
+    return name.startswith(".") or name.lower() in _CLUTTER
 
 
 def visible_entries(folder: str | Path) -> list[os.DirEntry[str]]:
     with os.scandir(folder) as entries:
-        kept = [e for e in entries if not e.name.startswith(".") and e.name.lower() not in _CLUTTER]
-    return sorted(kept, key=lambda entry: entry.name)
+        return sorted((entry for entry in entries if not is_clutter(entry.name)), key=lambda entry: entry.name)
 
 
-def image_files(folders: Sequence[str | Path]) -> list[list[str]]:
-    """For each folder, the images at any depth below it."""
+def image_files(folder: str | Path) -> list[str]:
+    """Returns the images at any depth below it."""
 
     def below(folder: str | Path) -> Iterator[str]:
         for entry in visible_entries(folder):
             yield from below(entry.path) if entry.is_dir() else [entry.path]
 
-    files = [list(below(folder)) for folder in folders]
-    if others := [file for found in files for file in found if not is_image(file)]:
-        log.warning(f"Skipped {len(others):,} files that are not of a known image type: {some_of(others, 3)}.")
-    return [[file for file in found if is_image(file)] for found in files]
+    files = list(below(folder))
+    warn_of_other_files([file for file in files if not is_image(file)])
+    return list(filter(is_image, files))
+
+
+def warn_of_other_files(files: list[str]) -> None:
+    if files:
+        log.warning(f"Skipped {len(files):,} files that are not of a known image type: {some_of(files, 3)}.")
 
 
 def is_image(file: str) -> bool:
@@ -84,8 +104,10 @@ def choose_shape(pictures: Sequence[Picture], side: int | None, fitting: Fitting
     return height, width, channels
 
 
-def decode_images(pictures: Sequence[Picture], shape: tuple[int, int, int], fitting: Fitting) -> np.ndarray:
-    """uint8 [m, height, width, channels]. One error lists all the files that cannot be read."""
+def decode_images(
+    pictures: Sequence[Picture], shape: tuple[int, int, int], fitting: Fitting, threads: int | None = None
+) -> np.ndarray:
+    """Returns uint8 [m, height, width, channels]. One error lists all the files that cannot be read."""
     require_room(len(pictures) * int(np.prod(shape)), f"{len(pictures):,} images of {shape[0]}×{shape[1]}")
     pixels = np.empty((len(pictures), *shape), np.uint8)
 
@@ -107,10 +129,13 @@ def decode_images(pictures: Sequence[Picture], shape: tuple[int, int, int], fitt
 
     import joblib  # slow to import, and a model of tables has no use for it
 
-    with ThreadPoolExecutor(joblib.cpu_count()) as threads:
-        broken = [file for found in threads.map(decode_from, range(0, len(pictures), _CHUNK)) for file in found]
+    if threads is None:
+        is_waiting = bool(pictures) and is_remote(str(pictures[0]))
+        threads = max(joblib.cpu_count(), _THREADS_FOR_A_NETWORK if is_waiting else 1)
+    with ThreadPoolExecutor(threads) as pool:
+        broken = [file for found in pool.map(decode_from, range(0, len(pictures), _CHUNK)) for file in found]
     if broken:
-        raise InputError(f"Mend or remove {len(broken)} unreadable images: {some_of(broken, len(broken))}.")
+        raise UnreadableImagesError(broken)
     if deep_peaks and (peak := max(deep_peaks)) < _DIM_PEAK:
         log.warning(
             f"{len(deep_peaks):,} images have 16-bit pixels that reach only {peak:,} of 65,535, as with 12-bit data, "
@@ -121,7 +146,9 @@ def decode_images(pictures: Sequence[Picture], shape: tuple[int, int, int], fitt
 
 def _opened(picture: Picture) -> AbstractContextManager[Image.Image]:
     if isinstance(picture, ImageBytes):
-        return Image.open(io.BytesIO(picture.content), formats=_FORMATS_OF_REQUESTS)
+        return Image.open(io.BytesIO(picture.content), formats=None if picture.file else _FORMATS_OF_REQUESTS)
+    if isinstance(picture, str) and is_remote(picture):
+        return Image.open(io.BytesIO(read_bytes(picture)))
     return Image.open(picture) if isinstance(picture, str) else nullcontext(picture.copy())
 
 

@@ -114,7 +114,7 @@ def _file_pieces(
         for table in read_pieces(file, origin, names, options):
             yield from _pieces(table, input_format, origin, keep)
     elif isinstance(input_format, ImageFormat) and (path.is_dir() or is_image(path.name)):
-        files = image_files([path])[0] if path.is_dir() else [str(path)]
+        files = image_files(path) if path.is_dir() else [str(path)]
         if not files:
             raise InputError(f"{origin} holds no images.")
         for x, passed in _pieces(list(files), input_format, origin):

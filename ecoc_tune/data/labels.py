@@ -72,7 +72,7 @@ def _classes_of(train: Examples) -> list[Label]:
             )
     classes = distinct.tolist() if distinct.dtype.kind in "biuf" else _without_respellings(distinct, train.origin)
     if len(classes) < 2:
-        raise InputError(f"{train.origin} has {len(classes)} distinct labels ({some_of(classes)}); a search needs more than one class.")
+        raise InputError(f"{train.origin} has {len(classes)} distinct labels; a search needs more than one class.")
     return sorted(classes)
 
 

@@ -28,10 +28,14 @@ def memory_limit(root: Path = Path("/")) -> int:
     return min(limits)
 
 
+def has_room(size: int) -> bool:
+    return size <= MEMORY_SHARE * memory_limit()
+
+
 def require_room(size: int, what: str) -> None:
-    limit = MEMORY_SHARE * memory_limit()
-    if size > limit:
+    if not has_room(size):
+        limit = MEMORY_SHARE * memory_limit()
         raise InputError(
             f"{what} would take {size / 1e9:,.1f} GB; the limit is {limit / 1e9:,.1f} GB, a quarter of this "
-            "machine's or container's memory. Use fewer rows, a smaller data.image_size or a larger machine."
+            "machine's or container's memory. Use fewer rows or a larger machine, or put images in a plain folder."
         )

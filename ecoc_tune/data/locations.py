@@ -1,5 +1,7 @@
 """Locate: local paths for what may lie in object storage, in a zip file or on the Hugging Face hub."""
 
+import functools
+import os
 import re
 import zipfile
 from collections.abc import Iterator, Sequence
@@ -27,6 +29,50 @@ def object_store(address: str) -> tuple[Any, str]:
         return store, bucket + parts[2]
     except (OSError, ValueError) as error:
         raise InputError(f"Cannot reach {address} ({first_line(error)}).") from None
+
+
+def address_within(folder: str, name: str) -> str:
+    """Returns the path or the address of something in a folder."""
+    parts = _ADDRESS.fullmatch(folder) if is_remote(folder) else None
+    if parts is None:
+        return os.path.join(folder, name)
+    return f"{parts[1]}{parts[2].rstrip('/')}/{name}{parts[3] or ''}"
+
+
+def file_name(location: str) -> str:
+    parts = _ADDRESS.fullmatch(location) if is_remote(location) else None
+    return os.path.basename(parts[2] if parts else location)
+
+
+def remote_files(address: str) -> list[tuple[str, int, int]]:
+    """Returns the path, the size and the time of each file below an address. A file has none below it."""
+    from pyarrow import fs
+
+    store, folder = object_store(address)
+    folder = folder.rstrip("/")
+    try:
+        if store.get_file_info(folder).type != fs.FileType.Directory:
+            return []
+        entries = store.get_file_info(fs.FileSelector(folder, recursive=True))
+    except OSError as error:
+        raise InputError(f"Cannot read {address} ({first_line(error)}).") from None
+    return [(entry.path[len(folder) + 1 :], entry.size, entry.mtime_ns or 0) for entry in entries if entry.is_file]
+
+
+def read_bytes(location: str) -> bytes:
+    parts = _ADDRESS.fullmatch(location) if is_remote(location) else None
+    if parts is None:
+        return Path(location).read_bytes()
+    settings = tuple(value for name, value in os.environ.items() if name.startswith("AWS_"))
+    store, bucket = _bucket(parts[1] + (parts[3] or ""), settings)
+    with store.open_input_stream(bucket + parts[2], compression=None) as file:
+        return file.read()
+
+
+@functools.lru_cache(maxsize=8)
+def _bucket(address: str, settings: tuple[str, ...]) -> tuple[Any, str]:
+    """One connection serves all of a bucket's files, for as long as AWS's variables stay the same."""
+    return object_store(address)
 
 
 @contextmanager

@@ -3,7 +3,6 @@
 import dataclasses
 import logging
 import os
-import unicodedata
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -16,26 +15,29 @@ from PIL import Image
 
 from ecoc_tune.data.arrays import read_npz
 from ecoc_tune.data.cells import ReadOptions, Table
-from ecoc_tune.data.examples import Examples, from_pair, from_table, label_column, relabelled, without_weightless_rows
-from ecoc_tune.data.images import image_files, is_image, visible_entries
+from ecoc_tune.data.examples import (
+    PART_OF_NAME,
+    Examples,
+    from_pair,
+    from_table,
+    label_column,
+    relabelled,
+    without_weightless_rows,
+)
+from ecoc_tune.data.image_folders import local_folder, parts_of_folder, remote_image_folder
 from ecoc_tune.data.inputs import is_frame
 from ecoc_tune.data.locations import local_path
 from ecoc_tune.data.named import read_named
 from ecoc_tune.data.tables import TABLE_FILES, read_table, table_path
 from ecoc_tune.data.values import as_text, meaning
 from ecoc_tune.errors import InputError, nearest_hint, some_of
-from ecoc_tune.spec.loading import DATA_SET_NAMES
+from ecoc_tune.spec.loading import DATA_SET_NAMES, is_remote
 from ecoc_tune.spec.schema import Data
 
 log = logging.getLogger(__name__)
 
 PARTS = ("train", "validation", "test")
-_PART_OF_NAME = {
-    **dict.fromkeys(["train", "training"], "train"),
-    **dict.fromkeys(["val", "valid", "validation"], "validation"),
-    **dict.fromkeys(["test", "testing"], "test"),
-}
-_ARRAY_SUFFIXES = {"": "train", **{f"_{name}": part for name, part in _PART_OF_NAME.items()}}
+_ARRAY_SUFFIXES = {"": "train", **{f"_{name}": part for name, part in PART_OF_NAME.items()}}
 
 
 @contextmanager
@@ -88,10 +90,12 @@ class _Reader:
         if isinstance(source, str) and source in DATA_SET_NAMES:
             named = read_named(source, spec.download_folder)
             return {part: from_pair(x, y, spec, f"{source} ({part})") for part, (x, y) in named.items()}
+        if isinstance(source, str) and is_remote(source) and (folder := remote_image_folder(source)):
+            return parts_of_folder(folder)
         if isinstance(source, str | os.PathLike):
             return self._from_path(self.cleanup.enter_context(local_path(os.fspath(source))), os.fspath(source))
-        if isinstance(source, Mapping) and set(source) <= set(_PART_OF_NAME):
-            return {_PART_OF_NAME[name]: self.read(value, f"data[{name!r}]")["train"] for name, value in source.items()}
+        if isinstance(source, Mapping) and set(source) <= set(PART_OF_NAME):
+            return {PART_OF_NAME[name]: self.read(value, f"data[{name!r}]")["train"] for name, value in source.items()}
         if isinstance(source, Mapping):
             return _from_arrays({key.lower(): value for key, value in source.items()}, spec, origin)
         if is_frame(source):
@@ -113,7 +117,10 @@ class _Reader:
             table = read_table(file, origin, label_column(spec, origin), as_typed, options)
             return {"train": from_table(table, spec)}
         if path.is_dir():
-            return _from_folder(path)
+            parts = parts_of_folder(local_folder(path))
+            if Path(origin).expanduser().is_dir():
+                return parts
+            return {part: dataclasses.replace(examples, stamps=None) for part, examples in parts.items()}  # unpacked
         if path.suffix.lower() == ".npz":
             names = ("x", "y", spec.group or "x", spec.weight or "x")
             wanted = {f"{name}{suffix}".lower() for name in names for suffix in _ARRAY_SUFFIXES}
@@ -148,30 +155,3 @@ def _from_torch_dataset(dataset: Any, spec: Data, origin: str) -> Examples:
     inputs = [x if isinstance(x, Image.Image) else np.asarray(x) for x, _ in items]
     labels = np.array([y.item() if hasattr(y, "item") else y for _, y in items])
     return from_pair(inputs, labels, spec, origin)
-
-
-def _from_folder(folder: Path) -> dict[str, Examples]:
-    subfolders = [Path(entry.path) for entry in visible_entries(folder) if entry.is_dir()]
-    if any(_PART_OF_NAME.get(sub.name.lower()) == "train" for sub in subfolders):
-        parts = {_PART_OF_NAME.get(sub.name.lower()): sub for sub in subfolders}
-        # Beside other classes, "train" is a vehicle.
-        if None not in parts or any(entry.is_dir() for entry in visible_entries(parts["train"])):
-            return {part: _from_class_folders(sub) for part, sub in parts.items() if part}
-    if len(subfolders) == 1 and any(entry.is_dir() for entry in visible_entries(subfolders[0])):
-        return _from_folder(subfolders[0])  # the wrapper that unpacking an archive leaves
-    return {"train": _from_class_folders(folder)}
-
-
-def _from_class_folders(folder: Path) -> Examples:
-    entries = visible_entries(folder)
-    classes = [entry for entry in entries if entry.is_dir()]
-    files = image_files([entry.path for entry in classes])
-    if not any(files):
-        raise InputError(f"{folder} should hold one folder of images for each class, and holds none.")
-    if loose := [entry.name for entry in entries if not entry.is_dir() and is_image(entry.name)]:
-        log.warning(f"{folder}: left out {len(loose):,} images outside the class folders: {some_of(loose, 3)}.")
-    if empty := [entry.name for entry, found in zip(classes, files, strict=True) if not found]:
-        log.warning(f"{folder}: no images in {some_of(empty)}.")
-    names = np.array([unicodedata.normalize("NFC", entry.name) for entry in classes], dtype=object)
-    labels = np.repeat(names, [len(found) for found in files])
-    return Examples([file for found in files for file in found], labels, str(folder), np.arange(len(labels)))

@@ -6,6 +6,7 @@ from typing import Protocol
 
 import numpy as np
 
+from ecoc_tune.data.shards import ShardedImages
 from ecoc_tune.ensemble.pools import Failed
 from ecoc_tune.planning.pack_queue import Cause, Pack
 from ecoc_tune.spec.schema import Resources
@@ -40,6 +41,9 @@ class Executor(Protocol):
 
     def announce(self, run_folder: Path) -> None:
         """Is called once the run's folder exists."""
+
+    def store_shards(self, images: ShardedImages) -> ShardedImages:
+        """Decodes the images onto disk, and returns them as trials should get them."""
 
     def features(self, workload: Workload, featurizer: Featurizer) -> np.ndarray:
         """Returns the features [m, features] of every row."""

@@ -54,6 +54,7 @@ class Manifest(BaseModel):
     # If it is set, the pick is the smallest candidate within this many standard errors of the best.
     tolerance_in_standard_errors: float | None = None
     fits_class_biases: bool = True
+    is_sharded: bool = False  # its images are read from disk, and not held in memory
     reads_other_spellings: bool = True  # of a cell in the run's own data, where the column's format fails
 
     @property

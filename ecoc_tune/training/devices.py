@@ -3,7 +3,9 @@
 import math
 import threading
 import warnings
+from collections import deque
 from collections.abc import Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import Any
 
@@ -11,12 +13,14 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from ecoc_tune.data.shards import ShardedImages
 from ecoc_tune.errors import InputError, first_line, is_out_of_memory
 
 _VALUES_IN_A_BATCH = 1 << 19
 _FEWEST_ROWS_IN_A_BATCH = 16
 _MOST_ROWS_IN_A_BATCH = 4096
 _SHARE_OF_GPU_FOR_DATA = 1 / 3
+_BATCHES_READ_AHEAD = 4
 _PRECISION_LOCK = threading.RLock()
 
 
@@ -95,13 +99,40 @@ class Rows:
         return torch.tensor(rows, device=self.storage_device)
 
     def __getitem__(self, index: Tensor) -> Tensor:
-        batch = self._x.index_select(0, index)
+        return self._on_device(self._x.index_select(0, index))
+
+    def _on_device(self, batch: Tensor) -> Tensor:
         if self.streams and self.device.type == "cuda":
             batch = batch.pin_memory()  # lets the copy overlap the previous step
         return batch.to(self.device, non_blocking=True)
 
+    def stream(self, indices: Iterable[Tensor]) -> Iterator[Tensor]:
+        return (self[index] for index in indices)
+
     def batches(self, rows: np.ndarray, module: nn.Sequential) -> Iterator[Tensor]:
-        return (self[index] for index in self.index(rows).split(rows_in_a_batch(module)))
+        return self.stream(self.index(rows).split(rows_in_a_batch(module)))
+
+
+class RowsOnDisk(Rows):
+    """Images in shards. Any row is read from its place, so a learner sees the same batches as it would in memory."""
+
+    def __init__(self, images: ShardedImages, device: torch.device) -> None:
+        super().__init__(np.zeros(1), device, room=0)
+        self._images = images
+
+    def __getitem__(self, index: Tensor) -> Tensor:
+        return self._on_device(torch.from_numpy(self._images[index.numpy()]))
+
+    def stream(self, indices: Iterable[Tensor]) -> Iterator[Tensor]:
+        """Reads a few batches ahead, while the earlier ones train."""
+        with ThreadPoolExecutor(_BATCHES_READ_AHEAD) as readers:
+            ahead: deque[Future[np.ndarray]] = deque()
+            for index in indices:
+                ahead.append(readers.submit(self._images.__getitem__, index.numpy()))
+                if len(ahead) > _BATCHES_READ_AHEAD:
+                    yield self._on_device(torch.from_numpy(ahead.popleft().result()))
+            for batch in ahead:
+                yield self._on_device(torch.from_numpy(batch.result()))
 
 
 def rows_in_a_batch(module: nn.Sequential) -> int:

@@ -162,8 +162,9 @@ class Trainer:
         while True:
             by_learner = [next(shuffle)[:rows_in_an_epoch].reshape(-1, batch_size) for shuffle in shuffles]
             epoch = self._inputs.index(np.stack(by_learner, axis=1))  # [steps, P, B]
-            for rows in epoch.split(steps_at_once):
-                scaled = scaler(self._inputs[rows.flatten()])
+            pieces = epoch.split(steps_at_once)
+            for rows, x in zip(pieces, self._inputs.stream(piece.flatten() for piece in pieces), strict=True):
+                scaled = scaler(x)
                 weights = [None] * len(rows) if self._weights is None else self._weights[rows.to(self._device)]
                 yield from map(_Batch, scaled.chunk(len(rows)), self._targets(rows), weights)
 

@@ -12,7 +12,7 @@ from ecoc_tune.ensemble.compact import compacted
 from ecoc_tune.ensemble.pools import Failed
 from ecoc_tune.errors import UnusableGpuError
 from ecoc_tune.training.classic import CLASSIC_MODELS, ClassicTrainer
-from ecoc_tune.training.devices import Rows, evaluate, gpu_trouble, room_for_data
+from ecoc_tune.training.devices import Rows, RowsOnDisk, evaluate, gpu_trouble, room_for_data
 from ecoc_tune.training.featurizer import Featurizer
 from ecoc_tune.training.student import StudentTrainer
 from ecoc_tune.training.tasks import PackTrainer, TrainedLearner, TrainingTask, Workload
@@ -34,7 +34,8 @@ class Worker:
             torch.backends.cudnn.deterministic = True
         device = torch.device("cuda" if gpus else "cpu")
         room = room_for_data(device, gpus)
-        self._inputs = Rows(workload.dataset.x, device, room)
+        x = workload.dataset.x
+        self._inputs = RowsOnDisk(x, device) if workload.dataset.is_sharded else Rows(x, device, room)
         self._network_trainer = Trainer(workload, self._inputs)
         self._classic_trainer = ClassicTrainer(workload.dataset)
         self._student_trainer = StudentTrainer(workload, device, room)

@@ -67,6 +67,10 @@ class Cluster:
     def add_node(self, *options):
         return self._start(f"--address={self.address}", *options)
 
+    def shards_of(self, node):
+        """Each node has a folder of its own, as if it were another machine."""
+        return self.folder / f"shards-{node}"
+
     def get(self, endpoint, **parameters):
         headers = {"Authorization": f"Bearer {self.token}"}
         return requests.get(self.url + endpoint, parameters, headers=headers, timeout=30).json()
@@ -88,7 +92,9 @@ class Cluster:
                 stdout=file,
                 stderr=file,
                 cwd=self.folder,
-                env=os.environ | self.env | {"PYTHONUNBUFFERED": "1"},
+                env=os.environ
+                | self.env
+                | {"PYTHONUNBUFFERED": "1", "ECOC_TUNE_SHARDS": str(self.shards_of(len(self.nodes)))},
             )
         self.nodes.append(node)
         wait_for(lambda: "block forever" in log.read_text() or node.poll() is not None)

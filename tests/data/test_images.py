@@ -81,7 +81,7 @@ def test_mixed_sizes_read_alike_in_training_and_prediction(tmp_path):
     Image.open(root / "a" / "000.png").resize((90, 40)).save(root / "a" / "000.png")
     dataset = load(root, image_size=12)
     x, files = next(encoded_pieces(root, dataset.input_format))
-    assert x.shape == (24, 12, 12, 3) and (x == dataset.x).all() and files[0] == str(root / "a" / "000.png")
+    assert x.shape == (24, 12, 12, 3) and (x == dataset.x).all() and files["file"][0] == str(root / "a" / "000.png")
 
 
 def test_a_folder_without_classes_is_explained(tmp_path):

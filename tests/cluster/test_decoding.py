@@ -1,0 +1,99 @@
+"""Large image sets on real Ray nodes, each with a disk of its own."""
+
+import os
+import re
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from pyarrow import fs
+
+from ecoc_tune import open_run
+from tests.cluster.local import Cluster, kill_family
+from tests.seeded import write_trunk
+from tests.support import ROOT, banked, finish, pause_midway, start, wait_for, write_gated_space, write_pictures
+
+pytestmark = pytest.mark.slow
+WITH_LITTLE_MEMORY = [sys.executable, ROOT / "tests/cluster/little_memory.py"]
+PROJECT = Path("project")
+PIXEL_BYTES = 160 * 16 * 16 * 3
+
+
+def stored_bytes(folder):
+    return sum(file.stat().st_size for file in folder.glob("*.pixels"))
+
+
+@pytest.mark.parametrize("place", ["local", "s3"])
+def test_nodes_share_the_decoding_and_outlive_the_loss_of_one(place, request):
+    source = str(write_pictures(PROJECT / "pictures", "abcd", rows=40).absolute())
+    env = {}
+    if place == "s3":
+        env = request.getfixturevalue("s3_environment")
+        store = fs.S3FileSystem(
+            access_key=env["AWS_ACCESS_KEY_ID"],
+            secret_key=env["AWS_SECRET_ACCESS_KEY"],
+            region="us-east-1",
+            endpoint_override=env["AWS_ENDPOINT_URL"],
+        )
+        fs.copy_files(source, "bucket/large", destination_filesystem=store)
+        source = "s3://bucket/large"
+    space = write_gated_space(PROJECT, data={"source": source}, space={"n": [2], "learners": [6]})
+
+    with Cluster("--num-cpus=0", env=env) as cluster:
+
+        def search():
+            return start(
+                "search",
+                space,
+                "--out",
+                "run",
+                "--address",
+                cluster.address,
+                env=cluster.env,
+                command=WITH_LITTLE_MEMORY,
+            )
+
+        first_node = cluster.add_node("--num-cpus=1")
+        driver = search()
+        pause_midway(PROJECT, "run", 2)
+        assert stored_bytes(cluster.shards_of(1)) == PIXEL_BYTES
+
+        cluster.add_node("--num-cpus=1")  # it copies what the first has
+        wait_for(lambda: stored_bytes(cluster.shards_of(2)) == PIXEL_BYTES)
+        kill_family(first_node)
+        pause_midway(PROJECT, "run", 2)
+        driver.kill()
+        finish(driver, -9)
+
+        lost, *kept = sorted(cluster.shards_of(2).glob("*.pixels"))
+        lost_images = lost.stat().st_size // (16 * 16 * 3)
+        lost.unlink()
+        times = [file.stat().st_mtime_ns for file in kept]
+        (PROJECT / "gate").unlink()
+        assert f"{lost_images} of 160 are still to be decoded" in finish(search())
+        assert times == [file.stat().st_mtime_ns for file in kept] and not stored_bytes(cluster.shards_of(0))
+    assert not Path("shards").exists() and len(banked("run")) == 12
+    assert open_run("run").baseline.test_accuracy > 0.9
+
+
+def test_unreadable_files_are_all_listed_and_a_trunks_features_come_from_the_same_pass():
+    write_pictures(Path("pictures"), "abcd", rows=40)
+    for file in ("pictures/a/broken.png", "pictures/d/empty.png"):
+        Path(file).write_bytes(b"")
+    keys = [f"training.network={write_trunk()}", "training.freeze=true", "training.options.hidden=[6]", "space.n=all"]
+    keys += ["space.learners=[2]", "data.folds=1"]
+
+    def search(status):
+        settings = [word for key in keys for word in ("--set", key)]
+        return finish(start("search", "pictures", "--out", "run", *settings, command=WITH_LITTLE_MEMORY), status)
+
+    assert re.search(r"2 unreadable images.*broken\.png.*empty\.png", search(2)) and not banked("run")
+    os.remove("pictures/a/broken.png")
+    os.remove("pictures/d/empty.png")
+    search(0)
+    run = open_run("run")
+    test_rows = run._snapshot.folder.splits().test
+    right = run.model().predict("pictures") == np.repeat(list("abcd"), 40)
+    assert run._snapshot.manifest.is_sharded and right[test_rows].mean() == run.best.test_accuracy > 0.5
+    assert not list(Path("shards").glob("*.pixels"))
