@@ -16,6 +16,7 @@ from ecoc_tune.data.splits import Splits
 from ecoc_tune.ensemble.pools import Pool
 from ecoc_tune.planning.aggregator import Aggregator
 from ecoc_tune.planning.grid import Grid
+from ecoc_tune.planning.validation import ValidationSet
 from ecoc_tune.spec.schema import SearchSpace
 from ecoc_tune.storage.bank import Bank
 from ecoc_tune.storage.run_folder import Manifest
@@ -54,7 +55,8 @@ def aggregate(folder, pool):
     rows, bank, began = np.arange(ROWS), Bank(folder), time.perf_counter()
     facts = {"run_id": "", "recipes": [], "data_fingerprint": "", "input_format": VectorFormat(mean=[], scale=[])}
     manifest = Manifest(given=space, resolved=space, classes=list(range(CLASSES)), **facts)
-    aggregator = Aggregator(bank, Grid.of(space, CLASSES), Splits(rows[:0], rows, rows[:0], LABELS), manifest)
+    validation = ValidationSet(bank, Splits(rows[:CLASSES], rows, rows[:0], LABELS), manifest, 1)
+    aggregator = Aggregator(bank, Grid.of(space, CLASSES), validation, manifest)
     aggregator.update(pool, LEARNERS)
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
     return time.perf_counter() - began, aggregator.candidates[pool][-1].accuracy, peak

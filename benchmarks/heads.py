@@ -1,5 +1,7 @@
 """Default heads on a frozen ResNet-18, beside logistic regression on the same features, tuned on the same rows."""
 
+from pathlib import Path
+
 import numpy as np
 from common import arguments, print_table, searched
 from rivals import lead
@@ -15,7 +17,7 @@ def main():
     places = arguments(__doc__).places
     data = places.source("cifar100")
     run = searched(places, "heads", {"data": data | {"image_size": 128}, "training": TRUNK})
-    folder = places.out / "runs" / "heads"
+    folder = Path(run.path)
     x, splits = load_file(next(folder.glob("shared/features-*")))["features"], load_file(folder / "splits.safetensors")
     y, train, validation, test = (splits[key] for key in ("labels", "train", "validation", "test"))
 

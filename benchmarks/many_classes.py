@@ -1,58 +1,48 @@
-"""A search of 2,000 classes and 40,000 made-up rows: the driver's memory, the bank, and the forecast of time left.
+"""Up to 100,000 made-up classes in a table of numbers: a whole search, its export and its predictions.
 
-Training is cut to 3 epochs, which changes neither size, and makes the forecast harder: the driver's part grows.
+Training is cut to 2 epochs and L to 2, which changes neither the memory nor the time of an epoch.
 """
 
 import json
-import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 import numpy as np
-import psutil
 from common import arguments, print_table
+from rivals import measured
 
-CLASSES, ROWS, FEATURES = 2000, 40_000, 32
+import ecoc_tune
+
+ROWS_OF_A_CLASS = 5
+FEATURES = 32
+EPOCHS = 2
+
+
+def figures_for(n_classes, folder):
+    rng = np.random.default_rng(0)
+    y = np.arange(n_classes * ROWS_OF_A_CLASS) % n_classes
+    x = rng.normal(size=(n_classes, FEATURES))[y] + 0.5 * rng.normal(size=(len(y), FEATURES))
+    np.savez(folder / "rows.npz", x=x.astype(np.float32), y=y)
+    data = {"source": "rows.npz", "validation": 2000 / len(y), "test": 2000 / len(y)}
+    space = {"data": data, "training": {"epochs": EPOCHS}, "space": {"learners": [2]}, "refit": False}
+    (folder / "space.yaml").write_text(json.dumps(space))
+    cost = measured([sys.executable, "-m", "ecoc_tune", "search", "space.yaml", "--out", "run"], folder)
+
+    run = ecoc_tune.open_run(folder / "run")
+    predicted = ecoc_tune.load_model(run.export(folder / "export")).predict(x[-1000:])
+    seconds_of_an_epoch = run.baseline.train_seconds / run.baseline.learners / EPOCHS
+    figures = [f"{cost['seconds']:.0f}", f"{seconds_of_an_epoch:.1f}", f"{cost['peak_bytes'] / 1e9:.2f}"]
+    return [f"{n_classes:,}", *figures, f"{run.best.test_accuracy:.1%}", f"{(predicted == y[-1000:]).mean():.1%}"]
 
 
 def main():
-    arguments(__doc__)
-    rng, y = np.random.default_rng(0), np.arange(ROWS) % CLASSES
-    with tempfile.TemporaryDirectory() as scratch:
-        folder = Path(scratch)
-        x = rng.normal(size=(CLASSES, FEATURES))[y] + rng.normal(size=(ROWS, FEATURES))
-        np.savez(folder / "rows.npz", x=x.astype(np.float32), y=y)
-        space = {
-            "data": {"source": "rows.npz"},
-            "training": {"epochs": 3},
-            "space": {"learners": {"low": 4, "high": 8}},
-        }
-        (folder / "space.yaml").write_text(json.dumps(space))
-        command = [sys.executable, "-m", "ecoc_tune", "search", "space.yaml", "--out", "run"]
-        driver, peak, forecasts = psutil.Popen(command, cwd=folder, stdout=sys.stderr, stdin=subprocess.DEVNULL), 0, {}
-        while driver.poll() is None:
-            peak = max(peak, driver.memory_info().rss)
-            if (file := folder / "run/results.json").exists():
-                results = json.loads(file.read_bytes())
-                if results["seconds_left"]:
-                    forecasts[results["seconds"]] = results["seconds_left"]
-            time.sleep(0.2)
-        whole = json.loads(file.read_bytes())["seconds"]
-        bank = sum(file.stat().st_size for file in folder.glob("run/bank/*/*"))
-    nearest = (min(forecasts, key=lambda at: abs(at - share * whole)) for share in (0.25, 0.5, 0.75))
-    print_table(
-        ["seconds", "driver, GB", "bank, GB", "time left, forecast over real: at a quarter", "half", "three quarters"],
-        [
-            [
-                f"{whole:.0f}",
-                f"{peak / 1e9:.2f}",
-                f"{bank / 1e9:.2f}",
-                *(f"{forecasts[at] / (whole - at):.2f}" for at in nearest),
-            ]
-        ],
-    )
+    rows = []
+    for n_classes in arguments(__doc__, classes=[10_000, 100_000]).classes:
+        with tempfile.TemporaryDirectory() as folder:
+            rows.append(figures_for(n_classes, Path(folder)))
+    header = ["classes", "seconds", "an epoch, s", "memory, GB", "test accuracy", "the export, on training rows"]
+    print_table(header, rows)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 """Scheduling at scale on local Ray nodes, with learners that wait in place of training."""
 
 import dataclasses
+import functools
 import os
 import re
 import tempfile
@@ -18,17 +19,17 @@ from tests.cluster.local import Cluster, free_port
 
 
 @dataclasses.dataclass(frozen=True)
-class Waiting(Workload):
-    """Its worker sleeps, notes when, and returns made-up outputs of the real size."""
+class WaitingWorker:
+    """It sleeps, notes when, and returns made-up outputs of the real size."""
 
+    workload: Workload
+    cpus: float
+    gpus: float
     seconds: float = 0.0
     diary: Path | None = None
 
-    def worker(self, cpus, gpus):
-        return self
-
     def train(self, pack):
-        began, splits = time.time(), self.dataset.splits
+        began, splits = time.time(), self.workload.dataset.splits
         time.sleep(self.seconds * len(pack))
         if self.diary:
             with self.diary.open("a") as file:
@@ -46,15 +47,15 @@ class Waiting(Workload):
 
 class WaitingExecutor(TuneExecutor):
     def __init__(self, **waiting):
-        super().__init__(None)
-        self._waiting, self.clock = waiting, {}  # the driver's CPU time, by the learners banked
+        super().__init__(None, make_worker=functools.partial(WaitingWorker, **waiting))
+        self.clock = {}  # the driver's CPU time, by the learners banked
 
     def run(self, plan, workload, snapshot):
         def noted():
-            self.clock.setdefault(len(plan.bank), time.process_time())
+            self.clock.setdefault(len(plan.state.bank), time.process_time())
             return snapshot()
 
-        super().run(plan, Waiting(workload.dataset, **self._waiting), noted)
+        super().run(plan, workload, noted)
 
 
 def search(cluster, folder, features, executor, **keys):

@@ -1,12 +1,16 @@
 """Predicting with the reference job's 27 MLPs, beside the bare ONNX graph; and students beside their teachers."""
 
+import contextlib
+import http.client
 import json
 import os
 import shutil
+import socket
 import statistics
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import onnxruntime
@@ -73,7 +77,7 @@ def speed(places):
     }
     print_table(
         ["predict on one row", "seconds", "MB"],
-        [[name, f"{own[0]:.2f}", f"{own[1]:.0f}"] for name, own in figures.items()],
+        [[name, f"{cost[0]:.2f}", f"{cost[1]:.0f}"] for name, cost in figures.items()],
     )
 
     pd.concat([frame] * 250).to_csv(folder / "million.csv", index=False)
@@ -91,6 +95,42 @@ def speed(places):
     )
 
 
+def service(places):
+    """The clients are threads of this process, on the same cores as the server."""
+    folder = teacher_of(places, "letters").export(places.out / "letters-27", onnx=True)
+    rows = pd.read_csv(places.source("letters")["test"]).drop(columns="lettr").to_dict("records")[:1600]
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    server = subprocess.Popen([sys.executable, "-m", "ecoc_tune", "serve", folder, "--port", str(port)])
+
+    def ask(row):
+        began = time.perf_counter()
+        connection = http.client.HTTPConnection("127.0.0.1", port)
+        connection.request("POST", "/predict", json.dumps({"rows": [row]}), {"content-type": "application/json"})
+        label = json.load(connection.getresponse())["predictions"][0]["label"]
+        return label, 1000 * (time.perf_counter() - began)
+
+    table = []
+    try:
+        while server.poll() is None:
+            with contextlib.suppress(ConnectionError):
+                ask(rows[0])
+                break
+            time.sleep(0.2)
+        for clients in (1, 16):
+            began = time.perf_counter()
+            with ThreadPoolExecutor(clients) as threads:
+                labels, milliseconds = zip(*threads.map(ask, rows), strict=True)
+            rate = len(rows) / (time.perf_counter() - began)
+            is_same = list(labels) == ecoc_tune.load_model(folder).predict(rows).tolist()
+            table.append(
+                [clients, f"{rate:.0f}", *(f"{ms:.1f}" for ms in np.percentile(milliseconds, [50, 99])), is_same]
+            )
+    finally:
+        server.terminate()
+    print_table(["clients", "requests a second", "median, ms", "99th percentile, ms", "the answers of predict"], table)
+
+
 def students(places, names):
     rows = []
     for name in names:
@@ -104,9 +144,11 @@ def students(places, names):
 
 
 def main():
-    given = arguments(__doc__, parts=["speed", "students"], sets=["kropt", "letters", "omniglot"])
+    given = arguments(__doc__, parts=["speed", "service", "students"], sets=["kropt", "letters", "omniglot"])
     if "speed" in given.parts:
         speed(given.places)
+    if "service" in given.parts:
+        service(given.places)
     if "students" in given.parts:
         students(given.places, given.sets)
 

@@ -5,12 +5,17 @@ import pytest
 import torch
 
 from ecoc_tune import InputError, load_model
-from ecoc_tune.spec.recipe import Recipe
+from ecoc_tune.ensemble.pools import Pool
+from ecoc_tune.spec.recipe import Recipe, RecipeKeys
+from ecoc_tune.spec.schema import Data
+from ecoc_tune.training.defaults import resolve_recipe
 from ecoc_tune.training.losses import SampledSoftmax
 from ecoc_tune.training.networks import WithBags, mlp, with_cosine_output
 from ecoc_tune.training.optimizer import RowAdagrad
 from ecoc_tune.training.sparse_mlp import SparseMlp
-from tests.support import QUICK, blobs, messages, pictures, quick_space
+from ecoc_tune.training.tasks import TrainingTask, Workload
+from ecoc_tune.training.worker import Worker
+from tests.support import DEVICES, QUICK, blobs, load_dataset, messages, pictures, quick_space
 
 RECIPE = Recipe(network="mlp", batch_size=4, lr=0.1, optimizer="adagrad", sampled_classes=20)
 
@@ -77,3 +82,15 @@ def test_the_keys_learn_text_and_tables_and_export(search_here, keys, kind):
 def test_the_keys_are_refused_for_other_networks(search_here):
     with pytest.raises(InputError, match="are for mlp, tabular or a frozen trunk"):
         search_here({"training": {"output": "cosine"}}, data=pictures())
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_a_sparse_learner_trains_on_each_device(device):
+    dataset = load_dataset(Data(label="kind", folds=1), messages(6, 40))
+    keys = RecipeKeys(**QUICK | {"output": "cosine", "optimizer": "adagrad", "sampled_classes": 1, "batch_size": 4})
+    recipe = resolve_recipe(keys, dataset.input_format, len(dataset.splits.train), None)
+    pool = Pool("plain", 6, recipes=(recipe.name,))
+    (trained,) = Worker(Workload(dataset), 1, device == "cuda").train(
+        [TrainingTask(pool, pool.learner(0), recipe, np.arange(6), 0)]
+    )
+    assert (trained.outputs["test"].argmax(axis=1) == dataset.splits.labels[dataset.splits.test]).mean() > 0.8
