@@ -16,6 +16,9 @@ Ending = Literal["exhausted", "settled", "spent", "repeating"]
 
 _OPTIMISM = 1.0  # standard deviations of a forecast
 _WORTHWHILE_GAIN = 0.15  # standard errors of the leader's loss
+# A first look covers half of so short a pool, which leaves no room for a slow starter to overtake.
+_SHORT_HORIZON = 8
+_WORTHWHILE_GAIN_IN_SHORT_POOLS = 1.0
 _SHORTEST_STEP = 2
 _LONGEST_FIRST_STEP = 4
 
@@ -188,4 +191,5 @@ def _worthwhile_gain(progress: PoolProgress, log_of_loss: float) -> float:
         return 0.0
     one_row = next(iter(progress.curves.values())).resolution
     mistakes = math.exp(log_of_loss) / one_row
-    return _WORTHWHILE_GAIN / math.sqrt(mistakes)
+    standard_errors = _WORTHWHILE_GAIN_IN_SHORT_POOLS if progress.horizon <= _SHORT_HORIZON else _WORTHWHILE_GAIN
+    return standard_errors / math.sqrt(mistakes)

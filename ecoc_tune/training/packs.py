@@ -13,6 +13,7 @@ _NEW_HEAD_RATE = 10  # times the learning rate of a pretrained network's other l
 # Vectorised optimisers round the tail of a tensor differently. Padding keeps every learner out of that tail,
 # so that its result is the same wherever it stands in a pack.
 _ALIGNMENT = 16
+_FEWEST_LARGE_WEIGHTS = 4096
 
 
 def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -20,6 +21,10 @@ def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
     torch.compiler.config.recompile_limit = _MOST_COMPILED_SHAPES
     torch.compiler.config.accumulated_recompile_limit = _MOST_COMPILED_SHAPES
     return torch.compile(function, mode="reduce-overhead")  # on CUDA, this mode replays a graph
+
+
+def _is_large_and_aligned(weights: Tensor) -> bool:
+    return weights.dim() > 1 and weights.numel() >= _FEWEST_LARGE_WEIGHTS and weights.numel() % _ALIGNMENT == 0
 
 
 class SingleNetwork:
@@ -67,7 +72,9 @@ class StackedMlps:
             vectors = stacked.pop("terms")
             self._term_vectors = nn.Parameter(nn.functional.pad(vectors, (0, 0, 0, -vectors.shape[1] % _ALIGNMENT)))
 
-        # All other weights lie in one tensor, so that the optimiser takes a single step.
+        # Small tensors lie in one, so that the optimiser has few to go through. Large ones would be dear to copy.
+        large = [name for name, tensor in stacked.items() if _is_large_and_aligned(tensor[0])]
+        self._large_weights = {name: nn.Parameter(stacked.pop(name)) for name in large}
         self._shapes = {name: tensor.shape for name, tensor in stacked.items()}
         flat = torch.cat([tensor.flatten() for tensor in stacked.values()])
         self._padding = -len(flat) % _ALIGNMENT
@@ -86,7 +93,7 @@ class StackedMlps:
         return self._forward(features, term_sums, masks)
 
     def parameter_groups(self, lr: float) -> list[dict[str, Any]]:
-        parameters = [self._flat_weights]
+        parameters = [self._flat_weights, *self._large_weights.values()]
         if self._term_vectors is not None:
             parameters.append(self._term_vectors)
         return [{"params": parameters, "lr": lr}]
@@ -116,7 +123,7 @@ class StackedMlps:
                 hidden = torch.cat([hidden, waves.flatten(1, 2)], dim=1)
             elif isinstance(layer, nn.Dropout):
                 if layer.p > 0:
-                    hidden = hidden * unused_masks.pop(0)
+                    hidden = hidden.mul_(unused_masks.pop(0))
             elif isinstance(layer, nn.ReLU | nn.SiLU):
                 hidden = layer(hidden)
             elif not isinstance(layer, nn.Flatten):
@@ -124,10 +131,11 @@ class StackedMlps:
         return hidden
 
     def _weights_by_name(self) -> dict[str, Tensor]:
-        """Returns views of the flat weights, each with the learners on its first axis."""
+        """Returns each layer's weights, with the learners on the first axis."""
         sizes = [shape.numel() for shape in self._shapes.values()]
         *pieces, _ = self._flat_weights.split([*sizes, self._padding])
-        return {name: piece.view(shape) for (name, shape), piece in zip(self._shapes.items(), pieces, strict=True)}
+        views = {name: piece.view(shape) for (name, shape), piece in zip(self._shapes.items(), pieces, strict=True)}
+        return views | self._large_weights
 
     def _sum_terms(self, indices: Tensor, weights: Tensor) -> Tensor:
         """Returns [P, units, B]. The learners' tables of term vectors are looked up as one long table."""
