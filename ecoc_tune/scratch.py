@@ -9,7 +9,8 @@ from pathlib import Path
 
 from filelock import FileLock
 
-_PREFIX, _LOCK = "ecoc-", ".ecoc-tune-scratch"
+_PREFIX = "ecoc-"
+_LOCK = ".ecoc-tune-scratch"
 _SECONDS_TO_TAKE_A_LOCK = 5
 
 

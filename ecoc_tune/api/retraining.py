@@ -67,9 +67,7 @@ def retraining_request(
     # Folds serve to choose among candidates, and here there is only one.
     keys["data"] = keys.get("data", {}) | {"source": os.fspath(data) if is_path else None, "folds": 1}
     keys |= {"training": pinned["training"], "space": pinned["space"]}
-    if pinned["space"]["n"] != "all":
-        keys["resources"] = pinned["resources"] | keys.get("resources", {})
-    space = load_space(keys, overrides)
+    space = _with_shared_keys_winning(load_space(keys, overrides))
 
     earlier_names = given.data.relabel
     new_names = {old: new for old, new in space.data.relabel.items() if earlier_names.get(old) != new}
@@ -77,6 +75,18 @@ def retraining_request(
     space = space.model_copy(update={"data": space.data.model_copy(update={"relabel": all_names})})
     amend = functools.partial(_with_comparison, previous, models.predictor(pick), new_names)
     return SearchRequest(space, command, out, data=None if is_path else data, functions=functions, amend=amend)
+
+
+def _with_shared_keys_winning(space: SearchSpace) -> SearchSpace:
+    """Each recipe of a mix has all its keys written out, and those would hide a `--set training.epochs=...`."""
+    training = space.training
+    if not isinstance(training, Training) or not isinstance(training.network, list):
+        return space
+    shared = set(training.model_dump(exclude_none=True)) - {"network"}
+    if shared & {"epochs", "steps"}:
+        shared |= {"epochs", "steps"}
+    entries = [entry.model_copy(update=dict.fromkeys(shared)) for entry in training.network]
+    return space.model_copy(update={"training": training.model_copy(update={"network": entries})})
 
 
 def _with_comparison(

@@ -24,6 +24,7 @@ _TRUNK_FEATURES = 1000
 _SECONDS_IN_A_PACK = 20
 _SECONDS_IN_A_SEARCH = 500  # what the default L of the default recipes aims at
 _MOST_TERM_BYTES = 80e6  # in an ensemble of the default size
+_MOST_TERM_BYTES_IN_A_PACK = 150e6  # training holds several copies of them
 _MOST_FOLDS_BEYOND_MLPS = 3
 # With many terms or classes, codes have rarely won, so the default search gives them only a brief look.
 _SECONDS_FOR_A_BRIEF_LOOK = 1.0  # of one learner in all folds; quicker ones get the usual search
@@ -165,7 +166,11 @@ class SearchSizer:
         seconds = self._seconds_for_a_learner or math.inf
         if not any(recipe.stacks for recipe in self._recipes):
             return 1
-        return next((size for size in (8, 4, 2) if size * seconds <= _SECONDS_IN_A_PACK), 1)
+        if seconds > _SECONDS_IN_A_PACK:
+            return 1
+        term_bytes = 4 * max(map(self._term_weights, self._recipes))
+        quick_enough = [size for size in (8, 4, 2) if size * seconds <= _SECONDS_IN_A_PACK]
+        return next((size for size in quick_enough if size * term_bytes <= _MOST_TERM_BYTES_IN_A_PACK), 1)
 
     def _rough_seconds(self, recipe: Recipe) -> float:
         """Estimates the time to train one MLP, from its arithmetic."""

@@ -53,6 +53,7 @@ _GREY_MODES = ("1", "L", "LA", "I", "I;16", "I;16B", "I;16L", "F")
 _UNREADABLE = (OSError, SyntaxError, ValueError, Image.DecompressionBombError)
 _SAMPLE = 1000
 _DIM_PEAK = 1 << 13
+_MOST_PIXELS_OF_A_REQUEST = 50_000_000  # a few kilobytes of PNG could otherwise take a gigabyte
 _CHUNK = 64
 _THREADS_FOR_A_NETWORK = 16
 
@@ -155,6 +156,12 @@ def _opened(picture: Picture) -> AbstractContextManager[Image.Image]:
 def _decode(picture: Picture, shape: tuple[int, int, int], fitting: Fitting, deep_peaks: list[int]) -> np.ndarray:
     height, width, channels = shape
     with _opened(picture) as image:
+        if (
+            isinstance(picture, ImageBytes)
+            and not picture.file
+            and image.width * image.height > _MOST_PIXELS_OF_A_REQUEST
+        ):
+            raise InputError(f"The image has more than the limit of {_MOST_PIXELS_OF_A_REQUEST:,} pixels. Shrink it.")
         image.draft(None, (2 * max(shape), 2 * max(shape)))  # a large JPEG decodes faster at a smaller scale
         image.load()
         ImageOps.exif_transpose(image, in_place=True)

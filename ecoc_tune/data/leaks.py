@@ -1,7 +1,7 @@
 """Columns that give the label away."""
 
 import numpy as np
-import pandas as pd
+import pyarrow.compute as pc
 
 from ecoc_tune.data.cells import Cells
 from ecoc_tune.data.values import folded, text_of
@@ -13,16 +13,16 @@ _MOST_ROWS_SHARE = 0.8
 _SHORTEST_NAME = 3
 
 
-def gives_label_away(cells: Cells, rows: np.ndarray, labels: np.ndarray, names: list[str]) -> bool:
+def gives_label_away(cells: Cells, rows: np.ndarray, labels: np.ndarray, names: list[str], *, is_prose: bool) -> bool:
     """`labels` are the class numbers of these `rows` of the column, and `names` those of the classes."""
     if len(rows) < _FEWEST_ROWS:
         return False
     chosen = np.random.default_rng(0).permutation(len(rows))[:_MOST_ROWS]
     values = cells.values.take(rows[chosen])
     labels = labels[chosen]
-    if _value_tells_label(pd.factorize(values.to_pandas(), use_na_sentinel=False)[0], labels):
+    if _value_tells_label(np.asarray(pc.index_in(values, pc.unique(values))), labels):
         return True
-    return cells.is_text and _spells_label(values[:500].to_pylist(), labels[:500], names)
+    return is_prose and _spells_label(values[:500].to_pylist(), labels[:500], names)
 
 
 def _value_tells_label(codes: np.ndarray, labels: np.ndarray) -> bool:
@@ -45,6 +45,6 @@ def _spells_label(texts: list[str | None], labels: np.ndarray, names: list[str])
     cells = [folded(text_of(text)) for text in texts]
     holds_own = [name in cell for name, cell in zip(own_names, cells, strict=True)]
     holds_other = [
-        other in cell for own, other, cell in zip(own_names, own_names[1:], cells, strict=False) if own != other
+        other in cell for name, other, cell in zip(own_names, own_names[1:], cells, strict=False) if name != other
     ]
     return bool(holds_other) and bool(np.mean(holds_own) >= _NEARLY_ALL and np.mean(holds_other) < 0.5)

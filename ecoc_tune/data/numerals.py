@@ -107,9 +107,11 @@ def mark_evidence(values: pa.Array) -> Evidence:
     for mark in OTHER_MARK:  # Arrow counts the plain cells, which are nearly all
         if len(marked):
             is_plain = pc.match_substring_regex(marked, _PLAIN_WITH_MARK.format(mark=mark))
-            is_clear = pc.and_not(is_plain, pc.match_substring_regex(marked, _GROUPED_ONCE))
-            evidence.cells_for[mark] += pc.sum(is_clear).as_py()
-            marked = marked.filter(pc.invert(is_clear))
+            is_doubtful = pc.match_substring_regex(marked, _GROUPED_ONCE)
+            evidence.cells_for[mark] += pc.sum(pc.and_not(is_plain, is_doubtful)).as_py()
+            first_doubtful = marked.filter(is_doubtful)[:1].to_pylist()
+            evidence.doubtful = evidence.doubtful or next(iter(first_doubtful), None)
+            marked = marked.filter(pc.invert(pc.or_(is_plain, is_doubtful)))
     for text, count in Counter(marked.to_pylist()).items():
         with_point = parse_number(text.strip(), ".")
         with_comma = parse_number(text.strip(), ",")

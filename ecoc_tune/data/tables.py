@@ -184,7 +184,9 @@ def _json_records(path: Path, origin: str, encoding: str | None) -> Iterator[tup
         characters += len(line)
         if characters >= _JSON_CHARACTERS_AT_ONCE:
             yield numbers, records
-            numbers, records, characters = [], [], 0
+            numbers = []
+            records = []
+            characters = 0
     if records:
         yield numbers, records
 

@@ -91,7 +91,8 @@ class Mirror:
 
     def _wait_for_silence(self) -> None:
         """A search that died a moment ago looks alive until it misses its heartbeats."""
-        first, deadline = self._read(_HEARTBEAT), time.monotonic() + _SILENT_SECONDS
+        first = self._read(_HEARTBEAT)
+        deadline = time.monotonic() + _SILENT_SECONDS
         while self._seconds_silent() < _SILENT_SECONDS and time.monotonic() < deadline:
             time.sleep(1)
             if self._read(_HEARTBEAT) not in (first, None):

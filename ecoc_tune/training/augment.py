@@ -14,7 +14,7 @@ MOST_SCALING = 0.12
 
 
 def augment(images: Tensor, kinds: Collection[Augmentation]) -> Tensor:
-    """[B, C, H, W], each image moved at random. Edges repeat, so any background colour continues."""
+    """Returns [B, C, H, W] with each image transformed at random. Edges repeat, so any background colour continues."""
     batch, _, height, width = images.shape
     draws = torch.rand(5, batch, device=images.device) * 2 - 1
     angle = draws[0] * (MOST_ROTATION if "rotate" in kinds else 0)
@@ -25,7 +25,8 @@ def augment(images: Tensor, kinds: Collection[Augmentation]) -> Tensor:
         reach = max(1, int(MOST_SHIFT * side)) + 0.499 if "shift" in kinds else 0
         return (draw * reach).round() * 2 / side  # whole pixels, which blur nothing
 
-    cos, sin = zoom * angle.cos(), zoom * angle.sin()
+    cos = zoom * angle.cos()
+    sin = zoom * angle.sin()
     across = [cos * mirror, -sin * height / width, shift(draws[3], width)]
     down = [sin * mirror * width / height, cos, shift(draws[4], height)]
     transforms = torch.stack(across + down, dim=1).view(batch, 2, 3)

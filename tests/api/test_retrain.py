@@ -115,3 +115,10 @@ def test_bad_weights_are_named_and_rows_without_weight_are_left_out():
     x, y = blobs(3)
     np.savez("rows.npz", x=x, y=y, w=y)
     assert load_dataset(Data(source="rows.npz", weight="w")).classes == [1, 2]
+
+
+def test_a_setting_reaches_every_recipe_of_a_mix(search_here, without_ray):
+    training = QUICK | {"network": ["mlp", "tabular"]}
+    previous = search_here(quick_space(training=training, space={"n": [3], "learners": [2]}), data=blobs())
+    run = ecoc_tune.retrain(previous, blobs(seed=1), out="new", settings={"training.epochs": 2})
+    assert [keys["epochs"] for keys in run.best.recipe["network"]] == [2, 2] and run.best.n == 3

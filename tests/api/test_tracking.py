@@ -5,10 +5,9 @@ import subprocess
 import sys
 
 import pytest
-import requests
 
 from tests.cluster.local import free_port, kill_family
-from tests.support import quick_space, table, wait_for
+from tests.support import answers, quick_space, table, wait_for
 
 SPACE = quick_space(data={"label": "kind"}, track="mlflow")
 
@@ -24,15 +23,8 @@ def server(monkeypatch):
     url = f"http://127.0.0.1:{port}"
     command = [sys.executable, "-m", "mlflow", "server", "--port", str(port), "--workers", "1"]
     process = subprocess.Popen(command, env=os.environ | {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"})
-
-    def answers():
-        try:
-            return requests.get(f"{url}/health", timeout=5).ok
-        except requests.RequestException:
-            return False
-
     try:
-        wait_for(answers)
+        wait_for(lambda: answers(f"{url}/health"))
         monkeypatch.setenv("MLFLOW_TRACKING_URI", url)
         yield
     finally:

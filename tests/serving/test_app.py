@@ -20,7 +20,7 @@ from fastapi.testclient import TestClient
 from ecoc_tune import InputError, create_app, load_model
 from ecoc_tune.export.requirements import requirements_text
 from tests.cluster.local import free_port, kill_family
-from tests.support import COMMAND, ROOT, blobs, messages, quick_space, table, wait_for, write_pictures
+from tests.support import COMMAND, ROOT, answers, blobs, messages, quick_space, table, wait_for, write_pictures
 
 ROWS = table().assign(colour=["red", "blue"] * 120)
 RECORDS = ROWS.drop(columns="kind").to_dict("records")
@@ -119,20 +119,13 @@ def check_a_real_server(command, export):
     port = free_port()
     url = f"http://127.0.0.1:{port}"
     process = subprocess.Popen([*command, "serve", str(export), "--port", str(port)])
-
-    def is_up():
-        try:
-            return requests.get(f"{url}/health", timeout=5).ok
-        except requests.RequestException:
-            return False
-
     try:
-        wait_for(is_up)
+        wait_for(lambda: answers(f"{url}/health"))
         with ThreadPoolExecutor(16) as clients:
-            answers = clients.map(
+            responses = clients.map(
                 lambda row: requests.post(f"{url}/predict", json={"rows": [row]}, timeout=60).json(), RECORDS
             )
-            labels = [answer["predictions"][0]["label"] for answer in answers]
+            labels = [answer["predictions"][0]["label"] for answer in responses]
     finally:
         kill_family(process)
     assert labels == load_model(export).predict(RECORDS).tolist()

@@ -10,7 +10,16 @@ import pyarrow.compute as pc
 
 from ecoc_tune.data.cells import Cells, Decimal, ReadOptions, Table
 from ecoc_tune.data.columns.column import MOST_ONE_HOT_LEVELS, STRAY_SHARE, Slot, Spelled, excuse_strays, share
-from ecoc_tune.data.numerals import MISSING, OTHER_MARK, Evidence, is_numeral, is_numeric, mark_evidence, numbers_in
+from ecoc_tune.data.numerals import (
+    MISSING,
+    OTHER_MARK,
+    Evidence,
+    is_numeral,
+    is_numeric,
+    mark_evidence,
+    numbers_in,
+    plain_numbers,
+)
 from ecoc_tune.errors import InputError
 from ecoc_tune.spec.schema import ColumnKind
 
@@ -144,7 +153,8 @@ def rough_numbers(cells: Cells) -> tuple[np.ndarray, np.ndarray] | None:
     """Returns what `numbers_in` does, if the column is mostly numbers. A doubtful mark is no error yet."""
     if cells.is_categorical or not (cells.is_text or is_numeric(cells.values.type)):
         return None
-    if cells.is_text and share(not is_numeral(text) for text in cells.sample[::5] if text.lower() not in MISSING) > 0.6:
+    may_be_words = cells.is_text and plain_numbers(cells.values) is None
+    if may_be_words and share(not is_numeral(text) for text in cells.sample[::5] if text.lower() not in MISSING) > 0.6:
         return None
     mark = cells.source.decimal or _evidence(cells).majority
     numbers, is_word = numbers_in(cells.values, cast(Decimal | None, mark))
