@@ -29,6 +29,8 @@ from ecoc_tune.inference.predictor import Predictor
 from ecoc_tune.report.retraining import no_comparison, recommendation
 from ecoc_tune.settings import log_level
 from ecoc_tune.spec.loading import is_remote, load_space
+from ecoc_tune.spec.recipe import Training
+from ecoc_tune.spec.schema import SearchSpace
 from ecoc_tune.storage.results import Comparison, Results, Retraining
 from ecoc_tune.storage.run_folder import Manifest
 from ecoc_tune.storage.snapshot import RunSnapshot

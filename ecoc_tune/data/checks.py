@@ -43,10 +43,10 @@ def _leaking_columns(dataset: Dataset, train: Examples, names: list[str]) -> lis
     leaking = []
     for column in dataset.input_format.columns:
         cells = table.cells(column.name)
+        if pa.types.is_nested(cells.values.type):
+            continue
         is_prose = column.has_vocabulary and cells.is_text
-        if not pa.types.is_nested(cells.values.type) and gives_label_away(
-            cells, rows, labels, names, is_prose=is_prose
-        ):
+        if gives_label_away(cells, rows, labels, names, is_prose=is_prose):
             leaking.append(column.name)
     return leaking
 

@@ -156,11 +156,8 @@ def _opened(picture: Picture) -> AbstractContextManager[Image.Image]:
 def _decode(picture: Picture, shape: tuple[int, int, int], fitting: Fitting, deep_peaks: list[int]) -> np.ndarray:
     height, width, channels = shape
     with _opened(picture) as image:
-        if (
-            isinstance(picture, ImageBytes)
-            and not picture.file
-            and image.width * image.height > _MOST_PIXELS_OF_A_REQUEST
-        ):
+        is_from_a_request = isinstance(picture, ImageBytes) and not picture.file
+        if is_from_a_request and image.width * image.height > _MOST_PIXELS_OF_A_REQUEST:
             raise InputError(f"The image has more than the limit of {_MOST_PIXELS_OF_A_REQUEST:,} pixels. Shrink it.")
         image.draft(None, (2 * max(shape), 2 * max(shape)))  # a large JPEG decodes faster at a smaller scale
         image.load()
