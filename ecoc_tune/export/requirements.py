@@ -1,16 +1,17 @@
 """What this package needs, beside itself, to predict with an ONNX export and to serve it."""
 
+# Later releases of onnxruntime and pyarrow are larger, and take the install past 500 MB.
 _ALWAYS = (
     "fastapi>=0.115",
     "filelock>=3.24.2",
     "joblib>=1.4",
     "numpy>=2.0",
-    "onnxruntime>=1.20",
+    "onnxruntime>=1.20,<1.27",
     "pandas>=2.2.2",
     "pillow>=11",
     "prometheus-client>=0.20",
     "psutil>=6",
-    "pyarrow>=23",
+    "pyarrow>=23,<25",
     "pydantic>=2.11",
     "python-calamine>=0.3",
     "rich>=13",

@@ -130,7 +130,7 @@ def _with_override(given: dict[str, Any], override: str) -> dict[str, Any]:
     keys = path.strip().split(".")
     if keys[:2] == ["data", "relabel"] and len(keys) > 2:  # a class's name may hold full stops, or look like a number
         return with_value(given, ["data", "relabel", ".".join(keys[2:])], text)
-    value = text if text == "," else parse_yaml(text, f"--set {path}", keys[-1])
+    value = text if text == "," else parse_yaml(text, f"--set {path}", path.strip())
     return with_value(given, keys, value)
 
 

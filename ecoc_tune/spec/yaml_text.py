@@ -13,13 +13,13 @@ from ecoc_tune.errors import InputError, first_line
 MAX_VALUES = 10_000
 MAX_CHARACTERS = 100_000
 _TEXT = "tag:yaml.org,2002:str"
-_COLUMN_KEYS = ("label", "group", "drop", "categorical", "weight", "time")
+_COLUMN_KEYS = ("data.label", "data.group", "data.drop", "data.categorical", "data.weight", "data.time")
 # No-break spaces from a web page, where YAML needs plain ones. Within a name they stay.
 _PASTED_SPACES = re.compile("(?:^|[-:,{[])[ \u00a0]+|[ \u00a0]+(?=$|[#}\\]])", re.MULTILINE)
 
 
 def parse_yaml(text: str, origin: str, key: str = "") -> Any:
-    """The value of `text`, which stands under `key` in a search space."""
+    """Returns the value of `text`, which stands in a search space under a `key` such as `data.label`."""
     if len(text) > MAX_CHARACTERS:
         raise InputError(f"{origin} is longer than the limit of {MAX_CHARACTERS:,} characters.")
     reader = YAML(typ="safe", pure=True)
@@ -49,11 +49,13 @@ def _prepare_nodes(root: Node, key: str, origin: str) -> None:
             return
         node, key = waiting.pop()
         if isinstance(node, MappingNode):
-            for name, value in node.value if key in ("columns", "relabel") else []:
-                name.tag = _TEXT
-                if key == "relabel" and isinstance(value, ScalarNode):
+            for name, value in node.value:
+                if key in ("data.columns", "data.relabel"):
+                    name.tag = _TEXT
+                if key == "data.relabel" and isinstance(value, ScalarNode):
                     value.tag = _TEXT
-            waiting += [(value, name.value if isinstance(name, ScalarNode) else "") for name, value in node.value]
+                last_key = name.value if isinstance(name, ScalarNode) else ""
+                waiting.append((value, f"{key}.{last_key}" if key else last_key))
         elif isinstance(node, SequenceNode):
             waiting += [(item, key) for item in node.value]
         elif key in _COLUMN_KEYS and not str(node.tag).endswith(":null"):

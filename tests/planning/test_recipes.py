@@ -139,7 +139,7 @@ def test_choices_may_hold_ranges_of_their_own():
         ({"lr": {"low": 0.1, "hihg": 1}}, r"training\.lr should have numbers as low and high"),
         ({"epochs": {"low": 1.5, "high": 3}}, r"training\.epochs should have whole numbers"),
         ({"epochs": {"choices": []}}, r"training\.epochs\.choices should be a list"),
-        ({"optimizer": {"choices": ["sgd", "lion"]}}, r"training\.optimizer should be 'adamw', 'adam' or 'sgd'"),
+        ({"optimizer": {"choices": ["sgd", "lion"]}}, r"training\.optimizer should be 'adamw', 'adam', 'sgd' or"),
         ({"epoch": {"choices": [1, 2]}}, "Did you mean 'epochs'"),
         ({"network": {"choices": ["mlp", "lenet"]}}, "takes images"),
         ({"network": "tabular", "options": {"dropout": {"low": 0, "high": 1}}}, "below 1"),
