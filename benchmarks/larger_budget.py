@@ -27,9 +27,9 @@ def main():
             ("five times", default_search(places, name, f"{run_name}-larger", budget, **data_keys)),
         ):
             errors = round((1 - run.best.test_accuracy) * len(labels))
-            figures = [run.trainings, f"{cost['seconds']:.0f}", run.best.n, run.best.learners, errors]
+            figures = [run.trainings, f"{cost['cpu_seconds']:.0f}", run.best.n, run.best.learners, errors]
             rows.append([run_name, title, *figures, f"{run.best.test_log_loss:.4f}"])
-    print_table(["", "budget", "trainings", "seconds", "N", "L", "test errors", "test log-loss"], rows)
+    print_table(["", "budget", "trainings", "CPU seconds", "N", "L", "test errors", "test log-loss"], rows)
 
 
 if __name__ == "__main__":

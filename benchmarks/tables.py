@@ -34,7 +34,7 @@ def main():
                 run.best.n,
                 run.best.learners,
                 run.trainings,
-                f"{seconds:.0f}",
+                f"{cost['cpu_seconds']:.0f}",
                 own,
                 plain,
                 single,
@@ -42,7 +42,8 @@ def main():
             ]
             + [", ".join(peer for peer in outcomes if outcomes[peer] == outcome) for outcome in ("better", "worse")]
         )
-    header = ["", "test rows", "N", "L", "trainings", "seconds", "ecoc-tune", "its plain ensemble", "a single network"]
+    header = ["", "test rows", "N", "L", "trainings", "CPU seconds"]
+    header += ["ecoc-tune", "its plain ensemble", "a single network"]
     print_table([*header, *map(PEERS.get, given.peers), "significantly better than", "worse than"], rows)
     if ratios:
         print(f"Errors against the better of RealMLP-TD and AutoGluon: {statistics.geometric_mean(ratios) - 1:+.1%}")

@@ -67,7 +67,7 @@ def main():
         truth = test_labels(given.places, name)
         if name == "clinc150":
             print_turned_away(given.places, title)
-        facts = [title, run.best.n, run.best.learners, f"{cost['seconds']:.0f}", f"{export_megabytes(run):.0f}"]
+        facts = [title, run.best.n, run.best.learners, f"{cost['cpu_seconds']:.0f}", f"{export_megabytes(run):.0f}"]
         for peer in PEERS[title]:
             theirs = on_embeddings(run) if encoder else peer_labels(given.places, name, peer)
             accuracies = [(labels == truth).mean() for labels in (ours, theirs)]
@@ -83,7 +83,7 @@ def main():
                 ]
             )
     print_table(
-        ["", "N", "L", "seconds", "export, MB", "ecoc-tune", "peer", "its accuracy", "errors", "ecoc-tune is"], rows
+        ["", "N", "L", "CPU seconds", "export, MB", "ecoc-tune", "peer", "its accuracy", "errors", "ecoc-tune is"], rows
     )
 
 

@@ -56,6 +56,8 @@ def status_line(results: Results) -> str:
     done = f"{counted(results.trainings, 'learner')} trained in {duration(results.seconds)}"
     if results.state != "running":
         return f"{results.state.capitalize()}: {str(results.ended_because).rstrip('.')}. {done}."
+    if not results.trainings_left:
+        return f"Running: {done}. Stage: {results.stage}."
     time_left = "" if results.seconds_left is None else f" (about {duration(results.seconds_left)})"
     return f"Running: {done}, at most {results.trainings_left} to go{time_left}. Stage: {results.stage}."
 

@@ -64,10 +64,15 @@ def _shortlist(
 ) -> Shortlist:
     n = task.pool.n
     step = max(1, _VALUES_AT_ONCE // n)
-    pieces = []
+    # Small pieces, if kept between the large blocks, would split the heap so that no freed block is ever used again.
+    likeliest = np.empty((len(rows), min(BANKED_CLASSES, n)), np.int32)
+    values = np.empty(likeliest.shape, np.float32)
+    true = np.empty(len(rows), np.float32)
     for start in range(0, len(rows), step):
-        log_probabilities = _log_probabilities(network, inputs, rows[start : start + step])
-        values, likeliest = log_probabilities.topk(min(BANKED_CLASSES, n), dim=1)
-        true = log_probabilities.numpy()[np.arange(len(values)), meta_classes[start : start + step]]
-        pieces.append(shortlist_of(task.column, likeliest.numpy(), values.numpy(), true, n))
-    return Shortlist.joined(pieces)
+        block = slice(start, start + step)
+        log_probabilities = _log_probabilities(network, inputs, rows[block])
+        best = log_probabilities.topk(likeliest.shape[1], dim=1)
+        values[block] = best.values.numpy()
+        likeliest[block] = best.indices.numpy()
+        true[block] = log_probabilities.numpy()[np.arange(len(log_probabilities)), meta_classes[block]]
+    return shortlist_of(task.column, likeliest, values, true, n)

@@ -77,6 +77,25 @@ def test_nodes_share_the_decoding_and_outlive_the_loss_of_one(place, request):
     assert open_run("run").baseline.test_accuracy > 0.9
 
 
+def test_a_node_lost_while_decoding_does_not_end_the_search():
+    write_pictures(Path("pictures"), "abcd", rows=1000)  # 250 shards, so that the kill comes long before the last
+    keys = ["training.network=mlp", "training.epochs=1", "space.n=all", "space.learners=[1]", "refit=false"]
+    settings = [word for key in keys for word in ("--set", key)]
+    all_bytes = 4000 * 16 * 16 * 3
+    with Cluster("--num-cpus=0") as cluster:
+        first_node = cluster.add_node("--num-cpus=1")
+        words = ["search", "pictures", "--out", "run", "--address", cluster.address, *settings]
+        driver = start(*words, env=cluster.env, command=WITH_LITTLE_MEMORY)
+        wait_for(lambda: stored_bytes(cluster.shards_of(1)))
+        kill_family(first_node)
+        assert stored_bytes(cluster.shards_of(1)) < all_bytes
+
+        cluster.add_node("--num-cpus=1")
+        finish(driver)
+        assert stored_bytes(cluster.shards_of(2)) == all_bytes
+    assert open_run("run").best.test_accuracy > 0.9
+
+
 def test_unreadable_files_are_all_listed_and_a_trunks_features_come_from_the_same_pass():
     write_pictures(Path("pictures"), "abcd", rows=40)
     for file in ("pictures/a/broken.png", "pictures/d/empty.png"):

@@ -185,12 +185,12 @@ def test_the_dashboard_shows_the_job_its_trials_and_its_metrics(cluster, page):
     wait_for(lambda: len(banked(cluster.folder / "ecoc-tune-runs" / "watched")) >= 8)
     (project / "gate").touch()
     # The page reads the log only once, so the leaders must be there first.
-    wait_for(lambda: "base acc." in cluster.get(f"/api/jobs/{job}/logs")["logs"])
+    wait_for(lambda: "standard error" in cluster.get(f"/api/jobs/{job}/logs")["logs"])
 
     page.goto(f"{cluster.url}/#/jobs/{job}")
     page.get_by_role("dialog").locator("input").fill(cluster.token)
     page.get_by_role("dialog").get_by_role("button", name="Submit").click()
-    page.get_by_text("base acc.").first.wait_for(timeout=90_000)  # the leaderboard, in the log
+    page.get_by_text("standard error").first.wait_for(timeout=90_000)  # the leaderboard, in the log
     assert "watched" in page.inner_text("body")
     page.get_by_text("Task Table").click()
     wait_for(lambda: any("learner" in task["name"] for task in cluster.listed("tasks", state="RUNNING")))

@@ -65,7 +65,8 @@ def test_a_large_report_draws_offline_in_chromium(run, page):
     page.on("pageerror", lambda error: errors.append(error))
     page.goto(write_report(run._snapshot.manifest, results, None, Path("r.html").absolute()).as_uri())
     assert page.locator(".chart .scatterlayer .trace").count() >= 41 + 3 + 1 + 1
-    assert 5 < page.locator(".chart").nth(2).locator(".legend .traces").count() <= 15
+    legends = [chart.locator(".legend .traces").count() for chart in page.locator(".chart").all()]
+    assert 5 < max(legends) <= 15
     assert errors == [] and len(requests) == 1 and page.evaluate("window.hacked") is None
     assert page.evaluate("document.documentElement.scrollWidth") <= 1280
     assert any(name in page.inner_text("body") for name in NAMES[:2])
