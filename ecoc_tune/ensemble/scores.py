@@ -13,14 +13,15 @@ class Scores:
     values: np.ndarray  # [m, C]
     true_places: np.ndarray  # [m] the column of each row's class; C or more for a class that the model lacks
     classes: np.ndarray | None = None  # [m, C] the class in each place of a shortlist
-    others: int = 1  # how many classes the last column stands for
+    others: np.ndarray | int = 1  # [m] how many classes the last column of a shortlist stands for
 
     def __len__(self) -> int:
         return len(self.values)
 
     def __getitem__(self, rows: slice | np.ndarray) -> "Scores":
         classes = None if self.classes is None else self.classes[rows]
-        return Scores(self.values[rows], self.true_places[rows], classes, self.others)
+        others = self.others if isinstance(self.others, int) else self.others[rows]
+        return Scores(self.values[rows], self.true_places[rows], classes, others)
 
     @property
     def is_known(self) -> np.ndarray:

@@ -1,6 +1,6 @@
 """Scoring with so many classes that nothing may be rows × classes.
 
-A learner banks each row's likeliest meta-classes and its true one. All others share the probability that is left.
+A learner banks each row's likeliest meta-classes and its true one. Of the others' probabilities it banks two means.
 An ensemble is decoded a few rows at a time, and keeps the same of its class scores.
 """
 
@@ -16,7 +16,7 @@ from ecoc_tune.spec.schema import Combiner
 BANKED_CLASSES = 100
 _SCORED_CLASSES = 64
 _NO_CLASS = -1e9
-_FIELDS = ("likeliest", "values", "others", "true")
+_FIELDS = ("likeliest", "values", "others", "others_rms", "true")
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,8 @@ class Shortlist:
     column: np.ndarray  # [K] meta-class of each class
     likeliest: np.ndarray  # [m, T] meta-classes, the likeliest first
     values: np.ndarray  # [m, T]
-    others: np.ndarray  # [m] of each meta-class that is not listed
+    others: np.ndarray  # [m] the mean of the meta-classes that are not listed
+    others_rms: np.ndarray  # [m] their root mean square, which is higher if a few of them hold most
     true: np.ndarray  # [m] of the row's own meta-class; it serves losses, and never a decision
 
     @property
@@ -51,10 +52,15 @@ class Shortlist:
         return Output(self.column, log_probabilities)
 
 
-def shortlist_of(column: np.ndarray, likeliest: np.ndarray, values: np.ndarray, true: np.ndarray, n: int) -> Shortlist:
+def shortlist_of(
+    column: np.ndarray, likeliest: np.ndarray, values: np.ndarray, true: np.ndarray, squares_left: np.ndarray, n: int
+) -> Shortlist:
+    """`squares_left` [m] is the sum of the squared probabilities that are not listed."""
+    count = max(n - values.shape[1], 1)
     left = np.maximum(1 - np.exp(values.astype(np.float64)).sum(axis=1), 1e-30)
-    others = np.log(left / max(n - values.shape[1], 1)).astype(np.float32)
-    return Shortlist(column, likeliest.astype(np.int32), values, np.minimum(others, values[:, -1]), true)
+    others = np.minimum(np.log(left / count), values[:, -1]).astype(np.float32)
+    rms = np.log(np.maximum(squares_left.astype(np.float64), 1e-60) / count).astype(np.float32) / 2
+    return Shortlist(column, likeliest.astype(np.int32), values, others, np.maximum(rms, others), true)
 
 
 def shortlisted_scores(decoder: Decoder, outputs: Iterable[Shortlist], labels: np.ndarray) -> Scores:
@@ -63,18 +69,19 @@ def shortlisted_scores(decoder: Decoder, outputs: Iterable[Shortlist], labels: n
     n_classes = len(decoder.bias)
     n = int(shortlists[0].column.max()) + 1
     adds_logs = decoder.combiner == "log_likelihood"
-    usual_temperature = float(decoder.weights.sum()) if adds_logs else 1.0
     known_labels = np.minimum(labels, n_classes - 1)
     width = min(_SCORED_CLASSES, n_classes - 2)
     classes = np.zeros((len(labels), width + 2), np.int32)
     values = np.empty((len(labels), width + 2))
+    others = np.empty(len(labels))
     for rows in row_blocks(len(labels), n_classes):
         scores = decoder.scores(shortlist.written_out(rows, n) for shortlist in shortlists)
         classes[rows, :width] = _best_classes(scores, width)
         classes[rows, width] = known_labels[rows]
         values[rows, :-1] = np.take_along_axis(scores, classes[rows, :-1], axis=1)
         np.put_along_axis(scores, classes[rows, :-1], -np.inf, axis=1)
-        values[rows, -1] = _typical_score(scores, usual_temperature, n_classes - width)
+        highest = values[rows, :width].min(axis=1)
+        values[rows, -1], others[rows] = _stand_in(scores, highest, decoder, shortlists, rows)
 
     every_row = np.arange(len(labels))
     true_places = (classes[:, :-1] == known_labels[:, None]).argmax(axis=1)
@@ -88,7 +95,7 @@ def shortlisted_scores(decoder: Decoder, outputs: Iterable[Shortlist], labels: n
         below_the_best = np.minimum(exact, values.max(axis=1) - 1e-3)
         values[every_row[is_missed], true_places[is_missed]] = below_the_best[is_missed]
     true_places[labels >= n_classes] = width + 2
-    return Scores(values, true_places, classes, n_classes - width)
+    return Scores(values, true_places, classes, others)
 
 
 def _best_classes(scores: np.ndarray, count: int) -> np.ndarray:
@@ -104,11 +111,26 @@ def _best_classes(scores: np.ndarray, count: int) -> np.ndarray:
     return best
 
 
-def _typical_score(scores: np.ndarray, temperature: float, count: int) -> np.ndarray:
-    """Returns [rows] the score with which `count` classes would have the same probability in all as these."""
-    highest = scores.max(axis=1)
-    mean_weight = np.exp((scores - highest[:, None]) / temperature).sum(axis=1) / count
-    return highest + temperature * np.log(mean_weight)
+def _stand_in(
+    scores: np.ndarray, highest: np.ndarray, decoder: Decoder, shortlists: list[Shortlist], rows: slice
+) -> tuple[np.ndarray, np.ndarray]:
+    """Returns a score [rows], and a number [rows] of classes with that score, which stand in for all of `scores`.
+
+    They have the same sum of probabilities, and of their squares. An even share would match only the first, and so
+    would vanish too fast under a temperature that sharpens the probabilities.
+    """
+    adds_logs = decoder.combiner == "log_likelihood"
+    temperature = float(decoder.weights.sum()) if adds_logs else 1.0
+    odds = np.exp((scores - highest[:, None]) / temperature)
+    total = np.maximum(odds.sum(axis=1, dtype=np.float64), 1e-30)
+    squares = np.square(odds).sum(axis=1, dtype=np.float64)
+    if adds_logs:  # the learners' unlisted meta-classes were written out as even, which hid some of the squares
+        even = decoder.weights @ [shortlist.others[rows] for shortlist in shortlists]
+        uneven = decoder.weights @ [shortlist.others_rms[rows] for shortlist in shortlists]
+        hidden = np.exp(2 * (uneven - highest) / temperature) - np.exp(2 * (even - highest) / temperature)
+        squares += scores.shape[1] * hidden
+    typical_odds = np.clip(squares / total, 1e-30, 1)
+    return highest + temperature * np.log(typical_odds), total / typical_odds
 
 
 class ShortlistCombination:

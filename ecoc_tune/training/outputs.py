@@ -68,6 +68,7 @@ def _shortlist(
     likeliest = np.empty((len(rows), min(BANKED_CLASSES, n)), np.int32)
     values = np.empty(likeliest.shape, np.float32)
     true = np.empty(len(rows), np.float32)
+    squares_left = np.empty(len(rows), np.float32)
     for start in range(0, len(rows), step):
         block = slice(start, start + step)
         log_probabilities = _log_probabilities(network, inputs, rows[block])
@@ -75,4 +76,6 @@ def _shortlist(
         values[block] = best.values.numpy()
         likeliest[block] = best.indices.numpy()
         true[block] = log_probabilities.numpy()[np.arange(len(log_probabilities)), meta_classes[block]]
-    return shortlist_of(task.column, likeliest, values, true, n)
+        probabilities_left = log_probabilities.exp_().scatter_(1, best.indices, 0)
+        squares_left[block] = probabilities_left.square_().sum(dim=1).numpy()
+    return shortlist_of(task.column, likeliest, values, true, squares_left, n)

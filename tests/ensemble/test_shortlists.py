@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy.special import log_softmax
 
-from ecoc_tune.ensemble.calibration import fit_temperature
+from ecoc_tune.ensemble.calibration import fit_temperature, losses_and_confidence
 from ecoc_tune.ensemble.codes import Codebook, RowDistances
 from ecoc_tune.ensemble.combiners import Decoder, Output
 from ecoc_tune.ensemble.diversity import Disagreement, PairwiseDisagreement
@@ -16,7 +16,7 @@ from ecoc_tune.ensemble.shortlists import BANKED_CLASSES, shortlist_of, shortlis
 CLASSES, ROWS, LEARNERS = 3000, 300, 3
 
 
-def outputs_of(n, labels, rng):
+def outputs_of(n, labels, rng, sharpness):
     """The learners share most of what they see, as trained ones do."""
     shared = 3 * rng.normal(size=(ROWS, CLASSES))
     shared[np.arange(ROWS), labels] += 11
@@ -25,14 +25,16 @@ def outputs_of(n, labels, rng):
         column = code.column(index)
         logits = np.full((ROWS, n), -np.inf)
         np.maximum.at(logits.T, column, (shared + rng.normal(size=shared.shape)).T)
-        yield Output(column, log_softmax(logits, axis=1).astype(np.float32))
+        yield Output(column, log_softmax(sharpness * logits, axis=1).astype(np.float32))
 
 
 def shortened(output, labels):
     log_p = output.log_probabilities
     likeliest = np.argsort(-log_p, axis=1)[:, :BANKED_CLASSES]
     true = log_p[np.arange(ROWS), output.column[labels]]
-    return shortlist_of(output.column, likeliest, np.take_along_axis(log_p, likeliest, 1), true, log_p.shape[1])
+    values = np.take_along_axis(log_p, likeliest, 1)
+    squares_left = np.exp(2 * np.sort(log_p, axis=1)[:, :-BANKED_CLASSES]).sum(axis=1)
+    return shortlist_of(output.column, likeliest, values, true, squares_left, log_p.shape[1])
 
 
 @pytest.mark.parametrize("n", [60, 1500, CLASSES])
@@ -40,7 +42,7 @@ def shortened(output, labels):
 def test_shortlists_give_the_figures_of_exact_scoring(n, combiner):
     rng = np.random.default_rng(0)
     labels = rng.integers(0, CLASSES, ROWS)
-    outputs = list(outputs_of(n, labels, rng))
+    outputs = list(outputs_of(n, labels, rng, sharpness=1))
     decoder = Decoder(combiner, np.ones(LEARNERS), np.zeros(CLASSES))
     exact = Scores(decoder.scores(outputs), labels)
     short = shortlisted_scores(decoder, [shortened(output, labels) for output in outputs], labels)
@@ -54,6 +56,20 @@ def test_shortlists_give_the_figures_of_exact_scoring(n, combiner):
     assert 0.2 < real["accuracy"] < 0.9
     assert reported == pytest.approx(real, rel=0.05, abs=0.03)
     assert temperature == pytest.approx(fit_temperature(exact), rel=0.06)
+
+
+@pytest.mark.parametrize("sharpness", [0.3, 0.5, 0.7])
+def test_timid_learners_get_the_log_loss_and_the_temperature_of_exact_scoring(sharpness):
+    rng = np.random.default_rng(0)
+    labels = rng.integers(0, CLASSES, ROWS)
+    outputs = list(outputs_of(CLASSES, labels, rng, sharpness))
+    decoder = Decoder("log_likelihood", np.ones(LEARNERS), np.zeros(CLASSES))
+    exact = Scores(decoder.scores(outputs), labels)
+    short = shortlisted_scores(decoder, [shortened(output, labels) for output in outputs], labels)
+    temperature = fit_temperature(short)
+    reported, real = (losses_and_confidence(scores, temperature)[0].mean() for scores in (short, exact))
+    assert reported == pytest.approx(real, rel=0.03)
+    assert temperature == pytest.approx(fit_temperature(exact), rel=0.05)
 
 
 @pytest.mark.parametrize("seed", range(3))
