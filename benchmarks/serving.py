@@ -1,4 +1,4 @@
-"""Predicting with the reference job's 27 MLPs, beside the bare ONNX graph; and students beside their teachers."""
+"""Predicting with the reference job's 27 MLPs, beside the bare ONNX graph, and serving them over HTTP."""
 
 import contextlib
 import http.client
@@ -15,9 +15,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import onnxruntime
 import pandas as pd
-from accuracy import OMNIGLOT
 from common import arguments, print_table, searched, space_of
-from rivals import default_search
 
 import ecoc_tune
 
@@ -42,17 +40,12 @@ def predict_command(model, file):
     return [*map(float, subprocess.check_output([sys.executable, "-c", script, *command]).split())]
 
 
-def teacher_of(places, name):
-    if name == "letters":
-        return searched(places, "letters-27", space_of(places, name, space={"n": [3], "learners": [27]}))
-    if name == "omniglot":
-        space = space_of(places, name, training=OMNIGLOT | {"epochs": 10}, space={"n": [242], "learners": [4]})
-        return searched(places, "omniglot-4", space)
-    return default_search(places, name)[0]
+def letters_ensemble(places):
+    return searched(places, "letters-27", space_of(places, "letters", space={"n": [3], "learners": [27]}))
 
 
 def speed(places):
-    run = teacher_of(places, "letters")
+    run = letters_ensemble(places)
     folder = run.export(places.out / "letters-27", onnx=True)
     shutil.copytree(folder / "model", folder / "torch", ignore=shutil.ignore_patterns("*.onnx"), dirs_exist_ok=True)
     frame = pd.read_csv(places.source("letters")["test"]).drop(columns="lettr")
@@ -97,7 +90,7 @@ def speed(places):
 
 def service(places):
     """The clients are threads of this process, on the same cores as the server."""
-    folder = teacher_of(places, "letters").export(places.out / "letters-27", onnx=True)
+    folder = letters_ensemble(places).export(places.out / "letters-27", onnx=True)
     rows = pd.read_csv(places.source("letters")["test"]).drop(columns="lettr").to_dict("records")[:1600]
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
@@ -131,26 +124,12 @@ def service(places):
     print_table(["clients", "requests a second", "median, ms", "99th percentile, ms", "the answers of predict"], table)
 
 
-def students(places, names):
-    rows = []
-    for name in names:
-        run = teacher_of(places, name)
-        figures = json.loads((run.export(places.out / f"student-{name}", distil=True) / "student.json").read_text())
-        teacher, student, alone = (figures[role]["test_accuracy"] for role in ("teacher", "student", "labels_alone"))
-        single = next(row.test_accuracy for row in run.comparisons if row.name == "single_network")
-        kept = f"{(student - single) / (teacher - single):.0%}" if teacher > single else ""
-        rows.append([name, *(f"{share:.2%}" for share in (teacher, student, single, alone)), kept])
-    print_table(["", "ensemble", "student", "single network", "one trained as long", "lead kept"], rows)
-
-
 def main():
-    given = arguments(__doc__, parts=["speed", "service", "students"], sets=["kropt", "letters", "omniglot"])
+    given = arguments(__doc__, parts=["speed", "service"])
     if "speed" in given.parts:
         speed(given.places)
     if "service" in given.parts:
         service(given.places)
-    if "students" in given.parts:
-        students(given.places, given.sets)
 
 
 if __name__ == "__main__":
