@@ -6,6 +6,8 @@ import os
 import re
 import tempfile
 import time
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
 from pathlib import Path
 
 import numpy as np
@@ -130,17 +132,23 @@ def driver_cost(cluster, folder):
     )
 
 
+def on_a_new_cluster(measure):
+    import ray
+
+    with Cluster("--num-cpus=0") as cluster, tempfile.TemporaryDirectory() as folder:
+        os.environ.update(cluster.env)
+        try:
+            measure(cluster, Path(folder))
+        finally:
+            ray.shutdown()
+
+
 def main():
     parts = {"slots": four_nodes, "driver": driver_cost}
     for part in arguments(__doc__, parts=parts).parts:
-        with Cluster("--num-cpus=0") as cluster, tempfile.TemporaryDirectory() as folder:
-            os.environ.update(cluster.env)
-            import ray
-
-            try:
-                parts[part](cluster, Path(folder))
-            finally:
-                ray.shutdown()
+        # A process keeps the token of the first cluster that it meets.
+        with ProcessPoolExecutor(1, get_context("fork")) as process:
+            process.submit(on_a_new_cluster, parts[part]).result()
 
 
 if __name__ == "__main__":
