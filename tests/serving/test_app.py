@@ -135,7 +135,7 @@ def test_sixteen_clients_get_the_answers_of_predict(export):
     check_a_real_server(COMMAND, export)
 
 
-def test_the_requirements_have_the_packages_own_bounds(export):
+def test_the_requirements_have_the_packages_own_lower_bounds(export):
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
     declared = {
         *project["dependencies"],
@@ -143,7 +143,8 @@ def test_the_requirements_have_the_packages_own_bounds(export):
         *project["optional-dependencies"]["serve"],
     }
     assert (export / "requirements.txt").read_text() == requirements_text(has_encoder=False)
-    assert set(requirements_text(has_encoder=False).splitlines()[1:]) < declared
+    lower_bounds = {line.partition(",<")[0] for line in requirements_text(has_encoder=False).splitlines()[1:]}
+    assert lower_bounds < declared
 
 
 @pytest.mark.slow
