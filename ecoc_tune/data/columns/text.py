@@ -15,6 +15,7 @@ from ecoc_tune.data.columns.bags import MANY_ROWS_CUT, Bag
 from ecoc_tune.data.columns.column import Column, Slot, share
 from ecoc_tune.data.markup import without_markup
 from ecoc_tune.data.values import without_marks
+from ecoc_tune.errors import counted
 
 MOST_CHARACTERS = 10_000
 
@@ -52,7 +53,9 @@ class Text(Column):
             most_categories = max(20, cells.filled_cells / 20)
         else:
             most_categories = max(20, cells.filled_cells / 2)
-        return f"about {words:.0f} words each" if cells.different_values > most_categories else None
+        if cells.different_values <= most_categories:
+            return None
+        return f"about {counted(round(words), 'word')} each"
 
     @classmethod
     def fit(cls, cells: Cells, train: np.ndarray, text_columns: int = 1) -> Self | None:
