@@ -1,16 +1,16 @@
 """The paper's findings, repeated at a size that two CPU cores can manage. Figures go to --out."""
 
+import json
+import subprocess
+import sys
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
-from typing import get_args
 
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
-from common import arguments, dataset_of, letters_run, print_table, recipe_of, searched, space_of, tasks_of
+from common import arguments, dataset_of, letters_run, print_table, recipe_of, tasks_of
 
-from ecoc_tune.api.seeds import summary_of_seeds
-from ecoc_tune.spec.schema import Baseline
 from ecoc_tune.training.tasks import Workload
 from ecoc_tune.training.worker import Worker
 
@@ -21,7 +21,6 @@ PATTERNS = {
     "cifar100": ({"network": "small_cnn", "options": {"width": 8}, "epochs": 3}, [2, 5, 10, 30, 50, 75, 95, 100], 2),
 }
 FILTERS = {"network": "cifar10_quick", "steps": 600}
-SMALL_OMNIGLOT = {"network": "small_cnn", "options": {"width": 8}, "epochs": 8}
 
 
 def first_learners(places, name, training, ns, learners):
@@ -62,45 +61,27 @@ def filters(places):
     figure.savefig(places.out / "filters.png", dpi=100)
 
 
-def omniglot_run(places, seed):
-    space = {"n": [30, 120, 242], "learners": {"low": 4, "high": 6}}
-    keys = {"training": SMALL_OMNIGLOT, "space": space, "seed": seed, "compare": list(get_args(Baseline))}
-    return searched(places, f"small-omniglot-{seed}", space_of(places, "omniglot", **keys))
-
-
 def baselines(places):
-    summaries = [summary_of_seeds([run(places, seed) for seed in range(3)]) for run in (letters_run, omniglot_run)]
-
-    def spread(figure):
-        return f"{100 * figure['mean']:.2f} ± {100 * figure['sd']:.2f}"
-
-    picks = [
-        "; ".join(f"{run['best']['n']}, {run['best']['learners']}" for run in summary["runs"]) for summary in summaries
-    ]
-    rows = [
-        ["the pick's N, L", *picks],
-        ["the pick", *(spread(summary["best"]["test_accuracy"]) for summary in summaries)],
-    ]
-    for pair in zip(*(summary["comparisons"] for summary in summaries), strict=True):
-        rows.append([pair[0]["name"].replace("_", " "), *(spread(row["test_accuracy"]) for row in pair)])
-    print_table(["test accuracy, %", "letters", "Omniglot"], rows)
+    folders = [letters_run(places, seed).path for seed in range(3)]
+    summary = json.loads(subprocess.check_output([sys.executable, "-m", "ecoc_tune", "show", *folders, "--json"]))
+    accuracies = {"the pick": summary["best"]["test_accuracy"]}
+    accuracies |= {row["name"].replace("_", " "): row["test_accuracy"] for row in summary["comparisons"]}
+    rows = [[name, f"{100 * figure['mean']:.2f} ± {100 * figure['sd']:.2f}"] for name, figure in accuracies.items()]
+    print_table(["", "test accuracy, %"], rows)
 
 
 def curves(places):
-    figure, axes = plt.subplots(2, 2, figsize=(9, 6), layout="constrained", sharey="row")
-    for (against_size, against_diversity), title, run in zip(
-        axes, ("letters", "Omniglot"), (letters_run, omniglot_run), strict=True
-    ):
-        rows = pd.concat(run(places, seed).candidates.assign(seed=seed) for seed in range(3))
-        for colour, (n, pool) in enumerate(rows.groupby("n")):
-            for seed, one in pool.groupby("seed"):
-                label = f"N={n}" if seed == pool.seed.min() else None
-                against_size.plot(one.learners, 100 * one.accuracy, f"C{colour}.-", lw=0.8, ms=2, label=label)
-            against_diversity.plot(pool.diversity, 100 * pool.accuracy, f"C{colour}.", ms=4)
-        against_size.set(xlabel="L", ylabel=f"{title}: validation accuracy, %")
-        against_size.set_ylim(100 * rows.accuracy.quantile(0.05), 100 * rows.accuracy.max() + 0.1)
-        against_diversity.set(xlabel="extended disagreement")
-        against_size.legend(fontsize=8, ncols=2, loc="lower right")
+    figure, (against_size, against_diversity) = plt.subplots(1, 2, figsize=(9, 3.5), layout="constrained", sharey=True)
+    rows = pd.concat(letters_run(places, seed).candidates.assign(seed=seed) for seed in range(3))
+    for colour, (n, pool) in enumerate(rows.groupby("n")):
+        for seed, one in pool.groupby("seed"):
+            label = f"N={n}" if seed == pool.seed.min() else None
+            against_size.plot(one.learners, 100 * one.accuracy, f"C{colour}.-", lw=0.8, ms=2, label=label)
+        against_diversity.plot(pool.diversity, 100 * pool.accuracy, f"C{colour}.", ms=4)
+    against_size.set(xlabel="L", ylabel="validation accuracy, %")
+    against_size.set_ylim(100 * rows.accuracy.quantile(0.05), 100 * rows.accuracy.max() + 0.1)
+    against_size.legend(fontsize=8, ncols=2, loc="lower right")
+    against_diversity.set(xlabel="extended disagreement")
     figure.savefig(places.out / "curves.png", dpi=100)
 
 
