@@ -31,10 +31,6 @@ TRAINING = {
     "digits": {"network": "mlp", "options": {"hidden": [64]}, "epochs": 20},
     "soybean": {"network": "mlp"},
     **{name: {"network": "mlp", "options": {"hidden": [64]}} for name in ("pendigits", "texture", "plants-shape")},
-    "fashion": {"network": "mlp", "options": {"hidden": [64, 64]}, "epochs": 10, "lr": 3e-3},
-    "omniglot": {"network": "small_cnn", "options": {"width": 16}, "epochs": 20},
-    "omniglot-mlp": {"network": "mlp", "options": {"hidden": [128]}, "epochs": 10},
-    "cifar100": {"network": "small_cnn", "options": {"width": 12}, "epochs": 4, "batch_size": 64},
 }
 
 REFERENCE_SPACE = {"n": [2, 3, 5, 8, 13, 20, 26], "learners": {"low": 4, "high": 40}}
@@ -68,8 +64,9 @@ class Places:
             return {"source": str(self.data / "soybean.csv"), "label": "Class"}
         if name == "fashion":
             return {"source": str(self._fashion_sample()), "validation": 0.3}
-        files = {"omniglot": "omniglot242.npz", "omniglot-mlp": "omniglot242.npz", "cifar100": "cifar100-18k.npz"}
-        return {"source": str(self.data / files[name]) if name in files else name}
+        if name == "cifar100":
+            return {"source": str(self.data / "cifar100-18k.npz")}
+        return {"source": name}
 
     def _fashion_sample(self):
         path = self.out / "fashion-12k.npz"
