@@ -44,6 +44,7 @@ log = logging.getLogger(__name__)
 _QUICK_SECONDS = 3.0
 _SNAPSHOT_SECONDS = 1.0
 _SNAPSHOT_SHARE = 0.02  # of the driver's time, however many candidates there are
+_MOST_SNAPSHOT_SECONDS = 60.0  # one stall of the machine must not freeze the progress for fifty times as long
 
 
 @dataclasses.dataclass(frozen=True)
@@ -244,6 +245,7 @@ class _Invocation:
         results = interim_results(self.plan)
         self.folder.save_results(results)
         self.progress.update(results)
-        seconds_taken = time.monotonic() - began
-        self.next_snapshot_at = began + max(_SNAPSHOT_SECONDS, seconds_taken / _SNAPSHOT_SHARE)
+        ended = time.monotonic()
+        pause = max(_SNAPSHOT_SECONDS, (ended - began) / _SNAPSHOT_SHARE)
+        self.next_snapshot_at = ended + min(pause, _MOST_SNAPSHOT_SECONDS)
         return results

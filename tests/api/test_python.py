@@ -1,3 +1,4 @@
+import itertools
 import json
 import logging
 import os
@@ -7,6 +8,7 @@ import time
 import warnings
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from types import SimpleNamespace
 
 import optuna
 import pytest
@@ -131,3 +133,16 @@ def test_in_a_notebook_kernel():
     finally:
         client.stop_channels()
         manager.shutdown_kernel()
+
+
+def test_a_stall_while_saving_does_not_freeze_the_progress(search_here, monkeypatch):
+    clock = itertools.count(step=100.0)  # so every snapshot seems to take 100 s
+    monkeypatch.setattr(searching, "time", SimpleNamespace(monotonic=lambda: next(clock)))
+    shown_trainings = set()
+
+    def train(worker, pack):
+        shown_trainings.add(ecoc_tune.open_run("run").trainings)
+        return worker.train(pack)
+
+    search_here(quick_space(resources={"pack": 1}), data=blobs(), train=train)
+    assert len(shown_trainings) > 3
