@@ -1,4 +1,4 @@
-"""Predicting with the reference job's 27 MLPs, beside the bare ONNX graph, and serving them over HTTP."""
+"""How fast an ensemble of 27 small MLPs predicts, beside its bare ONNX graph, and how fast it serves over HTTP."""
 
 import contextlib
 import http.client

@@ -42,9 +42,11 @@ from ecoc_tune.training.tasks import Functions
 log = logging.getLogger(__name__)
 
 _QUICK_SECONDS = 3.0
-_SNAPSHOT_SECONDS = 1.0
 _SNAPSHOT_SHARE = 0.02  # of the driver's time, however many candidates there are
-_MOST_SNAPSHOT_SECONDS = 60.0  # one stall of the machine must not freeze the progress for fifty times as long
+# The pause between snapshots follows from how long the last one took. It has an upper bound, because one stall of the
+# machine would otherwise freeze the progress for a long time.
+_SHORTEST_PAUSE_SECONDS = 1.0
+_LONGEST_PAUSE_SECONDS = 60.0
 
 
 @dataclasses.dataclass(frozen=True)
@@ -246,6 +248,6 @@ class _Invocation:
         self.folder.save_results(results)
         self.progress.update(results)
         ended = time.monotonic()
-        pause = max(_SNAPSHOT_SECONDS, (ended - began) / _SNAPSHOT_SHARE)
-        self.next_snapshot_at = ended + min(pause, _MOST_SNAPSHOT_SECONDS)
+        pause = max(_SHORTEST_PAUSE_SECONDS, (ended - began) / _SNAPSHOT_SHARE)
+        self.next_snapshot_at = ended + min(pause, _LONGEST_PAUSE_SECONDS)
         return results

@@ -143,6 +143,7 @@ def test_the_requirements_have_the_packages_own_lower_bounds(export):
         *project["optional-dependencies"]["serve"],
     }
     assert (export / "requirements.txt").read_text() == requirements_text(has_encoder=False)
+    # The export adds upper bounds, such as pyarrow>=23,<25, to keep its install small.
     lower_bounds = {line.partition(",<")[0] for line in requirements_text(has_encoder=False).splitlines()[1:]}
     assert lower_bounds < declared
 
