@@ -17,8 +17,8 @@ from ecoc_tune.spec.schema import GridKeys, Range, SearchSpace, has_many_classes
 
 # Rough costs on one core with bfloat16.
 _FLOPS_IN_A_SECOND = 5e10
-_SECONDS_FOR_A_TERM_WEIGHT = 2.5e-9  # in each step
-_SECONDS_FOR_A_LOOK_UP = 5.5e-8
+_SECONDS_FOR_A_TERM_WEIGHT = 1e-9  # in each step
+_SECONDS_FOR_A_LOOK_UP = 2.2e-8
 _TRUNK_FEATURES = 1000
 
 _SECONDS_IN_A_PACK = 20
@@ -27,8 +27,8 @@ _MOST_TERM_BYTES = 80e6  # in an ensemble of the default size
 _MOST_TERM_BYTES_IN_A_PACK = 150e6  # training holds several copies of them
 _MOST_FOLDS_BEYOND_MLPS = 3
 # With many terms or classes, codes have rarely won, so the default search gives them only a brief look.
-_SECONDS_FOR_A_BRIEF_LOOK = 1.0  # of one learner in all folds; quicker ones get the usual search
-_SECONDS_IN_A_BRIEF_SEARCH = 100
+_SECONDS_FOR_A_BRIEF_LOOK = 0.4  # of one learner in all folds; quicker ones get the usual search
+_SECONDS_IN_A_BRIEF_SEARCH = 30
 _MOST_CLASS_VECTOR_BYTES = 110e6  # a prediction reads them all
 _FEW_VALIDATION_ROWS = 0.02  # a refit would add so few rows that it is not worth training everything again
 
@@ -144,9 +144,11 @@ class SearchSizer:
             return 4
         seconds_for_each_l = (2 * self._folds + 1) * self._seconds_for_a_learner
         term_bytes = 2 * max(map(self._term_weights, self._recipes))
-        if 16 * seconds_for_each_l <= _SECONDS_IN_A_BRIEF_SEARCH and 16 * term_bytes <= _MOST_TERM_BYTES:
-            return 16
-        return 8
+        for learners in (16, 8):
+            seconds = learners * seconds_for_each_l
+            if seconds <= _SECONDS_IN_A_BRIEF_SEARCH and learners * term_bytes <= _MOST_TERM_BYTES:
+                return learners
+        return 4
 
     def _default_learners(self) -> int:
         """Well-trained learners gain little past eight, so L grows only while they are cheap."""

@@ -6,6 +6,8 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import Tensor, nn
 
+from ecoc_tune.training.term_sums import sum_term_vectors
+
 Shape = tuple[int, ...]
 
 
@@ -96,20 +98,6 @@ class WithBags(nn.Sequential):
         """Returns the dense features, the term indices and the term weights."""
         width = self.bag_width
         return x[:, : -2 * width], x[:, -2 * width : -width].long(), x[:, -width:]
-
-
-def sum_term_vectors(vectors: Tensor, indices: Tensor, weights: Tensor) -> Tensor:
-    """Returns each row's weighted sum [B, units] of `vectors` [terms, units]. The others are [B, bag width]."""
-    if torch.compiler.is_exporting():  # ONNX would turn an embedding bag into a slow loop
-        return (weights[:, None] @ nn.functional.embedding(indices, vectors))[:, 0]
-    if not weights.is_cpu:  # skipping the padding would make a GPU wait for the host
-        return nn.functional.embedding_bag(indices, vectors, mode="sum", per_sample_weights=weights)
-    rows, bag_width = weights.shape
-    present = weights.flatten().nonzero()[:, 0]
-    row_starts = torch.searchsorted(present, torch.arange(rows) * bag_width)
-    indices = indices.flatten().index_select(0, present)
-    weights = weights.flatten().index_select(0, present)
-    return nn.functional.embedding_bag(indices, vectors, row_starts, mode="sum", per_sample_weights=weights)
 
 
 def small_cnn(input_shape: Shape, n_outputs: int, width: int) -> nn.Sequential:

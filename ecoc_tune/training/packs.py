@@ -6,7 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ecoc_tune.training.networks import Cosines, WithBags, sum_term_vectors
+from ecoc_tune.training.networks import Cosines, WithBags
+from ecoc_tune.training.term_sums import sum_term_vectors
 
 _MOST_COMPILED_SHAPES = 10_000
 _NEW_HEAD_RATE = 10  # times the learning rate of a pretrained network's other layers
@@ -87,7 +88,7 @@ class StackedMlps:
         if isinstance(self._template, WithBags):
             x, term_indices, term_weights = self._template.split_inputs(x)
             if masks:
-                term_weights = term_weights * masks.pop(0).mT.flatten(0, 1)
+                term_weights = term_weights * masks.pop(0).flatten(0, 1)
             term_sums = self._sum_terms(term_indices, term_weights)
         features = x.reshape(self._pack_size, len(x) // self._pack_size, -1).mT
         return self._forward(features, term_sums, masks)

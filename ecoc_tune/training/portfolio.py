@@ -11,11 +11,12 @@ from ecoc_tune.spec.schema import has_many_classes
 from ecoc_tune.training.defaults import default_epochs, tabular_batch_size
 
 _MOST_COSINES = 256
-_MOST_CLASSES_FOR_64_UNITS = 100
-_MOST_CLASSES_FOR_ONE_LAYER = 160
+_MOST_CLASSES_FOR_64_UNITS = 64
+_MOST_CLASSES_FOR_ONE_LAYER = 128
 _MOST_CLASSES_FOR_DENSE_TERMS = 500
 _MANY_ROWS = 200_000
 _MOST_COSINE_EPOCHS = 30
+_USUAL_BATCH = 256  # from a few thousand rows on
 
 
 @dataclass(frozen=True)
@@ -156,14 +157,21 @@ def _presets_for_terms(slots: list[Slot], rows: int, n_classes: int) -> dict[str
         name: replace(preset, optimizer="adam", weight_decay=float(f"{preset.weight_decay / rows:.2g}"))
         for name, preset in _FOR_TERMS.items()
     }
+    if tabular_batch_size(rows) == _USUAL_BATCH:
+        presets = {name: _in_half_the_steps(preset) for name, preset in presets.items()}
     if all(slot.is_sparse for slot in slots):
         del presets["detailed"]
         presets["cosine"] = _cosine_preset(slots, rows)
-    if n_classes > _MOST_CLASSES_FOR_ONE_LAYER:  # it has a weight for each term and class
+    if n_classes > _MOST_CLASSES_FOR_ONE_LAYER:  # with a weight for each term and class, it would be the dearest
         del presets["one_layer"]
     if n_classes > _MOST_CLASSES_FOR_64_UNITS:
         presets["light"] = replace(presets["light"], hidden=[128])
     return presets
+
+
+def _in_half_the_steps(preset: _Preset) -> _Preset:
+    """Adam rewrites the whole table of terms at each step, so with enough rows, larger batches save much time."""
+    return replace(preset, batch_size=2 * _USUAL_BATCH, steps=preset.steps // 2, lr=round(1.5 * preset.lr, 4))
 
 
 def _cosine_preset(slots: list[Slot], rows: int) -> _Preset:

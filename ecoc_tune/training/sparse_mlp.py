@@ -1,6 +1,6 @@
 """One MLP in training, of which a step touches only the terms and the classes that its batch uses."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import torch
@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from ecoc_tune.spec.recipe import Recipe
 from ecoc_tune.training.networks import CosineOutput, WithBags
+from ecoc_tune.training.term_sums import sum_term_vectors
 
 _FIRST_SPREAD = 0.1  # of each number in a term's or a class's vector
 
@@ -15,13 +16,14 @@ _FIRST_SPREAD = 0.1  # of each number in a term's or a class's vector
 class SparseMlp:
     """A pack of one. Like the others, it maps scaled rows [B, ...] to logits [1, outputs, B]."""
 
-    def __init__(self, network: nn.Sequential, recipe: Recipe) -> None:
+    def __init__(self, network: nn.Sequential, recipe: Recipe, term_masks: Iterator[Tensor] | None = None) -> None:
+        """`term_masks` gives each step's dropout mask for the terms."""
         self._network = network.train()
         *self._hidden_layers, self._output = network
         self._has_sparse_gradients = recipe.optimizer == "adagrad"
         self._is_cosine = isinstance(self._output, CosineOutput)
         self._class_vectors = self._output.get_parameter("vectors" if self._is_cosine else "weight")
-        self._term_dropout: Any = recipe.options.get("dropout", 0.0)
+        self._term_masks = term_masks
         if isinstance(network, WithBags) and self._is_cosine:
             # Random term vectors start out as a random projection of the text, which keeps similar texts close.
             first_layer: Any = network[network.first_linear]
@@ -71,23 +73,11 @@ class SparseMlp:
         if not isinstance(network, WithBags):
             return nn.Sequential(*self._hidden_layers)(x)
         x, indices, weights = network.split_inputs(x)
+        if network.training and self._term_masks:
+            weights = weights * next(self._term_masks)[0]
+        term_sums = sum_term_vectors(network.terms, indices, weights, sparse_gradient=self._has_sparse_gradients)
         for index, layer in enumerate(self._hidden_layers):
             x = layer(x)
             if index == network.first_linear:
-                x = x + self._term_sums(network.terms, indices, weights)
+                x = x + term_sums
         return x
-
-    def _term_sums(self, table: Tensor, indices: Tensor, weights: Tensor) -> Tensor:
-        """Each term of the batch is looked up once, so that its gradient is one row and not one for each use."""
-        rows, places = weights.nonzero(as_tuple=True)  # most places are padding
-        if self._network.training and self._term_dropout:
-            is_kept = torch.rand(len(rows), device=rows.device) >= self._term_dropout
-            rows = rows[is_kept]
-            places = places[is_kept]
-            weights = weights / (1 - self._term_dropout)
-        used_terms, uses = torch.unique(indices[rows, places], return_inverse=True)
-        vectors = nn.functional.embedding(used_terms, table, sparse=self._has_sparse_gradients)
-        row_starts = torch.searchsorted(rows, torch.arange(len(weights), device=rows.device))
-        return nn.functional.embedding_bag(
-            uses, vectors, row_starts, mode="sum", per_sample_weights=weights[rows, places]
-        )

@@ -17,8 +17,9 @@ from ecoc_tune.ensemble.pools import Failed
 from ecoc_tune.training.augment import augment
 from ecoc_tune.training.building import build_network, channels_last, load_matching, stored_weights
 from ecoc_tune.training.devices import Rows, has_bfloat16, rows_in_a_batch
-from ecoc_tune.training.dropout import dropout_masks
+from ecoc_tune.training.dropout import dropout_masks, term_masks
 from ecoc_tune.training.losses import SampledSoftmax, distillation_losses, label_losses
+from ecoc_tune.training.networks import WithBags
 from ecoc_tune.training.optimizer import make_optimizers
 from ecoc_tune.training.outputs import score_learner
 from ecoc_tune.training.packs import SingleNetwork, StackedMlps
@@ -118,15 +119,19 @@ class Trainer:
         channels_last(nn.Sequential(*networks), recipe).to(self._device)
 
         if recipe.has_sparse_steps:
-            return self._sparse_mlp(networks[0], tasks[0], scaler)
+            return self._sparse_mlp(networks[0], tasks[0], scaler, batch_size)
         dtype = torch.bfloat16 if has_bfloat16(self._device) else torch.float32
         if not recipe.stacks:
             return SingleNetwork(networks[0], loaded_names, dtype, compiles=recipe.compile)
         masks = dropout_masks(networks[0], [task.seed for task in tasks], batch_size, dtype)
         return StackedMlps(networks, masks, dtype, compiles=recipe.compile)
 
-    def _sparse_mlp(self, network: nn.Sequential, task: TrainingTask, scaler: Scaler) -> SparseMlp:
-        mlp = SparseMlp(network, task.recipe)
+    def _sparse_mlp(self, network: nn.Sequential, task: TrainingTask, scaler: Scaler, batch_size: int) -> SparseMlp:
+        dropout: Any = task.recipe.options.get("dropout")
+        masks = None
+        if dropout and isinstance(network, WithBags):
+            masks = term_masks(network, dropout, [task.seed], batch_size)
+        mlp = SparseMlp(network, task.recipe, masks)
         if task.recipe.output == "cosine":
             column = torch.tensor(task.column, dtype=torch.long, device=self._device)
             training_rows = self._inputs.index(self._splits.training(task.learner.fold))

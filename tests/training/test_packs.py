@@ -5,9 +5,9 @@ import pytest
 import torch
 from torch import nn
 
-from ecoc_tune.training.dropout import dropout_masks
+from ecoc_tune.training.dropout import dropout_masks, term_masks
 from ecoc_tune.training.losses import distillation_losses, label_losses
-from ecoc_tune.training.networks import WithBags, mlp, sum_term_vectors, tabular
+from ecoc_tune.training.networks import WithBags, mlp, tabular
 from ecoc_tune.training.packs import SingleNetwork, StackedMlps
 
 LEARNERS, ROWS, FEATURES, OUTPUTS, TERMS, BAG = 3, 11, 7, 5, 21, 4
@@ -32,7 +32,7 @@ def network_and_rows(kind, has_terms):
 def by_autograd(network, x, wanted, masks):
     """Its weights after one step of gradient descent at a rate of 1."""
     if masks and isinstance(network, WithBags):
-        x = torch.cat([x[:, :-BAG], x[:, -BAG:] * masks.pop(0).T], dim=1)
+        x = torch.cat([x[:, :-BAG], x[:, -BAG:] * masks.pop(0)], dim=1)
     for layer in network.eval():
         if masks and isinstance(layer, nn.Dropout):
             layer.register_forward_hook(lambda *call: call[-1] * masks.pop(0).T)
@@ -80,15 +80,16 @@ def test_dropout_masks_keep_the_mean_and_differ_by_learner():
     assert (masks == 0).float().mean() == pytest.approx(0.25, abs=0.02) and not torch.equal(*masks[:2])
 
 
+def test_a_learner_drops_the_same_terms_in_any_pack():
+    network = WithBags(NETWORKS["mlp"](), TERMS, bag_width=30)
+    masks = next(term_masks(network, 0.25, [1, 2, 3], 200))
+    assert masks.shape == (3, 200, 30) and masks.mean() == pytest.approx(1, abs=0.03)
+    assert (masks == 0).float().mean() == pytest.approx(0.25, abs=0.02) and not torch.equal(*masks[:2])
+    assert torch.equal(next(term_masks(network, 0.25, [2], 200))[0], masks[1])
+
+
 def test_a_layer_that_cannot_be_stacked_is_refused():
     network = nn.Sequential(nn.Linear(FEATURES, 3), nn.Softmax(dim=1))
     pack = StackedMlps([network], dropout_masks(network, [0], ROWS, torch.float32), torch.float32, compiles=False)
     with pytest.raises(TypeError, match="Softmax"):
         pack.logits(torch.zeros(ROWS, FEATURES))
-
-
-def test_term_sums_on_a_gpu_need_no_values_on_the_host():
-    """Tensors on the meta device have no values, so any step that waits for one fails."""
-    indices = torch.zeros(ROWS, BAG, dtype=torch.long, device="meta")
-    sums = sum_term_vectors(torch.zeros(TERMS, 6, device="meta"), indices, torch.zeros(ROWS, BAG, device="meta"))
-    assert sums.shape == (ROWS, 6)

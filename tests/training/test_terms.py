@@ -46,7 +46,7 @@ def test_looking_terms_up_is_a_linear_layer_on_their_weights():
 
 @pytest.mark.parametrize("alphabet", ["abcdefghijklmnop", "कखगघिीुूचछजझेै"])
 def test_default_recipes_learn_text_and_the_export_takes_it_raw(search_here, alphabet):
-    data = {"train": messages(alphabet=alphabet), "test": messages(rows=10, seed=1, alphabet=alphabet)}
+    data = {"train": messages(rows=60, alphabet=alphabet), "test": messages(rows=10, seed=1, alphabet=alphabet)}
     run = search_here(space_for(compare=["linear"]), data=data)
     model, test = load_model(run.export("out")), data["test"]
     assert run.columns == {"text": "text"} and run.comparisons[-1].test_accuracy > 0.9
