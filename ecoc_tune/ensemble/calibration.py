@@ -29,7 +29,7 @@ def fit_temperature(scores: Scores, weights: np.ndarray | None = None) -> float:
 
     def slope(log_temperature: float) -> float:
         odds = np.exp(np.maximum(gaps / np.float32(np.exp(log_temperature)), -60))
-        odds[:, -1] *= scores.others
+        odds[:, -1] *= scores.classes_in_last_place
         return float(np.average((odds * gaps).sum(axis=1) / odds.sum(axis=1), weights=weights) - target)
 
     # The loss is convex in 1/T, so its slope has one root, or the least loss lies at an end.

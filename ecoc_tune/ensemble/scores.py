@@ -13,15 +13,17 @@ class Scores:
     values: np.ndarray  # [m, C]
     true_places: np.ndarray  # [m] the column of each row's class; C or more for a class that the model lacks
     classes: np.ndarray | None = None  # [m, C] the class in each place of a shortlist
-    others: np.ndarray | int = 1  # [m] how many classes the last column of a shortlist stands for
+    classes_in_last_place: np.ndarray | int = 1  # [m] in a shortlist, that place stands for all unlisted classes
 
     def __len__(self) -> int:
         return len(self.values)
 
     def __getitem__(self, rows: slice | np.ndarray) -> "Scores":
         classes = None if self.classes is None else self.classes[rows]
-        others = self.others if isinstance(self.others, int) else self.others[rows]
-        return Scores(self.values[rows], self.true_places[rows], classes, others)
+        in_last_place = self.classes_in_last_place
+        if not isinstance(in_last_place, int):
+            in_last_place = in_last_place[rows]
+        return Scores(self.values[rows], self.true_places[rows], classes, in_last_place)
 
     @property
     def is_known(self) -> np.ndarray:
@@ -50,7 +52,7 @@ class Scores:
         logits = self.values / np.reshape(temperature, (-1, 1)).astype(self.values.dtype)
         logits -= logits.max(axis=1, keepdims=True)
         weights = np.exp(logits)
-        totals = weights.sum(axis=1) + (self.others - 1) * weights[:, -1]
+        totals = weights.sum(axis=1) + (self.classes_in_last_place - 1) * weights[:, -1]
         return logits - np.log(totals)[:, None]
 
     def is_among_best(self, count: int) -> np.ndarray:

@@ -73,15 +73,17 @@ def shortlisted_scores(decoder: Decoder, outputs: Iterable[Shortlist], labels: n
     width = min(_SCORED_CLASSES, n_classes - 2)
     classes = np.zeros((len(labels), width + 2), np.int32)
     values = np.empty((len(labels), width + 2))
-    others = np.empty(len(labels))
+    classes_in_last_place = np.empty(len(labels))
     for rows in row_blocks(len(labels), n_classes):
         scores = decoder.scores(shortlist.written_out(rows, n) for shortlist in shortlists)
         classes[rows, :width] = _best_classes(scores, width)
         classes[rows, width] = known_labels[rows]
         values[rows, :-1] = np.take_along_axis(scores, classes[rows, :-1], axis=1)
         np.put_along_axis(scores, classes[rows, :-1], -np.inf, axis=1)
-        highest = values[rows, :width].min(axis=1)
-        values[rows, -1], others[rows] = _stand_in(scores, highest, decoder, shortlists, rows)
+        lowest_listed = values[rows, :width].min(axis=1)
+        values[rows, -1], classes_in_last_place[rows] = _summary_of_unlisted(
+            scores, lowest_listed, decoder, shortlists, rows
+        )
 
     every_row = np.arange(len(labels))
     true_places = (classes[:, :-1] == known_labels[:, None]).argmax(axis=1)
@@ -95,7 +97,7 @@ def shortlisted_scores(decoder: Decoder, outputs: Iterable[Shortlist], labels: n
         below_the_best = np.minimum(exact, values.max(axis=1) - 1e-3)
         values[every_row[is_missed], true_places[is_missed]] = below_the_best[is_missed]
     true_places[labels >= n_classes] = width + 2
-    return Scores(values, true_places, classes, others)
+    return Scores(values, true_places, classes, classes_in_last_place)
 
 
 def _best_classes(scores: np.ndarray, count: int) -> np.ndarray:
@@ -111,26 +113,33 @@ def _best_classes(scores: np.ndarray, count: int) -> np.ndarray:
     return best
 
 
-def _stand_in(
-    scores: np.ndarray, highest: np.ndarray, decoder: Decoder, shortlists: list[Shortlist], rows: slice
+def _summary_of_unlisted(
+    unlisted_scores: np.ndarray, lowest_listed: np.ndarray, decoder: Decoder, shortlists: list[Shortlist], rows: slice
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Returns a score [rows], and a number [rows] of classes with that score, which stand in for all of `scores`.
+    """Replaces each row's unlisted classes by a number of equal ones. Returns their score and that number, each [rows].
 
-    They have the same sum of probabilities, and of their squares. An even share would match only the first, and so
-    would vanish too fast under a temperature that sharpens the probabilities.
+    The equal classes have the same sum of odds as the real ones, and the same sum of squared odds. Sharing the sum
+    evenly among all the classes would make it vanish too fast under a temperature that sharpens the probabilities.
     """
     adds_logs = decoder.combiner == "log_likelihood"
     temperature = float(decoder.weights.sum()) if adds_logs else 1.0
-    odds = np.exp((scores - highest[:, None]) / temperature)
-    total = np.maximum(odds.sum(axis=1, dtype=np.float64), 1e-30)
-    squares = np.square(odds).sum(axis=1, dtype=np.float64)
-    if adds_logs:  # the learners' unlisted meta-classes were written out as even, which hid some of the squares
-        even = decoder.weights @ [shortlist.others[rows] for shortlist in shortlists]
-        uneven = decoder.weights @ [shortlist.others_rms[rows] for shortlist in shortlists]
-        hidden = np.exp(2 * (uneven - highest) / temperature) - np.exp(2 * (even - highest) / temperature)
-        squares += scores.shape[1] * hidden
-    typical_odds = np.clip(squares / total, 1e-30, 1)
-    return highest + temperature * np.log(typical_odds), total / typical_odds
+
+    def odds_of(scores: np.ndarray) -> np.ndarray:
+        """From [rows, any]. The odds are against the lowest listed class, so they do not overflow."""
+        return np.exp((scores - lowest_listed[:, None]) / temperature)
+
+    odds = odds_of(unlisted_scores)
+    sum_of_odds = np.maximum(odds.sum(axis=1, dtype=np.float64), 1e-30)
+    sum_of_squares = np.square(odds).sum(axis=1, dtype=np.float64)
+    if adds_logs:
+        # The scores treat each learner's unlisted meta-classes as equal, which understates the squares.
+        at_the_mean = decoder.weights @ [shortlist.others[rows] for shortlist in shortlists]
+        at_the_rms = decoder.weights @ [shortlist.others_rms[rows] for shortlist in shortlists]
+        missing_in_each_class = odds_of(at_the_rms[:, None]) ** 2 - odds_of(at_the_mean[:, None]) ** 2
+        sum_of_squares += unlisted_scores.shape[1] * missing_in_each_class[:, 0]
+
+    odds_of_each = np.clip(sum_of_squares / sum_of_odds, 1e-30, 1)
+    return lowest_listed + temperature * np.log(odds_of_each), sum_of_odds / odds_of_each
 
 
 class ShortlistCombination:
