@@ -24,7 +24,7 @@ _TRUNK_FEATURES = 1000
 _SECONDS_IN_A_PACK = 20
 _SECONDS_IN_A_SEARCH = 500  # what the default L of the default recipes aims at
 _MOST_TERM_BYTES = 80e6  # in an ensemble of the default size
-_MOST_TERM_BYTES_IN_A_PACK = 150e6  # training holds several copies of them
+_MOST_TERM_BYTES_IN_A_PACK = 30e6  # in larger packs, each learner is slower than it is alone
 _MOST_FOLDS_BEYOND_MLPS = 3
 # With many terms or classes, codes have rarely won, so the default search gives them only a brief look.
 _SECONDS_FOR_A_BRIEF_LOOK = 0.4  # of one learner in all folds; quicker ones get the usual search

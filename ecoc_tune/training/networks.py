@@ -97,7 +97,7 @@ class WithBags(nn.Sequential):
     def split_inputs(self, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """Returns the dense features, the term indices and the term weights."""
         width = self.bag_width
-        return x[:, : -2 * width], x[:, -2 * width : -width].long(), x[:, -width:]
+        return x[:, : -2 * width], x[:, -2 * width : -width].int(), x[:, -width:]
 
 
 def small_cnn(input_shape: Shape, n_outputs: int, width: int) -> nn.Sequential:

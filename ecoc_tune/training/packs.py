@@ -142,7 +142,7 @@ class StackedMlps:
         """Returns [P, units, B]. The learners' tables of term vectors are looked up as one long table."""
         assert self._term_vectors is not None
         batch_size = len(indices) // self._pack_size
-        learner_of_row = torch.arange(len(indices), device=indices.device) // batch_size
+        learner_of_row = torch.arange(len(indices), dtype=indices.dtype, device=indices.device) // batch_size
         indices = indices + learner_of_row[:, None] * self._term_vectors.shape[1]
         sums = sum_term_vectors(self._term_vectors.flatten(0, 1), indices, weights)
         return sums.unflatten(0, (self._pack_size, batch_size)).mT

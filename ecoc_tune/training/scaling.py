@@ -74,7 +74,7 @@ class RowScaler(Scaler):
         rarities = [slot.rarity or np.ones(slot.levels) for slot in bags.values()]
         self._add_constants(
             term_positions=[start + step for start, slot in bags.items() for step in range(slot.width)],
-            vocabulary_offsets=np.repeat(offsets, self._bag_widths),
+            vocabulary_offsets=np.repeat(np.array(offsets, np.int32), self._bag_widths),
             rarity=np.concatenate([[], *rarities], dtype=np.float32),
         )
 
@@ -94,7 +94,7 @@ class RowScaler(Scaler):
         indices, weights = self.bags(x)
         if self._looks_up:
             return torch.cat([self.dense(x), indices.float(), weights], dim=1)
-        weight_of_each_term = x.new_zeros(x.shape[0], len(self.rarity)).scatter_add(1, indices, weights)
+        weight_of_each_term = x.new_zeros(x.shape[0], len(self.rarity)).scatter_add(1, indices.long(), weights)
         return torch.cat([self.dense(x), weight_of_each_term], dim=1)
 
     def dense(self, x: Tensor) -> Tensor:
@@ -116,7 +116,7 @@ class RowScaler(Scaler):
 
     def bags(self, x: Tensor) -> tuple[Tensor, Tensor]:
         """Returns term indices and weights, each [B, W]. Padding weighs nothing, and each bag has a norm of one."""
-        terms = x.index_select(1, self.term_positions).long()
+        terms = x.index_select(1, self.term_positions).int()
         indices = terms.clamp(min=0) + self.vocabulary_offsets
         weights = self.rarity.index_select(0, indices.flatten()).view_as(terms) * (terms >= 0)
         normalised = [nn.functional.normalize(bag, dim=1) for bag in weights.split(self._bag_widths, dim=1)]

@@ -27,7 +27,7 @@ def _without_padding(indices: np.ndarray, weights: np.ndarray, terms: int) -> cs
     """Returns the weights as a sparse matrix [B, terms]."""
     rows, bag_width = weights.shape
     present = np.flatnonzero(weights != 0)
-    row_starts = np.searchsorted(present, np.arange(rows + 1) * bag_width)
+    row_starts = np.searchsorted(present, np.arange(rows + 1) * bag_width).astype(indices.dtype)
     return csr_array((weights.take(present), indices.take(present), row_starts), shape=(rows, terms))
 
 
