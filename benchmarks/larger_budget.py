@@ -1,4 +1,4 @@
-"""What five times the default's trainings buy, on test rows."""
+"""What five times the default's trainings, or its time, buy on test rows."""
 
 import pandas as pd
 from common import arguments, print_table
@@ -9,7 +9,7 @@ MOST_ROWS = 5000
 
 
 def main():
-    given = arguments(__doc__, sets=SETS)
+    given = arguments(__doc__, sets=SETS, budgets=["trainings", "time"])
     places = given.places
     rows = []
     for name in given.sets:
@@ -21,11 +21,12 @@ def main():
             data_keys["source"] = str(places.out / f"{run_name}.csv")
             train.sample(MOST_ROWS, random_state=0).to_csv(data_keys["source"], index=False)
         usual = default_search(places, name, run_name, **data_keys)
-        budget = {"budget": {"trainings": 5 * usual[0].trainings}}
-        for title, (run, labels, cost) in (
-            ("default", usual),
-            ("five times", default_search(places, name, f"{run_name}-larger", budget, **data_keys)),
-        ):
+        limits = {"trainings": 5 * usual[0].trainings, "time": f"{5 * usual[2]['seconds']:.0f}s"}
+        searches = {"default": usual}
+        for kind in given.budgets:
+            keys = {"budget": {kind: limits[kind]}}
+            searches[f"five times the {kind}"] = default_search(places, name, f"{run_name}-{kind}", keys, **data_keys)
+        for title, (run, labels, cost) in searches.items():
             errors = round((1 - run.best.test_accuracy) * len(labels))
             figures = [run.trainings, f"{cost['cpu_seconds']:.0f}", run.best.n, run.best.learners, errors]
             rows.append([run_name, title, *figures, f"{run.best.test_log_loss:.4f}"])
