@@ -21,7 +21,8 @@ def main():
             data_keys["source"] = str(places.out / f"{run_name}.csv")
             train.sample(MOST_ROWS, random_state=0).to_csv(data_keys["source"], index=False)
         usual = default_search(places, name, run_name, **data_keys)
-        limits = {"trainings": 5 * usual[0].trainings, "time": f"{5 * usual[2]['seconds']:.0f}s"}
+        usual_run, _, usual_cost = usual
+        limits = {"trainings": 5 * usual_run.trainings, "time": f"{5 * usual_cost['seconds']:.0f}s"}
         searches = {"default": usual}
         for kind in given.budgets:
             keys = {"budget": {kind: limits[kind]}}

@@ -142,13 +142,9 @@ class SearchSizer:
             return int(min(max(_MOST_CLASS_VECTOR_BYTES // bytes_each, 2), 4))
         if self._seconds_for_a_learner is None:
             return 4
-        seconds_for_each_l = (2 * self._folds + 1) * self._seconds_for_a_learner
-        term_bytes = 2 * max(map(self._term_weights, self._recipes))
-        for learners in (16, 8):
-            seconds = learners * seconds_for_each_l
-            if seconds <= _SECONDS_IN_A_BRIEF_SEARCH and learners * term_bytes <= _MOST_TERM_BYTES:
-                return learners
-        return 4
+        trainings_for_each_l = 2 * self._folds + 1
+        fitting = self._sizes_that_fit([8, 16], trainings_for_each_l, _SECONDS_IN_A_BRIEF_SEARCH)
+        return max(fitting, default=4)
 
     def _default_learners(self) -> int:
         """Well-trained learners gain little past eight, so L grows only while they are cheap."""
@@ -156,13 +152,17 @@ class SearchSizer:
             return 16
         if all(recipe.learner_network != "tabular" for recipe in self._recipes):
             return 32
-        term_bytes = 2 * max(map(self._term_weights, self._recipes))
         trainings_for_each_l = 3.5 * self._folds + 2
-        for learners in (32, 16):
-            seconds = learners * trainings_for_each_l * self._seconds_for_a_learner
-            if seconds <= _SECONDS_IN_A_SEARCH and learners * term_bytes <= _MOST_TERM_BYTES:
-                return learners
-        return 8
+        fitting = self._sizes_that_fit([16, 32], trainings_for_each_l, _SECONDS_IN_A_SEARCH)
+        return max(fitting, default=8)
+
+    def _sizes_that_fit(self, sizes: list[int], trainings_for_each_l: float, most_seconds: float) -> list[int]:
+        """Returns those values of L at which the search is quick enough, and the ensemble is small enough."""
+        assert self._seconds_for_a_learner is not None
+        seconds_for_each_l = trainings_for_each_l * self._seconds_for_a_learner
+        term_bytes = 2 * max(map(self._term_weights, self._recipes))
+        quick_enough = [size for size in sizes if size * seconds_for_each_l <= most_seconds]
+        return [size for size in quick_enough if size * term_bytes <= _MOST_TERM_BYTES]
 
     def _default_pack_size(self) -> int:
         seconds = self._seconds_for_a_learner or math.inf

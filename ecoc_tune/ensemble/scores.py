@@ -13,7 +13,7 @@ class Scores:
     values: np.ndarray  # [m, C]
     true_places: np.ndarray  # [m] the column of each row's class; C or more for a class that the model lacks
     classes: np.ndarray | None = None  # [m, C] the class in each place of a shortlist
-    classes_in_last_place: np.ndarray | int = 1  # [m] in a shortlist, that place stands for all unlisted classes
+    classes_in_last_place: np.ndarray | int = 1  # [m] how many classes a shortlist's last place stands for
 
     def __len__(self) -> int:
         return len(self.values)

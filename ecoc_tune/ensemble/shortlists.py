@@ -125,7 +125,7 @@ def _summary_of_unlisted(
     temperature = float(decoder.weights.sum()) if adds_logs else 1.0
 
     def odds_of(scores: np.ndarray) -> np.ndarray:
-        """From [rows, any]. The odds are against the lowest listed class, so they do not overflow."""
+        """Returns each score's odds against the lowest listed class of its row, which keeps them from overflowing."""
         return np.exp((scores - lowest_listed[:, None]) / temperature)
 
     odds = odds_of(unlisted_scores)

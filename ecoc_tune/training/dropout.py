@@ -16,7 +16,10 @@ _STEPS_DRAWN_AT_ONCE = 64  # so that a GPU does not wait for the host at every s
 
 
 def dropout_masks(network: nn.Module, seeds: list[int], batch_size: int, dtype: torch.dtype) -> Iterator[list[Tensor]]:
-    """Yields each step's masks: one for the terms if there are any, and one [P, units, B] for each hidden layer."""
+    """Yields each step's masks.
+
+    If the network has terms, their mask [P, B, bag width] is first. Each hidden layer then has one [P, units, B].
+    """
     rate = max((layer.p for layer in network.children() if isinstance(layer, nn.Dropout)), default=0)
     while rate == 0:
         yield []

@@ -16,7 +16,7 @@ _MOST_CLASSES_FOR_ONE_LAYER = 128
 _MOST_CLASSES_FOR_DENSE_TERMS = 500
 _MANY_ROWS = 200_000
 _MOST_COSINE_EPOCHS = 30
-_USUAL_BATCH = 256  # from a few thousand rows on
+_BATCH_TO_DOUBLE = 256  # data with smaller batches have too few rows, and larger batches are large enough
 
 
 @dataclass(frozen=True)
@@ -157,8 +157,8 @@ def _presets_for_terms(slots: list[Slot], rows: int, n_classes: int) -> dict[str
         name: replace(preset, optimizer="adam", weight_decay=float(f"{preset.weight_decay / rows:.2g}"))
         for name, preset in _FOR_TERMS.items()
     }
-    if tabular_batch_size(rows) == _USUAL_BATCH:
-        presets = {name: _in_half_the_steps(preset) for name, preset in presets.items()}
+    if tabular_batch_size(rows) == _BATCH_TO_DOUBLE:
+        presets = {name: _with_doubled_batch(preset) for name, preset in presets.items()}
     if all(slot.is_sparse for slot in slots):
         del presets["detailed"]
         presets["cosine"] = _cosine_preset(slots, rows)
@@ -169,9 +169,12 @@ def _presets_for_terms(slots: list[Slot], rows: int, n_classes: int) -> dict[str
     return presets
 
 
-def _in_half_the_steps(preset: _Preset) -> _Preset:
-    """Adam rewrites the whole table of terms at each step, so with enough rows, larger batches save much time."""
-    return replace(preset, batch_size=2 * _USUAL_BATCH, steps=preset.steps // 2, lr=round(1.5 * preset.lr, 4))
+def _with_doubled_batch(preset: _Preset) -> _Preset:
+    """Adam rewrites the whole table of terms at each step, so half as many steps save much time.
+
+    A higher learning rate makes up for the fewer steps.
+    """
+    return replace(preset, batch_size=2 * _BATCH_TO_DOUBLE, steps=preset.steps // 2, lr=round(1.5 * preset.lr, 4))
 
 
 def _cosine_preset(slots: list[Slot], rows: int) -> _Preset:

@@ -116,7 +116,7 @@ class RowScaler(Scaler):
 
     def bags(self, x: Tensor) -> tuple[Tensor, Tensor]:
         """Returns term indices and weights, each [B, W]. Padding weighs nothing, and each bag has a norm of one."""
-        terms = x.index_select(1, self.term_positions).int()
+        terms = x.index_select(1, self.term_positions).int()  # 32-bit indices are faster than 64-bit ones
         indices = terms.clamp(min=0) + self.vocabulary_offsets
         weights = self.rarity.index_select(0, indices.flatten()).view_as(terms) * (terms >= 0)
         normalised = [nn.functional.normalize(bag, dim=1) for bag in weights.split(self._bag_widths, dim=1)]

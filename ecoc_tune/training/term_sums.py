@@ -9,9 +9,9 @@ from torch import Tensor, nn
 
 
 def sum_term_vectors(vectors: Tensor, indices: Tensor, weights: Tensor, *, sparse_gradient: bool = False) -> Tensor:
-    """Returns each row's weighted sum [B, units] of `vectors` [terms, units]. The others are [B, bag width].
+    """Returns each row's weighted sum [B, units] of `vectors` [terms, units].
 
-    A sparse gradient holds only the vectors that were used.
+    `indices` and `weights` are [B, bag width]. A sparse gradient holds only the vectors that were used.
     """
     if torch.compiler.is_exporting():  # ONNX would turn an embedding bag into a slow loop
         return (weights[:, None] @ nn.functional.embedding(indices, vectors))[:, 0]
