@@ -8,13 +8,19 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from ecoc_tune import load_model, open_run
+from ecoc_tune import InputError, load_model, open_run
 from tests.seeded import seeded_search
+from tests.storage.stored_searches import SEARCHES, reset_picture_times
 from tests.support import banked, scores
 
 STORED = Path(__file__).with_name("format_1")
 FORMAT_2 = Path(__file__).with_name("format_2")
+FORMAT_3 = Path(__file__).with_name("format_3")
 EXPECTED = np.load(STORED / "expected.npz")
+
+
+def fail_to_train(worker, pack):
+    pytest.fail(f"{pack[0].learner} was trained")
 
 
 def test_exports_of_format_1_predict_as_they_did():
@@ -46,11 +52,8 @@ def test_running_a_run_of_format_1_again_trains_nothing(search_here, kind, name)
     (space, data), before = seeded_search(kind), banked("run")
     Path("run/splits.safetensors").write_bytes(b"cut")  # this format has no spare
 
-    def train(worker, pack):
-        pytest.fail(f"{pack[0].learner} was trained")
-
     for _ in range(2):
-        run = search_here(space, data=data, train=train)
+        run = search_here(space, data=data, train=fail_to_train)
         assert np.allclose(scores(run), scores(old), rtol=1e-9) and banked("run") == before
         assert run.best.test_log_loss == pytest.approx(old.best.test_log_loss, abs=1e-3)
     inputs = data if kind == "table" else data[0]
@@ -88,3 +91,67 @@ def test_a_run_of_format_2_opens_resumes_and_extends(search_here):
     assert banked("run") == before
     search_here(space | {"space": {"n": [2, 3], "learners": [3]}}, data=rows)
     assert before.items() < banked("run").items()
+
+
+@pytest.fixture
+def format_3(monkeypatch):
+    """What was expected of each search, in a copy of its files."""
+    shutil.copytree(FORMAT_3, ".", dirs_exist_ok=True)
+    reset_picture_times()
+    monkeypatch.syspath_prepend(".")
+    return np.load("expected.npz")
+
+
+@pytest.mark.parametrize("name", SEARCHES)
+def test_a_run_of_format_3_opens_resumes_and_extends(format_3, search_here, name):
+    space = SEARCHES[name]
+    folder = f"runs/{name}"
+    old = open_run(folder)
+    before = banked(folder)
+    assert old.report().exists()
+
+    for _ in range(2):
+        run = search_here(space, out=folder, train=fail_to_train)
+        assert np.allclose(scores(run), scores(old), rtol=1e-9)
+        assert run.best.test_log_loss == pytest.approx(old.best.test_log_loss)
+        np.testing.assert_allclose(run.model().predict_proba(space["data"]["source"]), format_3[name], atol=1e-4)
+
+    search_here(space | {"space": {"n": [2, 3], "learners": [1, 2, 3]}}, out=folder)
+    assert before.items() <= banked(folder).items()
+
+
+@pytest.mark.parametrize("name", ["table", "encoder", "array", "frozen"])
+def test_an_export_of_format_3_predicts_as_it_did_and_can_be_exported_over(format_3, name):
+    source = SEARCHES[name]["data"]["source"]
+    np.testing.assert_allclose(load_model(f"exports/{name}").predict_proba(source), format_3[name], atol=1e-4)
+    open_run(f"runs/{name}").export(f"exports/{name}", pareto=True)
+    np.testing.assert_allclose(load_model(f"exports/{name}").predict_proba(source), format_3[name], atol=1e-4)
+
+
+@pytest.mark.parametrize("name", ["estimator", "own-estimator"])
+def test_an_estimator_of_format_3_predicts_as_it_did(format_3, name):
+    inputs = pd.read_csv("rows.csv") if name == "estimator" else np.load("arrays.npz")["x"]
+    estimator = joblib.load(f"{name}.joblib")
+    np.testing.assert_allclose(estimator.predict_proba(inputs), format_3[name], atol=1e-4)
+    joblib.dump(estimator, "again.joblib")
+    np.testing.assert_allclose(joblib.load("again.joblib").predict_proba(inputs), format_3[name], atol=1e-4)
+
+
+def test_a_run_of_format_3_keeps_its_audit_and_its_student(format_3, search_here, without_ray):
+    run = search_here(SEARCHES["table"], out="runs/table", train=fail_to_train)
+    trained = sorted(Path("runs/table").rglob("*.outputs.*"))
+    expected = load_model("exports/table/student").predict_proba("rows.csv")
+    assert run.audit().rows == 72
+    run.export("out", distil=True)
+    np.testing.assert_allclose(load_model("out/student").predict_proba("rows.csv"), expected, atol=1e-4)
+    assert sorted(Path("runs/table").rglob("*.outputs.*")) == trained
+
+
+@pytest.mark.parametrize("name", ["table", "pictures", "sharded"])
+def test_a_run_of_format_3_refuses_changed_data(format_3, search_here, name):
+    rows = pd.read_csv("rows.csv", dtype=str)
+    rows.loc[3, "a"] = "9.5"
+    rows.to_csv("rows.csv", index=False)
+    shutil.copy("pictures/b/001.png", "pictures/a/000.png")
+    with pytest.raises(InputError, match="what changed: the data"):
+        search_here(SEARCHES[name], out=f"runs/{name}")
