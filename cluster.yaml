@@ -43,10 +43,13 @@ available_node_types:
       ImageId: *image
       BlockDeviceMappings: [{DeviceName: /dev/sda1, Ebs: {VolumeSize: 150}}]
 
+# The package alone: the rest of a checkout may hold data and secrets.
 file_mounts:
-  ~/ecoc-tune: .
-rsync_exclude: ["**/.git", "**/.venv", "**/runs"]
-rsync_filter: [.gitignore]
+  ~/ecoc-tune/pyproject.toml: pyproject.toml
+  ~/ecoc-tune/README.md: README.md
+  ~/ecoc-tune/ecoc_tune: ecoc_tune
+  ~/ecoc-tune/search_spaces: search_spaces
+rsync_exclude: ["**/.*", "**/__pycache__"]
 
 setup_commands:
   - pip install "$HOME/ecoc-tune[pretrained]"

@@ -2,6 +2,7 @@
 
 import dataclasses
 import logging
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -19,6 +20,7 @@ from ecoc_tune.ensemble.pools import Ensemble, Pool
 from ecoc_tune.ensemble.statistics import class_figures, most_confused
 from ecoc_tune.errors import InputError
 from ecoc_tune.export.candidates import CandidateModels
+from ecoc_tune.export.predictions import csv_line
 from ecoc_tune.planning.executor import Executor
 from ecoc_tune.planning.task_list import TaskList
 from ecoc_tune.planning.validation import ValidationSet
@@ -32,7 +34,7 @@ from ecoc_tune.training.tasks import Functions, TrainingTask
 
 log = logging.getLogger(__name__)
 
-SUSPECT_COLUMNS = ("row", "label", "suggested", "probability")
+_SUSPECT_COLUMNS = ("row", "label", "suggested", "probability")
 
 _FOLDS = 5
 _LEARNERS_IN_A_FOLD = 2
@@ -105,6 +107,19 @@ def audit(run: RunSnapshot, functions: Functions, data: Any, keep: Sequence[str]
     return found
 
 
+def csv_header(keep: Sequence[str]) -> list[str]:
+    return [*_SUSPECT_COLUMNS, *map(_kept_name, keep)]
+
+
+def beginning_of_csv(keep: Sequence[str]) -> bytes:
+    """Returns a regular expression for the first line that this audit would write."""
+    return re.escape(csv_line(csv_header(keep)).rstrip().encode(errors="replace")) + rb"(,file)?(,part)?\n"
+
+
+def _kept_name(name: str) -> str:
+    return f"input_{name}" if name in _SUSPECT_COLUMNS else name
+
+
 def _all_judges(
     run: RunSnapshot, models: CandidateModels, pick: Candidate, prepared: PreparedSearch, executor: Executor
 ) -> list[_Judges]:
@@ -172,7 +187,7 @@ def _cells_to_keep(parts: dict[str, Examples], part: str, row: int, keep: Sequen
     if examples.whole_table is not None:
         columns = examples.whole_table.respelled(keep).columns
         for name in keep:
-            cells[f"input_{name}" if name in SUSPECT_COLUMNS else name] = as_written(columns[name][row].as_py())
+            cells[_kept_name(name)] = as_written(columns[name][row].as_py())
     elif isinstance(examples.inputs, list) and isinstance(examples.inputs[row], str):
         cells["file"] = str(examples.inputs[row])
     if len(parts) > 1:

@@ -24,8 +24,9 @@ from ecoc_tune.data.labels import match_labels
 from ecoc_tune.data.limits import require_room
 from ecoc_tune.data.values import meaning, text_of
 from ecoc_tune.errors import InputError, OtherRunError
+from ecoc_tune.inference.model import Model
 from ecoc_tune.planning.executor import Executor
-from ecoc_tune.spec.loading import SpaceLike, load_space, with_value
+from ecoc_tune.spec.loading import SpaceLike, load_space, user_networks, with_value
 
 log = logging.getLogger(__name__)
 
@@ -47,6 +48,7 @@ class EcocTuneClassifier(ClassifierMixin, BaseEstimator):
     """
 
     __module__ = "ecoc_tune"  # so that pickles name the public class
+    _model: Model
 
     def __init__(
         self, space: SpaceLike | None = None, *, out: PathLike | None = None, address: str | None = None
@@ -62,6 +64,14 @@ class EcocTuneClassifier(ClassifierMixin, BaseEstimator):
                 "deleted with this estimator. To export or resume the run later, fit with out=."
             )
         return super().__getstate__()
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        # An earlier release pickled only the names of networks that the estimator's search space gave by name.
+        if hasattr(self, "run_"):
+            named = user_networks(self.run_._snapshot.manifest.given.training.members())
+            if missing := [name for name in named if name not in self._model._predictor.functions]:
+                self._model = self._model._with_networks(missing, None)
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         """The keys of a `space` that is a dict are nested parameters, such as `space__training__epochs`."""

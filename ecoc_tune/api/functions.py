@@ -3,17 +3,19 @@
 import importlib.util
 import json
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ecoc_tune.api.run import Run
 from ecoc_tune.errors import InputError
 from ecoc_tune.spec.loading import SpaceLike, load_space
+from ecoc_tune.training.user_code import Networks, functions_of, named_functions
 
 if TYPE_CHECKING:
     from fastapi import FastAPI
 
+    from ecoc_tune.api.searching import SearchRequest
     from ecoc_tune.inference.model import Model
     from ecoc_tune.planning.executor import Executor
     from ecoc_tune.planning.samplers import Sampler
@@ -54,7 +56,7 @@ def search_with(
     sampler: "Sampler | None" = None,
 ) -> Run:
     """With no `out`, the run gets a folder in `runs`."""
-    from ecoc_tune.api.searching import SearchRequest, run_search
+    from ecoc_tune.api.searching import SearchRequest
 
     functions: dict[str, Callable[..., Any]] = {}
     if isinstance(space, Mapping):
@@ -80,7 +82,14 @@ def search_with(
         functions=functions,
         sampler=sampler,
     )
-    return Run(run_search(request, executor), functions)
+    return _finished_run(request, executor)
+
+
+def _finished_run(request: "SearchRequest", executor: "Executor") -> Run:
+    from ecoc_tune.api.searching import run_search
+
+    out = run_search(request, executor)
+    return Run(out, functions_of(request.space, request.functions))
 
 
 def retrain(
@@ -94,14 +103,14 @@ def retrain(
     """Trains a run's pick again on new data, with no search, and compares the new model with the previous one.
 
     Args:
-        run: The previous run, or its folder. It is left as it is.
+        run: The previous run, or its folder. It is left as it is. For a network of your own, give
+            `open_run(folder, network=...)`.
         data: The whole of the new data: a path, or whatever `search` takes as its `data`.
         out: The new run's folder or `s3://` address.
         settings: Keys to change, by their paths, as in `{"data.relabel": {"billing-eu": "billing"}}`.
         address: A Ray cluster to join. By default, Ray starts here and stops at the end.
     """
     from ecoc_tune.api.retraining import retraining_request
-    from ecoc_tune.api.searching import run_search
     from ecoc_tune.cluster.executor import TuneExecutor
 
     previous = run if isinstance(run, Run) else Run(run)
@@ -113,10 +122,10 @@ def retrain(
     functions = previous._functions
     request = retraining_request(previous._snapshot, functions, data, os.fspath(out), overrides, command)
     with TuneExecutor(address) as executor:
-        return Run(run_search(request, executor), functions)
+        return _finished_run(request, executor)
 
 
-def create_app(path: PathLike, *, device: str | None = None) -> "FastAPI":
+def create_app(path: PathLike, *, network: Networks | None = None, device: str | None = None) -> "FastAPI":
     """Returns an exported model as the FastAPI application that `ecoc-tune serve` runs."""
     from ecoc_tune.inference.model_files import read_model_folder
 
@@ -124,30 +133,38 @@ def create_app(path: PathLike, *, device: str | None = None) -> "FastAPI":
         raise InputError("Serving needs ecoc-tune's `serve` extra. Install it.")
     from ecoc_tune.serving.app import app_for
 
-    return app_for(read_model_folder(path, None, device))
+    return app_for(read_model_folder(path, network, device))
 
 
-def open_run(path: PathLike) -> Run:
-    """Returns the run in a folder or at an `s3://` address, also while its search is running."""
-    return Run(path)
+def open_run(path: PathLike, *, network: Networks | None = None) -> Run:
+    """Returns the run in a folder or at an `s3://` address, also while its search is running.
+
+    Whatever builds a network of your own needs it as `network`, as in `load_model`.
+    """
+    run = Run(path)
+    run._functions = named_functions(network, run._snapshot.manifest.user_networks())
+    return run
 
 
 def load_model(
-    path: PathLike,
+    path: "PathLike | Model",
     *,
-    network: Callable[..., Any] | Sequence[Callable[..., Any]] | None = None,
+    network: Networks | None = None,
     device: str | None = None,
 ) -> "Model":
     """Returns an exported model.
 
     Args:
-        path: An export, or a model folder in it.
-        network: A function of your own, or a list of them, that cannot be imported by name.
+        path: An export, or a model folder in it. It may also be an unpickled model that lacks its `network`.
+        network: The function of a network of your own, or "module:function", or a list of these. A function that
+            the model names runs only if it is given here.
         device: torch's, such as `cuda:1`. By default, the folder's ONNX graph runs, or else torch on any GPU.
     """
     from ecoc_tune.inference.model import Model
     from ecoc_tune.inference.model_files import predictor_from, read_model_folder
 
+    if isinstance(path, Model):
+        return path._with_networks(network, device)
     if isinstance(path, Mapping):  # the files of a pickled model
         return Model(predictor_from(path, network, device))
     return Model(read_model_folder(path, network, device))

@@ -16,6 +16,7 @@ from ecoc_tune.settings import log_level
 from ecoc_tune.storage.snapshot import RunSnapshot
 from ecoc_tune.training.defaults import is_small
 from ecoc_tune.training.tasks import Functions, Workload
+from ecoc_tune.training.user_code import require_named
 
 
 @contextmanager
@@ -26,6 +27,7 @@ def data_of_run(
     manifest = run.manifest
     if data is None and manifest.given.data.source is None:
         raise InputError("This run's data came from Python. Give them again there, as data=.")
+    require_named(manifest.user_networks(), functions)
     with ExitStack() as stack:
         try:
             with log_level("ecoc_tune.data", logging.ERROR):  # the search has given its warnings

@@ -28,13 +28,14 @@ from ecoc_tune.export.candidates import CandidateModels, exported_fold
 from ecoc_tune.inference.predictor import Predictor
 from ecoc_tune.report.retraining import no_comparison, recommendation
 from ecoc_tune.settings import log_level
-from ecoc_tune.spec.loading import is_remote, load_space
+from ecoc_tune.spec.loading import is_remote, load_space, user_networks
 from ecoc_tune.spec.recipe import Training
 from ecoc_tune.spec.schema import SearchSpace
 from ecoc_tune.storage.results import Comparison, Results, Retraining
 from ecoc_tune.storage.run_folder import Manifest
 from ecoc_tune.storage.snapshot import RunSnapshot
 from ecoc_tune.training.tasks import Functions
+from ecoc_tune.training.user_code import require_named
 
 _FEWEST_ROWS_TO_COMPARE = 20
 _KEYS_OF_A_SEARCH = {"training", "grid", "strategy", "budget", "tolerance"}
@@ -62,6 +63,7 @@ def retraining_request(
         raise InputError("--out should be a new folder, since the previous run stays as it is.")
 
     models = CandidateModels(previous, functions)
+    require_named(user_networks(models.recipes(models.ensemble(pick).pool)), functions)
     pinned = models.pinned_space(pick)
     given = previous.manifest.given
     keys = given.model_dump(exclude_defaults=True, exclude=_KEYS_OF_A_SEARCH)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from ecoc_tune.errors import InputError
 from ecoc_tune.report.terminal import leaderboard
-from ecoc_tune.spec.loading import is_remote
+from ecoc_tune.spec.loading import is_remote, local_inputs
 from ecoc_tune.storage.audit import current_audit
 from ecoc_tune.storage.results import Candidate, Record, Results
 from ecoc_tune.storage.run_folder import FORMAT_VERSION, RunFolder, manifest_from
@@ -121,7 +121,7 @@ class Run:
 
         self._require_folder()
         candidate = self._candidate(n, learners)
-        return Model(CandidateModels(self._snapshot, self._functions).predictor(candidate))
+        return Model(CandidateModels(self._snapshot, self._functions).predictor(candidate).started())
 
     def export(
         self,
@@ -150,12 +150,14 @@ class Run:
             raise InputError("There are no test scores: this run kept no rows back (data.test: 0).")
         if is_remote(os.fspath(folder)):
             raise InputError(f"An export goes to a local folder; got {os.fspath(folder)}.")
-        if out.is_file():
-            raise InputError(f"{out} is a file; the export needs a folder.")
 
-        from ecoc_tune.export import folders
         from ecoc_tune.export.candidates import CandidateModels
+        from ecoc_tune.export.folders import ExportFolder
 
+        candidates = self._results.candidates
+        front = [candidate for candidate in candidates if pareto and candidate.pareto]
+        export = ExportFolder(out, local_inputs(self._snapshot.manifest.given), onnx=onnx)
+        export.require_replaceable(front, with_student=distil)
         models = CandidateModels(self._snapshot, self._functions)
         student = None
         if distil:
@@ -164,12 +166,11 @@ class Run:
 
             with TuneExecutor(address) as executor:
                 student = distilling.distil(self._snapshot, models, chosen, data, executor)
-        candidates = self._results.candidates
-        folders.write_candidate(models, chosen, out, onnx=onnx)
-        folders.write_student(student, out, onnx=onnx)
+        export.write_candidate(models, chosen)
+        export.write_student(student)
         if pareto:
-            folders.write_front(models, [candidate for candidate in candidates if candidate.pareto], out, onnx=onnx)
-        folders.write_candidate_table(models, candidates, out, test_scores=test_scores)
+            export.write_front(models, front)
+        export.write_candidate_table(models, candidates, test_scores=test_scores)
         self._repeat_doubts()
         return out
 

@@ -84,6 +84,7 @@ def run_search(request: SearchRequest, executor: Executor) -> str:
         mirror = Mirror(out, "runs") if is_remote(out) else None
         folder = mirror.folder if mirror else RunFolder(Path(out).expanduser())
         try:
+            folder.require_run_or_room()
             stack.enter_context(folder.locked())
             if mirror:
                 stack.enter_context(mirror.mirroring())
@@ -195,7 +196,7 @@ class _Invocation:
             raise
         self.folder.save_results(results)
         if self.request.space.track:
-            tracking.track_results(self.prepared.manifest, results, self.folder.path, self.prepared.workload.functions)
+            tracking.track_results(self.prepared.manifest, results, self.folder.path, self.read()["train"])
         log.debug(status_line(results))
         if results.verdict:
             log.debug(results.verdict.sentence)

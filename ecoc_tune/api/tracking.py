@@ -3,20 +3,32 @@
 import importlib.util
 import logging
 import os
+import re
 import time
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from ecoc_tune.api.run import Run
+from ecoc_tune.data.cells import Cells, Table
+from ecoc_tune.data.columns.column import Column
+from ecoc_tune.data.examples import Examples
+from ecoc_tune.data.formats import ImageFormat, TableFormat, encoded_shape
+from ecoc_tune.data.numerals import MISSING, is_numeral
 from ecoc_tune.errors import InputError, first_line
+from ecoc_tune.export.candidates import CandidateModels
+from ecoc_tune.report.page import write_report
 from ecoc_tune.scratch import scratch_folder
 from ecoc_tune.settings import environment
-from ecoc_tune.spec.loading import flattened
+from ecoc_tune.spec.loading import flattened, with_names_for_paths
+from ecoc_tune.spec.yaml_text import format_yaml
 from ecoc_tune.storage.results import Results
 from ecoc_tune.storage.run_folder import Manifest
-from ecoc_tune.training.tasks import Functions
+from ecoc_tune.storage.snapshot import RunSnapshot
 
 log = logging.getLogger(__name__)
 
@@ -61,8 +73,9 @@ def track_failure(manifest: Manifest, folder: Path, *, was_interrupted: bool) ->
         pass
 
 
-def track_results(manifest: Manifest, results: Results, folder: Path, functions: Functions) -> None:
-    with _mlflow_run(manifest, folder, "FINISHED") as mlflow, scratch_folder() as scratch:
+def track_results(manifest: Manifest, results: Results, folder: Path, examples: Examples) -> None:
+    """`examples` are the training part, from which the model's signature is made."""
+    with _mlflow_run(manifest, folder, "FINISHED") as mlflow, scratch_folder() as scratch, warnings.catch_warnings():
         if not mlflow:
             return
         assert results.best
@@ -70,20 +83,62 @@ def track_results(manifest: Manifest, results: Results, folder: Path, functions:
         figures = results.best.figures()
         mlflow.log_metrics({name: value for name, value in figures.items() if type(value) in (int, float)})
         mlflow.log_metric("trainings", results.trainings)
-        if results.verdict:
+        if results.retraining:  # the verdict compares with baselines only, and may say to ship a worse model
+            mlflow.set_tag("mlflow.note.content", results.retraining.sentence)
+        elif results.verdict:
             mlflow.set_tag("mlflow.note.content", results.verdict.sentence)
 
-        run = Run(folder, dict(functions))
-        export = run.export(scratch / "export")
-        for file in (run.report(scratch), export / "best.yaml", export / "candidates.csv"):
+        export = Run(folder).export(scratch / "export")
+        run = RunSnapshot.of(str(folder))
+        space = with_names_for_paths(CandidateModels(run, {}).pinned_space(results.best))
+        (export / "best.yaml").write_text(format_yaml(space), encoding="utf-8")  # it will lie nowhere near the data
+        # The warnings quote cells of the data.
+        report = write_report(manifest.model_copy(update={"notes": []}), results, None, scratch / "report.html")
+        for file in (report, export / "best.yaml", export / "candidates.csv"):
             mlflow.log_artifact(str(file))
+        warnings.filterwarnings("ignore", ".*input example")  # it would be a row of the data
         model = mlflow.pyfunc.log_model(
             name="model",
             loader_module="ecoc_tune.mlflow_model",
             data_path=str(export / "model"),
+            signature=_signature(manifest, examples),
             pip_requirements=["mlflow", "ecoc-tune"],
         )
         log.info(f"MLflow has the model at {model.model_uri}")
+
+
+def _signature(manifest: Manifest, examples: Examples) -> Any:
+    from mlflow.models import ModelSignature
+    from mlflow.types import ColSpec, Schema, TensorSpec
+    from mlflow.types.schema import AnyType
+
+    input_format = manifest.input_format
+    specs: list[Any]
+    if isinstance(input_format, TableFormat) and isinstance(examples.inputs, Table):
+        table = examples.inputs
+        # The model reads a cell of any type. But unless a column is declared as text, MLflow reads `007` as 7.
+        specs = [
+            ColSpec("string" if _must_stay_text(column, table.cells(column.name)) else AnyType(), column.name)
+            for column in input_format.columns
+        ]
+    elif isinstance(input_format, ImageFormat):
+        specs = [TensorSpec(np.dtype(input_format.dtype), (-1, -1, -1, input_format.shape[2]))]
+    else:
+        is_single = getattr(examples.inputs, "dtype", None) == np.float32
+        specs = [TensorSpec(np.dtype(np.float32 if is_single else np.float64), (-1, *encoded_shape(input_format)))]
+    labels = TensorSpec(np.array(manifest.classes[:1]).dtype.type().dtype, (-1,))
+    return ModelSignature(Schema(specs), Schema([labels]))
+
+
+def _must_stay_text(column: Column, cells: Cells) -> bool:
+    """Returns whether a column of categories or text has a cell that a CSV reader would change into a number."""
+    if not column.has_vocabulary or not cells.is_text:
+        return False
+    return column.shown_as == "text" or any(is_numeral(text) and not _is_plain(text) for text in cells.distinct[1])
+
+
+def _is_plain(text: str) -> bool:
+    return re.fullmatch(r"0|-?[1-9]\d{0,14}", text) is not None or text.lower() in MISSING
 
 
 @contextmanager

@@ -6,10 +6,13 @@ from typing import Annotated
 from typer import Argument, Option
 
 from ecoc_tune.api.functions import create_app
-from ecoc_tune.cli.options import DayFirst, Decimal, Device, Encoding, Keep, Label, ModelPath
+from ecoc_tune.cli.options import DayFirst, Decimal, Device, Encoding, Keep, Label, ModelPath, Network
 from ecoc_tune.data.cells import ReadOptions
 from ecoc_tune.errors import InputError
 from ecoc_tune.spec.loading import load_space
+
+# For the requests in hand, after SIGTERM. A client that stalls could otherwise keep the server up.
+_SECONDS_TO_FINISH = 5
 
 
 def predict(
@@ -21,6 +24,7 @@ def predict(
     decimal: Decimal = None,
     day_first: DayFirst = None,
     encoding: Encoding = None,
+    network: Network = None,
     device: Device = None,
 ) -> None:
     """Write each row's label and probability as CSV."""
@@ -28,7 +32,7 @@ def predict(
     from ecoc_tune.inference.model_files import read_model_folder
 
     options = _read_options(decimal, day_first, encoding)
-    predictor = read_model_folder(model, None, device)
+    predictor = read_model_folder(model, network, device)
     batches = predictor.batches(inputs, min_probability, options, keep or [])
     rows, abstentions = write_predictions(batches, predictor.description.classes, sys.stdout, top)
     if rows == 0:
@@ -45,6 +49,7 @@ def evaluate(
     decimal: Decimal = None,
     day_first: DayFirst = None,
     encoding: Encoding = None,
+    network: Network = None,
     device: Device = None,
 ) -> None:
     """Score a model on newly labelled data."""
@@ -52,7 +57,7 @@ def evaluate(
     from ecoc_tune.inference.model_files import read_model_folder
 
     options = _read_options(decimal, day_first, encoding)
-    evaluation = evaluating.evaluate(read_model_folder(model, None, device), data, label, options)
+    evaluation = evaluating.evaluate(read_model_folder(model, network, device), data, label, options)
     print(evaluation.model_dump_json(indent=2) if as_json else evaluation)
 
 
@@ -60,13 +65,14 @@ def serve(
     model: ModelPath,
     host: Annotated[str, Option(help="The address to listen on. The service has no authentication.")] = "127.0.0.1",
     port: Annotated[int, Option(min=0, max=65535)] = 8000,
+    network: Network = None,
     device: Device = None,
 ) -> None:
     """Answer HTTP requests: POST /predict, and GET /health, /metrics and /docs."""
-    app = create_app(model, device=device)
+    app = create_app(model, network=network, device=device)
     import uvicorn
 
-    uvicorn.run(app, host=host, port=port, access_log=False)
+    uvicorn.run(app, host=host, port=port, access_log=False, timeout_graceful_shutdown=_SECONDS_TO_FINISH)
 
 
 def _read_options(decimal: Decimal, day_first: DayFirst, encoding: Encoding) -> ReadOptions:

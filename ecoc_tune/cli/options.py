@@ -20,6 +20,10 @@ Device = Annotated[
     str | None, Option(help="A torch device, such as cpu or cuda:1. Default: the ONNX graph, else a GPU if any.")
 ]
 Keep = Annotated[list[str] | None, Option(metavar="COLUMN", help="Copy this column to the output. May be repeated.")]
+Network = Annotated[
+    list[str] | None,
+    Option(metavar="MODULE:FUNCTION", help="Lets this network of your own be imported and run. May be repeated."),
+]
 Address = Annotated[str | None, Option(help="A Ray cluster to join: HOST:PORT or auto.")]
 RunPath = Annotated[str, Argument(metavar="RUN", help="A run's folder or s3:// address.")]
 Overrides = Annotated[

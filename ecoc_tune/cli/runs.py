@@ -1,6 +1,5 @@
 """Commands that work on runs here."""
 
-import io
 import json
 import shlex
 import sys
@@ -11,13 +10,14 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option
 
 from ecoc_tune.api.functions import default_folder, open_run
-from ecoc_tune.cli.options import Address, Keep, Label, Overrides, RunPath, SpacePath, search_command
+from ecoc_tune.cli.options import Address, Keep, Label, Network, Overrides, RunPath, SpacePath, search_command
 from ecoc_tune.report.audit import audit_summary
 from ecoc_tune.report.seeds import seeds_board
 from ecoc_tune.report.terminal import leaderboard, student_board
-from ecoc_tune.spec.loading import load_space
-from ecoc_tune.storage.files import write_whole
+from ecoc_tune.spec.loading import load_space, local_inputs
+from ecoc_tune.storage.ownership import Output
 from ecoc_tune.storage.snapshot import RunSnapshot
+from ecoc_tune.training.user_code import named_functions
 
 if TYPE_CHECKING:
     from ecoc_tune.api.searching import SearchRequest
@@ -43,17 +43,20 @@ def retrain(
     data: Annotated[str, Argument(metavar="DATA", help="The whole of the new data, old rows included.")],
     out: Annotated[str, Option(metavar="NEW_RUN", help="A new folder or s3:// address.")],
     overrides: Overrides = None,
+    network: Network = None,
     address: Address = None,
 ) -> None:
     """Train a run's pick on new data, with no search, and say whether to replace the previous model."""
     previous = RunSnapshot.of(run)
+    functions = named_functions(network, previous.manifest.user_networks())
     from ecoc_tune.api.retraining import retraining_request
 
     def command(out: str) -> str:
         settings = [word for override in overrides or [] for word in ("--set", override)]
+        settings += [word for name in functions for word in ("--network", name)]
         return shlex.join(["ecoc-tune", "retrain", run, data, "--out", out, *settings])
 
-    _search_and_print(retraining_request(previous, {}, data, out, overrides or [], command), address)
+    _search_and_print(retraining_request(previous, functions, data, out, overrides or [], command), address)
 
 
 def _search_and_print(request: "SearchRequest", address: str | None) -> None:
@@ -78,28 +81,32 @@ def audit(
     out: Annotated[Path | None, Option(metavar="FILE", help="Write the rows here. Default: standard output.")] = None,
     keep: Keep = None,
     as_json: Annotated[bool, Option("--json", help="The rows, the confusions and the columns' importance.")] = False,
+    network: Network = None,
     address: Address = None,
 ) -> None:
     """List the rows that may be mislabelled as CSV, and show overlapping classes and the columns that matter."""
     snapshot = RunSnapshot.of(run)
     from ecoc_tune.api import auditing
     from ecoc_tune.cluster.executor import TuneExecutor
-    from ecoc_tune.export.predictions import write_rows
+    from ecoc_tune.export.predictions import csv_line
 
-    with redirect_stdout(sys.stderr), TuneExecutor(address) as executor:
-        found = auditing.audit(snapshot, {}, None, keep or [], executor)
-    table = io.StringIO()
-    write_rows(
-        list(found.suspects[0]) if found.suspects else [*auditing.SUSPECT_COLUMNS, *(keep or [])], found.suspects, table
-    )
+    output = None
     if out:
-        write_whole(out, table.getvalue().encode(errors="replace"))
+        output = Output(out.expanduser(), auditing.beginning_of_csv(keep or []))
+        output.require_replaceable(local_inputs(snapshot.manifest.given))
+    functions = named_functions(network, snapshot.manifest.user_networks())
+    with redirect_stdout(sys.stderr), TuneExecutor(address) as executor:
+        found = auditing.audit(snapshot, functions, None, keep or [], executor)
+    header = list(found.suspects[0]) if found.suspects else auditing.csv_header(keep or [])
+    table = csv_line(header) + "".join(csv_line(suspect.values()) for suspect in found.suspects)
+    if output:
+        output.write(table.encode(errors="replace"))
     if as_json:
         print(found.model_dump_json(indent=2, exclude={"format_version", "pick"}))
         return
     print(audit_summary(found, snapshot.results.score), file=sys.stdout if out else sys.stderr)
     if not out:
-        print(table.getvalue(), end="")
+        print(table, end="")
 
 
 def plan(space: SpacePath, label: Label = None, overrides: Overrides = None) -> None:
@@ -144,10 +151,11 @@ def export(
     onnx: Annotated[bool, Option("--onnx", help="Also an ONNX graph, which predicts without torch.")] = False,
     test_scores: Annotated[bool, Option("--test-scores", help="Test figures in candidates.csv.")] = False,
     distil: Annotated[bool, Option("--distil", help="Also DIR/student: one network, taught by the ensemble.")] = False,
+    network: Network = None,
     address: Address = None,
 ) -> None:
     """Write the pick, or another candidate, as a model that predicts offline."""
-    opened = open_run(run)
+    opened = open_run(run, network=network)
     with redirect_stdout(sys.stderr):
         folder = opened.export(
             out,

@@ -4,6 +4,7 @@ import dataclasses
 import logging
 import pickle
 import time
+from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
@@ -12,10 +13,10 @@ import ray
 import ray.data
 
 from ecoc_tune.cluster.capacity import TrialResources
-from ecoc_tune.cluster.shard_copies import contents_of, on_node, pixels_of, require_disk_on_nodes, shards_by_node
+from ecoc_tune.cluster.shard_copies import contents_of, pixels_of, require_disk_on_nodes, shards_by_node
 from ecoc_tune.data.images import UnreadableImagesError
 from ecoc_tune.data.shards import Shard, ShardedImages, shard_folder
-from ecoc_tune.errors import EcocTuneError, InputError, first_line
+from ecoc_tune.errors import EcocTuneError, first_line
 from ecoc_tune.spec.loading import is_remote
 from ecoc_tune.storage.files import write_whole
 from ecoc_tune.training.featurizer import Featurizer
@@ -24,6 +25,9 @@ log = logging.getLogger(__name__)
 
 _READERS = 4  # of a local folder, on the driver's node
 _LINE_SECONDS = 5.0
+
+_NODE_LABEL = "ray.io/node-id"
+_MOST_ATTEMPTS = 4
 
 Item = dict[str, Any]
 
@@ -82,9 +86,13 @@ def _decoded(
         )
         if reading_node:  # no file system is shared, so the files' bytes travel, and only a few shards' at a time
             readers = ray.data.TaskPoolStrategy(size=_READERS)
-            items = items.map(_read, compute=readers, num_cpus=0, scheduling_strategy=on_node(reading_node))
+            items = items.map(_read, compute=readers, num_cpus=0, label_selector={_NODE_LABEL: reading_node})
+        on_the_driver = {_NODE_LABEL: ray.get_runtime_context().get_node_id()}
+        attempts = ray.remote(_Attempts).options(num_cpus=0, label_selector=on_the_driver).remote()
         decoders = ray.data.ActorPoolStrategy(min_size=1, max_size=len(shards))
-        items = items.map(step, compute=decoders, fn_constructor_args=arguments, num_cpus=cpus, num_gpus=gpus)
+        items = items.map(
+            step, compute=decoders, fn_constructor_args=(attempts, *arguments), num_cpus=cpus, num_gpus=gpus
+        )
 
         unreadable = []
         logged_at = time.monotonic()
@@ -111,13 +119,32 @@ def _read(item: Item) -> Item:
     return item | {"contents": pickle.dumps(contents_of(pickle.loads(item["shard"])))}
 
 
+class _Attempts:
+    """Ray Data restarts a decoder that dies, without end. This counts how often each shard was begun."""
+
+    def __init__(self) -> None:
+        self._counts: Counter[str] = Counter()
+
+    def add(self, name: str) -> int:
+        self._counts[name] += 1
+        return self._counts[name]
+
+
 class _ShardWriter:
+    def __init__(self, attempts: Any) -> None:
+        self._attempts = attempts
+
     def __call__(self, item: Item) -> Item:
         shard = pickle.loads(item["shard"])
         try:
+            if ray.get(self._attempts.add.remote(shard.name)) > _MOST_ATTEMPTS:
+                raise EcocTuneError(
+                    f"A decoder died {_MOST_ATTEMPTS} times on the images from {shard.files[0]} to {shard.files[-1]}. "
+                    "One of them may be damaged, or too large for the node's memory."
+                )
             contents = pickle.loads(item["contents"]) if "contents" in item else contents_of(shard)
             outcome = self._use(shard, pixels_of(shard, contents))
-        except InputError as error:  # returned, so that one bad file does not hide the others
+        except EcocTuneError as error:  # returned, so that one bad file does not hide the others
             outcome = error
         return {"name": shard.name, "outcome": pickle.dumps(outcome)}
 
@@ -126,9 +153,10 @@ class _ShardWriter:
 
 
 class _Trunk(_ShardWriter):
-    def __init__(self, featurizer: Any, resources: TrialResources) -> None:
+    def __init__(self, attempts: Any, featurizer: Any, resources: TrialResources) -> None:
         import torch
 
+        super().__init__(attempts)
         torch.set_num_threads(max(1, int(resources.cpus)))
         self._module = (ray.get(featurizer) if isinstance(featurizer, ray.ObjectRef) else featurizer).module()
         self._device = torch.device("cuda" if resources.gpus else "cpu")

@@ -32,6 +32,7 @@ def fetch_run(cluster: JobClient, job: str, out: Path) -> None:
         return answer.content if answer.ok else None
 
     folder = RunFolder(out)
+    folder.require_run_or_room()
     with folder.locked():
         if not node or not copy_run(read, lambda: dict.fromkeys(matching("bank/*/*") + matching("shared/*")), folder):
             status = details.status.value.lower()

@@ -17,10 +17,6 @@ from ecoc_tune.errors import InputError
 from ecoc_tune.storage.files import write_whole
 
 
-def on_node(node: str) -> NodeAffinitySchedulingStrategy:
-    return NodeAffinitySchedulingStrategy(node, soft=False)
-
-
 def contents_of(shard: Shard) -> list[bytes]:
     """A file that cannot be read gives no bytes, and so is named among those that cannot be decoded."""
     contents = []
@@ -91,7 +87,8 @@ def _decoded_again(shard: Shard, reading_node: str | None) -> bytes:
 
 def _call(node: str, function: Any, *arguments: Any) -> Any:
     task: Any = ray.remote(function)
-    return task.options(num_cpus=0, max_retries=0, scheduling_strategy=on_node(node)).remote(*arguments)
+    here = NodeAffinitySchedulingStrategy(node, soft=False)  # unlike a label selector, it fails if the node is lost
+    return task.options(num_cpus=0, max_retries=0, scheduling_strategy=here).remote(*arguments)
 
 
 def _stored_here(shard_bytes: dict[str, int]) -> set[str]:

@@ -3,6 +3,7 @@
 import io
 import logging
 import os
+import struct
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, nullcontext, suppress
@@ -53,7 +54,22 @@ _GREY_MODES = ("1", "L", "LA", "I", "I;16", "I;16B", "I;16L", "F")
 _UNREADABLE = (OSError, SyntaxError, ValueError, Image.DecompressionBombError)
 _SAMPLE = 1000
 _DIM_PEAK = 1 << 13
-_MOST_PIXELS_OF_A_REQUEST = 50_000_000  # a few kilobytes of PNG could otherwise take a gigabyte
+# A few kilobytes could otherwise take a gigabyte. The decoders of WebP and TIFF hold several copies.
+_MOST_PIXELS_OF_A_REQUEST = {"WEBP": 25_000_000, "TIFF": 25_000_000}
+_MOST_PIXELS_OF_OTHER_REQUESTS = 50_000_000
+_LONGEST_SIDE_OF_A_REQUEST = 65_535
+_PIXELS_IN_A_STRIP = 1 << 20
+# By EXIF's numbers for an orientation.
+_TURNS = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
+_SIDEWAYS_TURNS = [_TURNS[orientation] for orientation in (5, 6, 7, 8)]
 _CHUNK = 64
 _THREADS_FOR_A_NETWORK = 16
 
@@ -94,7 +110,7 @@ def choose_shape(pictures: Sequence[Picture], side: int | None, fitting: Fitting
     channels = 1
     for picture in pictures[:: max(1, len(pictures) // _SAMPLE)]:
         with suppress(*_UNREADABLE), _opened(picture) as image:  # decode_images names unreadable files
-            is_sideways = image.getexif().get(ExifTags.Base.Orientation, 1) > 4
+            is_sideways = _turn_of(image) in _SIDEWAYS_TURNS and image.format != "TIFF"  # a TIFF's size is as shown
             sizes.append(image.size if is_sideways else image.size[::-1])
             if image.mode not in _GREY_MODES:
                 channels = 3
@@ -156,33 +172,74 @@ def _opened(picture: Picture) -> AbstractContextManager[Image.Image]:
 def _decode(picture: Picture, shape: tuple[int, int, int], fitting: Fitting, deep_peaks: list[int]) -> np.ndarray:
     height, width, channels = shape
     with _opened(picture) as image:
-        is_from_a_request = isinstance(picture, ImageBytes) and not picture.file
-        if is_from_a_request and image.width * image.height > _MOST_PIXELS_OF_A_REQUEST:
-            raise InputError(f"The image has more than the limit of {_MOST_PIXELS_OF_A_REQUEST:,} pixels. Shrink it.")
+        if isinstance(picture, ImageBytes) and not picture.file:
+            _require_size_of_a_request(image)
         image.draft(None, (2 * max(shape), 2 * max(shape)))  # a large JPEG decodes faster at a smaller scale
         image.load()
-        ImageOps.exif_transpose(image, in_place=True)
+        turn = _turn_of(image)  # only now, because Pillow turns a TIFF itself as it loads
         if image.mode == "F" or image.mode.startswith("I"):
-            _require_usual_range(image, picture)
-        if image.mode.startswith("I"):  # Pillow's own conversion clips 16 bits instead of scaling them
-            deep_peaks.append(int(np.asarray(image).max()))
-            image = Image.fromarray(np.rint(np.clip(np.asarray(image) / 257, 0, 255)).astype(np.uint8))
-        if image.has_transparency_data:
-            image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-        image = image.convert("L" if channels == 1 else "RGB")
-        method = Image.Resampling[fitting.interpolation.upper()]
-        size = (width, height)
-        resized = ImageOps.fit(image, size, method) if fitting.crops else image.resize(size, method)
-        return np.asarray(resized).reshape(shape)
+            peak = _checked_peak(image, picture)
+            if image.mode != "F":
+                deep_peaks.append(int(peak))
+        shown = _as_shown(image, "L" if channels == 1 else "RGB")
+    del image  # a large one should be gone before the turn makes another copy
+    if turn is not None:
+        shown = shown.transpose(turn)
+    method = Image.Resampling[fitting.interpolation.upper()]
+    size = (width, height)
+    resized = ImageOps.fit(shown, size, method) if fitting.crops else shown.resize(size, method)
+    return np.asarray(resized).reshape(shape)
 
 
-def _require_usual_range(image: Image.Image, picture: Picture) -> None:
-    """Such pixels say nothing of which value is white."""
-    low = np.asarray(image).min()
-    high = np.asarray(image).max()
+def _turn_of(image: Image.Image) -> Image.Transpose | None:
+    """Returns the turn that the EXIF data ask for. As in a viewer, faulty data ask for none.
+
+    Pillow's `exif_transpose` also writes the other tags back, and fails on any of a wrong type.
+    """
+    try:
+        return _TURNS.get(image.getexif().get(ExifTags.Base.Orientation, 1))
+    except (SyntaxError, TypeError, ValueError, struct.error):
+        return None
+
+
+def _as_shown(image: Image.Image, mode: str) -> Image.Image:
+    """Returns it with 8 bits and on white. It goes strip by strip, since each step makes a copy."""
+    if image.mode == mode and not image.has_transparency_data:
+        return image
+    shown = Image.new(mode, image.size)
+    for top, strip in _strips(image):
+        if strip.mode.startswith("I"):  # Pillow's own conversion clips 16 bits instead of scaling them
+            strip = Image.fromarray(np.rint(np.clip(np.asarray(strip) / 257, 0, 255)).astype(np.uint8))
+        if strip.has_transparency_data:
+            strip = Image.alpha_composite(Image.new("RGBA", strip.size, "white"), strip.convert("RGBA"))
+        shown.paste(strip.convert(mode), (0, top))
+    return shown
+
+
+def _strips(image: Image.Image) -> Iterator[tuple[int, Image.Image]]:
+    rows = max(1, _PIXELS_IN_A_STRIP // image.width)
+    for top in range(0, image.height, rows):
+        yield top, image.crop((0, top, image.width, min(top + rows, image.height)))
+
+
+def _require_size_of_a_request(image: Image.Image) -> None:
+    most_pixels = _MOST_PIXELS_OF_A_REQUEST.get(str(image.format), _MOST_PIXELS_OF_OTHER_REQUESTS)
+    if image.width * image.height > most_pixels or max(image.size) > _LONGEST_SIDE_OF_A_REQUEST:
+        raise InputError(
+            f"The image has {image.width:,} × {image.height:,} pixels. The limit for {image.format} is "
+            f"{most_pixels:,} in all, and {_LONGEST_SIDE_OF_A_REQUEST:,} on a side. Shrink it."
+        )
+
+
+def _checked_peak(image: Image.Image, picture: Picture) -> float:
+    """Returns the highest value of deep pixels. It refuses those that say nothing of which value is white."""
+    extremes = [(pixels.min(), pixels.max()) for pixels in (np.asarray(strip) for _, strip in _strips(image))]
+    low = np.min(extremes)
+    high = np.max(extremes)
     is_float = image.mode == "F"
     if not (low >= 0 and high <= (255 if is_float else 65535)) or (is_float and 0 < high < 2):
         raise InputError(
             f"{picture} has {'floating-point' if is_float else '32-bit'} pixels from {low:g} to {high:g}. "
             "Save the images with 8 or 16 bits over their full range, or give them as an .npz array."
         )
+    return float(high)

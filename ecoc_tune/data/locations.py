@@ -5,7 +5,7 @@ import os
 import re
 import zipfile
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -93,12 +93,11 @@ def model_folder(name: str, key: str, needed: Sequence[str], optional: Sequence[
     folder = Path(name).expanduser()
     if not folder.is_dir():
         try:
-            from huggingface_hub import errors, hf_hub_download
+            from huggingface_hub import hf_hub_download
 
             folder = [Path(hf_hub_download(name, file)).parent for file in needed][-1]
             for file in optional:
-                with suppress(errors.EntryNotFoundError):
-                    hf_hub_download(name, file)
+                _fetch_unless_absent(name, file)
         except ImportError:
             raise InputError(f"{key}: to fetch {name}, install ecoc-tune with its `pretrained` extra.") from None
         except Exception as error:  # the hub's client passes on those of whichever HTTP library it uses
@@ -109,6 +108,19 @@ def model_folder(name: str, key: str, needed: Sequence[str], optional: Sequence[
     if absent := [file for file in needed if not (folder / file).is_file()]:
         raise InputError(f"{key}: {name} has no {absent[0]}.")
     return folder
+
+
+def _fetch_unless_absent(name: str, file: str) -> None:
+    """A file that could not be fetched may well exist. It is absent only if the hub says so, or has said so before."""
+    from huggingface_hub import errors, hf_hub_download, try_to_load_from_cache
+
+    try:
+        hf_hub_download(name, file)
+    except errors.RemoteEntryNotFoundError:
+        pass
+    except errors.LocalEntryNotFoundError:
+        if try_to_load_from_cache(name, file) is None:
+            raise
 
 
 def _download(address: str, folder: Path) -> Path:

@@ -41,6 +41,16 @@ def parquet_pieces(path: Path, origin: str, *, is_kept_whole: bool) -> Iterator[
         raise InputError(f"{origin} is not readable as Parquet ({first_line(error)}).") from None
 
 
+def parquet_parts(folder: Path) -> list[Path]:
+    from pyarrow import dataset
+
+    try:
+        files = [part.path for part in dataset.dataset(folder, format="parquet").get_fragments() if part.metadata]
+    except (pa.ArrowException, OSError) as error:
+        raise InputError(f"{folder} is not readable as Parquet ({first_line(error)}).") from None
+    return [Path(file) for file in files]
+
+
 def _register_pandas_types() -> None:
     """pandas tells Arrow of its periods and intervals when it first converts one. Until then they are bare numbers."""
     import pandas as pd

@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
@@ -28,9 +28,11 @@ from ecoc_tune.data.image_folders import local_folder, parts_of_folder, remote_i
 from ecoc_tune.data.inputs import is_frame
 from ecoc_tune.data.locations import local_path
 from ecoc_tune.data.named import read_named
+from ecoc_tune.data.parquet import parquet_parts
 from ecoc_tune.data.tables import TABLE_FILES, read_table, table_path
 from ecoc_tune.data.values import as_text, meaning
 from ecoc_tune.errors import InputError, nearest_hint, some_of
+from ecoc_tune.settings import log_level
 from ecoc_tune.spec.loading import DATA_SET_NAMES, is_remote
 from ecoc_tune.spec.schema import Data
 
@@ -67,6 +69,16 @@ def read_parts(
             examples = without_weightless_rows(examples)
             parts[part] = dataclasses.replace(examples, labels=relabelled(examples.labels, spec.relabel))
         yield {part: parts[part] for part in PARTS if part in parts}
+
+
+def files_read_in(folder: Path) -> list[Path]:
+    """Returns the files that a search reads, if its source is this folder."""
+    table = table_path(folder)
+    if table:
+        return parquet_parts(table) if table.is_dir() else [table]
+    with log_level("ecoc_tune.data", logging.ERROR):  # the search will give these warnings
+        parts = parts_of_folder(local_folder(folder))
+    return [Path(str(file)) for examples in parts.values() for file in cast(list[str], examples.inputs)]
 
 
 def _check_named_things(spec: Data, train: Examples) -> None:

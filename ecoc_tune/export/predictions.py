@@ -20,7 +20,7 @@ def write_predictions(batches: Iterable[Batch], classes: Sequence[object], out: 
     abstentions = 0
     for batch in batches:
         if rows == 0:
-            print(*map(_csv_cell, _header(top, batch.passed)), sep=",", file=out)
+            out.write(csv_line(_header(top, batch.passed)))
         likeliest, probabilities = batch.top(top)
         abstains = batch.classes == ABSTAIN
         likeliest[abstains, 0] = len(classes)
@@ -47,11 +47,10 @@ def _csv_cell(value: object) -> str:
     if value == "":  # the csv module quotes a lone empty cell
         return ""
     line = io.StringIO()
+    # With its usual line ending, the csv module quotes both a carriage return and a line feed.
     csv.writer(line).writerow([as_cell(value)])
     return line.getvalue().removesuffix("\r\n")
 
 
-def write_rows(header: Sequence[str], rows: Iterable[dict[str, object]], out: TextIO) -> None:
-    writer = csv.writer(out, lineterminator="\n")
-    writer.writerow(map(as_cell, header))
-    writer.writerows([as_cell(row[name]) for name in header] for row in rows)
+def csv_line(cells: Iterable[object]) -> str:
+    return ",".join(map(_csv_cell, cells)) + "\n"

@@ -8,8 +8,10 @@ import numpy as np
 
 from ecoc_tune.ensemble.combiners import ABSTAIN
 from ecoc_tune.errors import InputError
-from ecoc_tune.inference.model_files import model_files, user_networks
+from ecoc_tune.inference.model_files import model_files
 from ecoc_tune.inference.predictor import Predictor
+from ecoc_tune.spec.loading import user_networks
+from ecoc_tune.training.user_code import Networks, named_functions
 
 
 class Model:
@@ -26,11 +28,17 @@ class Model:
     def __reduce__(self) -> tuple[Any, ...]:
         """A pickle holds an export's files and names only `ecoc_tune.load_model`, so every later release opens it."""
         predictor = self._predictor
-        networks = [predictor.functions.get(name) for name in user_networks(predictor.description)]
+        networks = [predictor.functions.get(name) for name in user_networks(predictor.description.recipes)]
         # Found at run time, because the public function lies on a floor above this one.
         load_model = importlib.import_module("ecoc_tune").load_model
         load = functools.partial(load_model, network=networks, device=predictor.device)
         return load, (model_files(predictor.description, predictor.weights, predictor.graph),)
+
+    def _with_networks(self, networks: Networks | None, device: str | None) -> "Model":
+        """Returns the same model, for a pickle that names the user's functions but does not hold them."""
+        old = self._predictor
+        functions = {**named_functions(networks, user_networks(old.description.recipes)), **old.functions}
+        return Model(Predictor(old.description, old.weights, functions, old.graph, device or old.device).started())
 
     def predict(self, inputs: Any, *, min_probability: float = 0.0) -> np.ndarray:
         """Returns [m] labels from `classes_`.

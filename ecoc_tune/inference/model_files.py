@@ -5,7 +5,8 @@ import importlib.util
 import json
 import os
 import shutil
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -13,13 +14,20 @@ import safetensors.numpy
 
 from ecoc_tune.errors import EcocTuneError, InputError, first_line
 from ecoc_tune.inference.predictor import Predictor
-from ecoc_tune.spec.loading import is_user_function
+from ecoc_tune.spec.loading import user_networks, with_names_for_paths
 from ecoc_tune.storage.files import parse_json, tensor_bytes, write_whole
+from ecoc_tune.storage.ownership import (
+    file_begins_with,
+    is_input,
+    not_ours,
+    require_folder_or_nothing,
+    require_no_input,
+)
 from ecoc_tune.storage.upgrades import upgraded_description
 from ecoc_tune.training.description import FORMAT_VERSION, Description
-from ecoc_tune.training.tasks import Functions, Weights
+from ecoc_tune.training.tasks import Weights
+from ecoc_tune.training.user_code import Networks, named_functions
 
-Networks = Callable[..., Any] | Sequence[Callable[..., Any]]
 ModelFiles = Mapping[str, bytes]  # contents by file name
 
 DESCRIPTION = "model.json"
@@ -29,21 +37,62 @@ _FILE_NAMES = (DESCRIPTION, WEIGHTS, GRAPH)
 _FIRST_FORMAT_WITH_DIGESTS = 3
 
 
-def model_files(description: Description, weights: Weights, graph: bytes | None = None) -> ModelFiles:
+def model_files(description: Description, weights: Weights, graph: bytes | None = None) -> dict[str, bytes]:
     files = {}
     if weights:
         files[WEIGHTS] = tensor_bytes(weights)
     if graph:
         files[GRAPH] = graph
     described = json.loads(description.model_dump_json()) | {"format_version": FORMAT_VERSION}
+    # Pretrained weights are in the model, so their paths would only show where the search ran.
+    described["recipes"] = [with_names_for_paths(recipe) for recipe in described["recipes"]]
     digests = {name: _digest(content) for name, content in files.items()}
     described["digests"] = digests | {DESCRIPTION: _digest_of_description(described)}
     files[DESCRIPTION] = json.dumps(described, separators=(",", ":"), ensure_ascii=False).encode()
     return files
 
 
+def require_replaceable_model(folder: Path, inputs: Sequence[Path]) -> None:
+    require_folder_or_nothing(folder)
+    for file in (folder / name for name in _FILE_NAMES):
+        require_no_input(file, inputs)
+        if file.exists() and not _is_ours(file):
+            raise not_ours(file)
+
+
+def remove_model_folder(folder: Path, inputs: Sequence[Path]) -> bool:
+    """Removes a model's files, if they are all ours, and says whether it did. Other files in the folder stay."""
+    files = [folder / name for name in _FILE_NAMES if (folder / name).exists()]
+    if not files or not all(_is_ours(file) and not is_input(file, inputs) for file in files):
+        return False
+    for file in files:
+        file.unlink()
+    with suppress(OSError):  # someone keeps files in it
+        folder.rmdir()
+    return True
+
+
+def is_our_graph(file: Path) -> bool:
+    if not file.is_file():
+        return False
+    content = file.read_bytes()
+    return b"class_index" in content and b"input_format" in content
+
+
+def _is_ours(file: Path) -> bool:
+    """A damaged file counts too, if the description lists it, so that exporting again mends a model."""
+    description = file.with_name(DESCRIPTION)
+    is_described = file_begins_with(description, rb'\{\s*"format_version": ?\d+,\s*"n":')
+    if file.name == DESCRIPTION:
+        return is_described
+    if is_described and f'"{file.name}":'.encode() in description.read_bytes():
+        return True
+    return is_our_graph(file) if file.name == GRAPH else file_begins_with(file, rb'.{8}\{"(\d+|trunk)/')
+
+
 def write_model_folder(files: ModelFiles, folder: Path) -> None:
     """Replaces the folder as one. A kill leaves the old model, the new one, or no folder."""
+    require_replaceable_model(folder, ())
     folder = folder.resolve()
     new = folder.with_name(f".{folder.name}.new")
     old = folder.with_name(f".{folder.name}.old")
@@ -82,9 +131,12 @@ def predictor_from(
     try:
         description = Description.model_validate(upgraded_description(stored, folder))
         if runs_graph:
-            return Predictor(description, {}, {}, files[GRAPH])
+            return Predictor(description, {}, {}, files[GRAPH]).started()
         weights = safetensors.numpy.load(files[WEIGHTS])
-        return Predictor(description, weights, _functions_by_name(description, networks), device=device)
+        needed = user_networks(description.recipes)
+        predictor = Predictor(description, weights, named_functions(networks, needed), device=device)
+        # A pickle must open even without its functions, so that its holder can then name them.
+        return predictor.started() if folder or predictor.functions.keys() >= set(needed) else predictor
     except EcocTuneError:
         raise
     except (ValueError, KeyError, TypeError, RuntimeError, safetensors.SafetensorError) as error:
@@ -119,20 +171,3 @@ def _retire(old: Path, folder: Path) -> None:
         if entry.name not in _FILE_NAMES:
             entry.replace(folder / entry.name)
     shutil.rmtree(old)
-
-
-def user_networks(description: Description) -> list[str]:
-    """Returns the names of the user's own networks, in the search's order."""
-    return list(dict.fromkeys(recipe.network for recipe in description.recipes if is_user_function(recipe.network)))
-
-
-def _functions_by_name(description: Description, networks: Networks | None) -> Functions:
-    names = user_networks(description)
-    if not networks or not names:
-        return {}
-    functions = [networks] if callable(networks) else networks
-    if len(functions) != len(names):
-        raise InputError(
-            f"This model has {len(names)} networks of your own, so `network` takes a list of them in order."
-        )
-    return {name: function for name, function in zip(names, functions, strict=True) if function is not None}

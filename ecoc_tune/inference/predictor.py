@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -12,14 +13,17 @@ from ecoc_tune.data.formats import encoded_shape
 from ecoc_tune.data.inputs import Passed, encoded_pieces
 from ecoc_tune.ensemble.combiners import ABSTAIN
 from ecoc_tune.errors import EcocTuneError, InputError, first_line, is_out_of_memory
+from ecoc_tune.spec.loading import user_networks
 from ecoc_tune.training.description import Description
 from ecoc_tune.training.tasks import Functions, Weights
+from ecoc_tune.training.user_code import require_named
 
 if TYPE_CHECKING:
     from ecoc_tune.training.ensembles import EnsembleNetwork
 
-_PROBABILITIES_AT_ONCE = 1 << 22
+_PROBABILITIES_AT_ONCE = 1 << 21
 _VALUES_IN_A_GRAPH_RUN = 1 << 16
+_TOKENS_IN_A_GRAPH_RUN = 2048
 _FEWEST_ROWS_IN_A_GRAPH_RUN = 8
 _MOST_ROWS_IN_A_GRAPH_RUN = 1024
 
@@ -59,7 +63,15 @@ class Predictor:
         self.functions = functions
         self.graph = graph
         self.device = device
-        self._engine = _OnnxEngine(graph, description) if graph else self.network(device)
+
+    @cached_property
+    def _engine(self) -> "_OnnxEngine | EnsembleNetwork":
+        return _OnnxEngine(self.graph, self.description) if self.graph else self.network(self.device)
+
+    def started(self) -> "Predictor":
+        """Builds the networks now, so that a fault shows before the first prediction."""
+        _ = self._engine
+        return self
 
     def batches(
         self, inputs: Any, min_probability: float = 0.0, options: ReadOptions | None = None, keep: Sequence[str] = ()
@@ -82,6 +94,7 @@ class Predictor:
             yield Batch(classes, probabilities)
 
     def network(self, device: str | None) -> "EnsembleNetwork":
+        require_named(user_networks(self.description.recipes), self.functions)
         from ecoc_tune.training.devices import named_device
         from ecoc_tune.training.ensembles import EnsembleNetwork
 
@@ -118,6 +131,8 @@ class _OnnxEngine:
 
     def predict(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         step = min(max(_VALUES_IN_A_GRAPH_RUN // x[0].size, _FEWEST_ROWS_IN_A_GRAPH_RUN), _MOST_ROWS_IN_A_GRAPH_RUN)
+        if self._encoder:  # attention takes memory for each pair of a text's tokens
+            step = min(step, max(_TOKENS_IN_A_GRAPH_RUN // int(self._encoder.token_counts(x).max(initial=1)), 1))
         if len(x) <= step:
             classes, probabilities = self._session.run(None, {"inputs": x})
             return classes, probabilities

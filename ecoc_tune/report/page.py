@@ -12,9 +12,10 @@ from ecoc_tune.report.audit import importance_table, overlap_table, suspect_coun
 from ecoc_tune.report.formatting import Table, duration, percent, recipe_text, size
 from ecoc_tune.report.retraining import retraining_lines
 from ecoc_tune.report.terminal import NO_VERDICT, pick_summary, status_line
+from ecoc_tune.spec.loading import local_inputs
 from ecoc_tune.spec.yaml_text import format_yaml
 from ecoc_tune.storage.audit import Audit
-from ecoc_tune.storage.files import write_whole
+from ecoc_tune.storage.ownership import Output
 from ecoc_tune.storage.results import Results
 from ecoc_tune.storage.run_folder import Manifest
 
@@ -43,6 +44,8 @@ for (const chart of document.querySelectorAll(".chart")) Plotly.newPlot(chart, J
 
 
 def write_report(manifest: Manifest, results: Results, audit: Audit | None, path: Path) -> Path:
+    output = Output(path, rb"<!doctype html>.{0,300}<title>ecoc-tune report</title>")
+    output.require_replaceable(local_inputs(manifest.given))
     body = "\n".join(
         [
             _summary(manifest, results),
@@ -62,7 +65,7 @@ def write_report(manifest: Manifest, results: Results, audit: Audit | None, path
         f"<script>{get_plotlyjs()}</script><script>{_DRAW}</script></body></html>\n"
     )
     try:
-        write_whole(path, page.encode())
+        output.write(page.encode())
     except OSError as error:
         raise InputError(f"Cannot write {path} ({error.strerror}). Name another place with --out.") from None
     return path

@@ -2,6 +2,7 @@
 
 import threading
 from collections import Counter as Tally
+from collections.abc import Mapping
 
 import numpy as np
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
@@ -31,15 +32,12 @@ class Metrics:
             gauge.set_function(lambda part=part, whole=whole: self._totals[part] / max(self._totals[whole], 1))  # type: ignore[misc]
         self._positions = _first_positions_of_vocabularies(input_format)
 
-    def count(self, x: np.ndarray, abstentions: int) -> None:
-        """`x` holds the encoded rows."""
+    def counts_in(self, x: np.ndarray) -> dict[str, int]:
+        """`x` holds encoded rows."""
         unknown = int((x[:, self._positions] < 0).sum()) if self._positions else 0
-        amounts = {
-            "rows": len(x),
-            "abstentions": abstentions,
-            "values": len(x) * len(self._positions),
-            "unknown_values": unknown,
-        }
+        return {"rows": len(x), "values": len(x) * len(self._positions), "unknown_values": unknown}
+
+    def add(self, amounts: Mapping[str, int]) -> None:
         with self._lock:
             self._totals.update(amounts)
         for name, amount in amounts.items():

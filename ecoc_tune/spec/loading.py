@@ -4,7 +4,7 @@ import json
 import os
 import re
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +13,7 @@ from pydantic import ValidationError
 from ecoc_tune.errors import InputError, nearest_hint
 from ecoc_tune.spec import schema
 from ecoc_tune.spec.fields import Section
-from ecoc_tune.spec.recipe import RecipeKeys, Training
+from ecoc_tune.spec.recipe import Recipe, RecipeKeys, Training
 from ecoc_tune.spec.schema import SearchSpace
 from ecoc_tune.spec.yaml_text import MAX_CHARACTERS, parse_yaml
 
@@ -21,6 +21,7 @@ SpaceLike = str | os.PathLike[str] | Mapping[str, Any]
 
 DATA_SET_NAMES = ("digits", "mnist", "fashion_mnist", "svhn", "cifar10", "cifar100", "flowers102")
 _DATA_FILE = re.compile(r"\.(csv|tsv|jsonl|ndjson|parquet|npz|zip|gz|bz2|zst|lz4|xls[xm]?|ods)$", re.IGNORECASE)
+_PATH_KEYS = ("source", "test", "validation", "download_folder", "encoder", "network", "weights")
 _SECTIONS: dict[str, type[Section]] = {
     "data": schema.Data,
     "training": Training,
@@ -63,7 +64,7 @@ def load_space(space: SpaceLike, overrides: Sequence[str] = (), label: str | Non
     except ValidationError as error:
         first = min(error.errors(), key=lambda found: found["type"] == "missing")  # a typo explains a gap
         raise InputError(f"{origin}: {_explain(first)}") from None
-    if any(is_user_function(member.network) for member in checked.training.members()):
+    if user_networks(checked.training.members()):
         sys.path.extend(str(place) for place in (folder, here) if str(place) not in sys.path)
     return checked
 
@@ -85,6 +86,11 @@ def is_remote(location: str) -> bool:
 
 def is_user_function(network: str | None) -> bool:
     return network is not None and ":" in network and not os.path.isabs(network)
+
+
+def user_networks(recipes: Iterable[Recipe | RecipeKeys]) -> list[str]:
+    """Returns the names of the user's own networks, in order."""
+    return list(dict.fromkeys(str(recipe.network) for recipe in recipes if is_user_function(recipe.network)))
 
 
 def data_set_name(source: str) -> str | None:
@@ -193,3 +199,34 @@ def _explain(error: Mapping[str, Any]) -> str:
 
 def _keys_of(section: str) -> list[str]:
     return _SECTIONS[section].key_names() if section in _SECTIONS else []
+
+
+def with_paths_changed(keys: Mapping[str, Any], change: Callable[[str, str], str]) -> dict[str, Any]:
+    """Returns a search space's keys, with `change(key, path)` in place of each local path."""
+
+    def changed(key: str, value: Any) -> Any:
+        if isinstance(value, Mapping) and key not in ("options", "columns", "relabel"):
+            return {name: changed(key if name == "choices" else name, item) for name, item in value.items()}
+        if isinstance(value, list):
+            return [changed(key, item) for item in value]
+        is_path = key in _PATH_KEYS and isinstance(value, str) and os.path.isabs(os.path.expanduser(value))
+        return change(key, value) if is_path else value
+
+    return {key: changed(key, value) for key, value in keys.items()}
+
+
+def with_names_for_paths(keys: Mapping[str, Any]) -> dict[str, Any]:
+    """Returns a search space's keys with nothing that shows where its files lie on this machine."""
+    return with_paths_changed(keys, lambda _, path: f"./{os.path.basename(path)}")
+
+
+def local_inputs(space: SearchSpace) -> list[Path]:
+    """Returns the files and folders of this machine that a search space names."""
+    paths = []
+
+    def noted(key: str, path: str) -> str:
+        paths.append(Path(path).expanduser())
+        return path
+
+    with_paths_changed(space.model_dump(mode="json"), noted)
+    return paths

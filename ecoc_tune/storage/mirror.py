@@ -21,7 +21,8 @@ from ecoc_tune.storage.copies import (
     is_write_once,
 )
 from ecoc_tune.storage.files import write_whole
-from ecoc_tune.storage.run_folder import MANIFEST, RunFolder
+from ecoc_tune.storage.ownership import begins_with, not_ours
+from ecoc_tune.storage.run_folder import MANIFEST, RunFolder, require_run_or_room
 
 log = logging.getLogger(__name__)
 
@@ -58,6 +59,7 @@ class Mirror:
     def mirroring(self) -> Iterator[None]:
         """Resumes from the store, and keeps it up to date until the block ends."""
         with self._explained(InputError):
+            self._require_run_or_room()
             self._wait_for_silence()
             self.pull()
             self._sent = {name: size for name, size in self._sizes().items() if is_write_once(name)}
@@ -80,6 +82,11 @@ class Mirror:
                 self._push()
                 self._store.delete_file(f"{self._root}/{_HEARTBEAT}")
             self._unsent_marker.unlink()
+
+    def _require_run_or_room(self) -> None:
+        require_run_or_room(self._sizes(), lambda name: self._read(name) or b"", self._address)
+        if not begins_with(rb"[\d.]*\Z", self._read(_HEARTBEAT) or b""):
+            raise not_ours(f"{self._address}/{_HEARTBEAT}")
 
     def _set_aside(self) -> None:
         """The store no longer has this run, so its learners may exist nowhere else."""

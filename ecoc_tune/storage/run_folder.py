@@ -2,7 +2,8 @@
 
 import hashlib
 import logging
-from collections.abc import Iterator
+import re
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -13,11 +14,13 @@ from pydantic import BaseModel
 from ecoc_tune.data.formats import InputFormat, Label
 from ecoc_tune.data.splits import Splits
 from ecoc_tune.errors import InputError, OtherRunError, is_disk_full
+from ecoc_tune.spec.loading import user_networks
 from ecoc_tune.spec.ranges import TrainingRanges
 from ecoc_tune.spec.recipe import Recipe, RecipeKeys
 from ecoc_tune.spec.schema import SearchSpace
 from ecoc_tune.storage.bank import Bank
 from ecoc_tune.storage.files import DamagedError, read_json, read_tensors, tensor_bytes, write_json, write_whole
+from ecoc_tune.storage.ownership import begins_with, not_ours, read_beginning, require_folder_or_nothing
 from ecoc_tune.storage.results import Results
 from ecoc_tune.storage.upgrades import Json, upgraded_manifest
 
@@ -30,6 +33,20 @@ SPLITS = "splits.safetensors"
 JOURNAL = "optuna.journal"
 LOG = "search.log"
 _SPARES = "shared/spare-*.safetensors"
+_LOCK = ".lock"
+
+# The names that a run takes, with how each file begins. A search writes the splits and the results first.
+_BEGINNINGS = {
+    MANIFEST: rb'\{\s*"format_version": ?\d+,\s*"run_id":',
+    RESULTS: rb'\{\s*"format_version": ?\d+,\s*"state":',
+    SPLITS: rb'.{8}\{(?=.*"labels":)(?=.*"validation":)',
+    JOURNAL: rb'\{"op_code":',
+    LOG: rb"\Z",
+    _LOCK: rb"\Z",
+}
+_SUBFOLDERS = ("bank", "shared", "audit", "students")
+_NAME_IN_A_SUBFOLDER = re.compile(r"(bank/[\w-]+/\.?\d{4}-\w|shared/\.?(spare|trunk|features)-[0-9a-f]{8})[\w.-]*")
+_SIGN_OF_A_RUN = re.compile(r"(shared/spare-[0-9a-f]{8}|bank/[\w-]+/\d{4}-[\w-]+\.outputs)\.safetensors")
 
 
 class Manifest(BaseModel):
@@ -69,6 +86,9 @@ class Manifest(BaseModel):
     def rotation(self) -> tuple[str, ...]:
         return tuple(recipe.name for recipe in self.recipes)
 
+    def user_networks(self) -> list[str]:
+        return user_networks([*self.recipes, *self.given.training.members()])
+
     def column_kinds(self) -> dict[str, str]:
         if self.input_format.kind != "table":
             return {}
@@ -79,15 +99,38 @@ def manifest_from(stored: Json) -> Manifest:
     return Manifest.model_validate(upgraded_manifest(stored))
 
 
+def require_run_or_room(names: Collection[str], read: Callable[[str], bytes], place: object) -> None:
+    """Refuses a place that holds no run, if someone else's file there has a name that a run takes.
+
+    `names` are the files of the place, and `read` gives at least the beginning of one.
+    """
+    if any(map(_SIGN_OF_A_RUN.fullmatch, names)):  # a run's own files may be damaged, and are then restored
+        return
+    if MANIFEST in names and begins_with(_BEGINNINGS[MANIFEST], read(MANIFEST)):
+        return
+    for name in sorted(names):
+        if name in _BEGINNINGS and not begins_with(_BEGINNINGS[name], read(name)):
+            raise not_ours(f"{place}/{name}")
+        if name.partition("/")[0] in _SUBFOLDERS and not _NAME_IN_A_SUBFOLDER.fullmatch(name):
+            raise not_ours(f"{place}/{name}")
+
+
 class RunFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
-        self._lock_file = path / ".lock"
+        self._lock_file = path / _LOCK
         self._live_copy_marker = path / ".copy-of-a-live-run"
 
     @property
     def exists(self) -> bool:
         return (self.path / MANIFEST).is_file()
+
+    def require_run_or_room(self) -> None:
+        require_folder_or_nothing(self.path)
+        places = [self.path / name for name in (*_BEGINNINGS, *_SUBFOLDERS)]
+        places += [file for name in _SUBFOLDERS for file in (self.path / name).rglob("*")]
+        names = [place.relative_to(self.path).as_posix() for place in places if place.is_file()]
+        require_run_or_room(names, lambda name: read_beginning(self.path / name), self.path)
 
     @contextmanager
     def locked(self) -> Iterator[None]:

@@ -1,5 +1,6 @@
 """From a recipe to a torch module, whoever defined the network."""
 
+import re
 from collections import OrderedDict
 from collections.abc import Mapping
 from typing import Any
@@ -16,7 +17,12 @@ from ecoc_tune.training.networks import NETWORKS, WithBags, with_cosine_output
 from ecoc_tune.training.pretrained import import_timm
 from ecoc_tune.training.scaling import Scaler, make_scaler
 from ecoc_tune.training.tasks import Functions, Weights
-from ecoc_tune.training.user_code import import_function
+from ecoc_tune.training.user_code import require_named
+
+# Arguments with which torchvision and timm download or open files.
+_LOADING_OPTION = re.compile(
+    r"weights(_backbone)?|pretrained(_(backbone|cfg|cfg_overlay|path))?|checkpoint_path|cache_dir"
+)
 
 
 def build_network(recipe: Recipe, scaler: Scaler, n_outputs: int, functions: Functions) -> nn.Module:
@@ -28,8 +34,8 @@ def build_network(recipe: Recipe, scaler: Scaler, n_outputs: int, functions: Fun
             network = with_cosine_output(network)
         return WithBags(network, scaler.terms, scaler.bag_width) if scaler.terms else network
     if is_user_function(recipe.network):
-        function = functions.get(recipe.network) or import_function(recipe.network)
-        return function(shape, n_outputs, **recipe.options)
+        require_named([recipe.network], functions)
+        return functions[recipe.network](shape, n_outputs, **recipe.options)
     return _library_model(recipe, n_outputs, recipe.options)
 
 
@@ -52,7 +58,9 @@ def _library_model(recipe: Recipe, n_outputs: int, options: Mapping[str, Any], *
         timm = import_timm()
         if not timm.is_model(config["architecture"]):  # anything else could be a hub address
             raise InputError(f"timm {timm.__version__} has no architecture {config['architecture']!r}.")
-        arguments = config.get("model_args", {}) | dict(options) | timm_keys
+        arguments = config.get("model_args", {}) | dict(options)
+        _refuse_options_that_load_files(arguments)
+        arguments |= timm_keys
         if config["pretrained_cfg"].get("fixed_input_size"):
             arguments["img_size"] = recipe.image_side
         return timm.create_model(config["architecture"], num_classes=n_outputs, **arguments)
@@ -63,14 +71,21 @@ def _library_model(recipe: Recipe, n_outputs: int, options: Mapping[str, Any], *
     known = models.list_models(models)
     if name not in known:
         raise InputError(f"training.network: unknown network {name!r}. {nearest_hint(name, [*BUILT_IN, *known])}")
-    if "weights" in options:
-        raise InputError("training.options.weights would load a pickle. Give training.weights a .safetensors file.")
+    _refuse_options_that_load_files(options)
     usual: dict[str, Any] = {}
     if name.startswith("vit_") and recipe.inputs:
         usual = {"image_size": recipe.image_side}
     elif name in ("googlenet", "inception_v3"):
         usual = {"aux_logits": False, "init_weights": True, "transform_input": recipe.inputs is not None}
     return models.get_model(name, num_classes=n_outputs, **usual | dict(options))
+
+
+def _refuse_options_that_load_files(options: Mapping[str, Any]) -> None:
+    for key, value in options.items():
+        if _LOADING_OPTION.fullmatch(key) and value:
+            raise InputError(f"training.options.{key} would load a pickle. Give training.weights a .safetensors file.")
+        if isinstance(value, dict):
+            _refuse_options_that_load_files(value)
 
 
 def resampled(recipe: Recipe, weights: Weights) -> Weights:

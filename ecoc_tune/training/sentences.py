@@ -1,5 +1,7 @@
 """A sentence encoder as a frozen trunk."""
 
+import json
+import re
 from typing import Any
 
 import torch
@@ -12,6 +14,9 @@ from ecoc_tune.training.tasks import Weights
 
 _TOKENS_AT_ONCE = 2048
 _LOWEST = -1e9
+_KEY_OF_CODE = re.compile(
+    r"^_|_implementation|kernel(s|_config)$|^auto_map$|^custom_|quantization|backbone|^model_args$"
+)
 
 
 class SentenceTrunk(nn.Module):
@@ -68,7 +73,7 @@ class SentenceTrunk(nn.Module):
 
 
 def read_encoder_weights(name: str) -> Weights:
-    from transformers import AutoModel
+    from transformers import AutoConfig, AutoModel
     from transformers.utils import logging
 
     folder = encoder_folder(name)
@@ -77,8 +82,14 @@ def read_encoder_weights(name: str) -> Weights:
     logging.disable_progress_bar()
     logging.set_verbosity_error()
     try:
+        config = AutoConfig.for_model(**without_code(json.loads((folder / "config.json").read_bytes())))
         network, report = AutoModel.from_pretrained(
-            folder, use_safetensors=True, trust_remote_code=False, dtype=torch.float32, output_loading_info=True
+            folder,
+            config=config,
+            use_safetensors=True,
+            trust_remote_code=False,
+            dtype=torch.float32,
+            output_loading_info=True,
         )
     except Exception as error:
         raise InputError(f"data.encoder: transformers cannot load {name} ({first_line(error)}).") from None
@@ -101,5 +112,14 @@ def _untrained(encoder: Encoder) -> nn.Module:
         ) from None
     with torch.random.fork_rng(devices=[]):
         return AutoModel.from_config(
-            AutoConfig.for_model(**encoder.config), trust_remote_code=False, dtype=torch.float32
+            AutoConfig.for_model(**without_code(encoder.config)), trust_remote_code=False, dtype=torch.float32
         )
+
+
+def without_code(config: dict[str, Any]) -> dict[str, Any]:
+    """Returns a transformers config without the keys by which that library fetches and runs code or other models."""
+    return {
+        key: without_code(value) if isinstance(value, dict) else value
+        for key, value in config.items()
+        if not _KEY_OF_CODE.search(key)
+    }

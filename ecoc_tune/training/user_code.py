@@ -4,15 +4,60 @@ import functools
 import hashlib
 import importlib
 import inspect
+import shlex
 import site
 import sys
 import sysconfig
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from ecoc_tune.errors import InputError, first_line
+from ecoc_tune.errors import InputError, first_line, some_of
+from ecoc_tune.spec.loading import user_networks
+from ecoc_tune.spec.schema import SearchSpace
+
+Network = str | Callable[..., Any]  # a function, or its name as "module:function"
+Networks = Network | Sequence[Network | None]
+
+
+class UnnamedNetworkError(InputError):
+    def __init__(self, names: list[str]) -> None:
+        super().__init__(names)
+        self.names = names
+
+    def __str__(self) -> str:
+        options = shlex.join(word for name in self.names for word in ("--network", name))
+        argument = self.names[0] if len(self.names) == 1 else self.names
+        return (
+            f"This model is built by calling {some_of(self.names)}, which runs only if you name it too. "
+            f"If you trust that code, add {options} or, in Python, network={argument!r}."
+        )
+
+
+def named_functions(given: Networks | None, needed: Sequence[str]) -> dict[str, Callable[..., Any]]:
+    """Returns the functions that the caller gave for the `needed` names. No other name is ever imported."""
+    networks = [given] if isinstance(given, str) or callable(given) else list(given or [])
+    if all(isinstance(network, str) for network in networks) or not needed:
+        return {name: import_function(name) for name in needed if name in networks}
+    if len(networks) != len(needed):
+        raise InputError(f"There are {len(needed)} networks of your own, so `network` takes a list of them in order.")
+    return {
+        name: import_function(network) if isinstance(network, str) else network
+        for name, network in zip(needed, networks, strict=True)
+        if network is not None
+    }
+
+
+def functions_of(space: SearchSpace, given: Mapping[str, Callable[..., Any]]) -> dict[str, Callable[..., Any]]:
+    """Returns the functions of a search space that the caller has in hand, and so has named."""
+    return {name: given.get(name) or import_function(name) for name in user_networks(space.training.members())}
+
+
+def require_named(needed: Iterable[str], named: Collection[str]) -> None:
+    """A model or a run may come from anyone, so a function that it names runs only if the caller names it too."""
+    if unnamed := [name for name in dict.fromkeys(needed) if name not in named]:
+        raise UnnamedNetworkError(unnamed)
 
 
 def import_function(name: str) -> Callable[..., Any]:
@@ -22,7 +67,7 @@ def import_function(name: str) -> Callable[..., Any]:
     except Exception as error:
         raise InputError(
             f"Cannot import the network {name!r} ({first_line(error)}). Install its module or put it in the "
-            "current folder; in Python, load_model also takes the function as `network`."
+            "current folder; in Python, `network` also takes the function itself."
         ) from error
 
 

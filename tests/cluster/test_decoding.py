@@ -116,3 +116,16 @@ def test_unreadable_files_are_all_listed_and_a_trunks_features_come_from_the_sam
     right = run.model().predict("pictures") == np.repeat(list("abcd"), 40)
     assert run._snapshot.manifest.is_sharded and right[test_rows].mean() == run.best.test_accuracy > 0.5
     assert not list(Path("shards").glob("*.pixels"))
+
+
+def test_a_decoder_that_keeps_dying_ends_the_search():
+    write_pictures(Path("pictures"), "abcd", rows=40)
+    # Python imports this in each of Ray's workers.
+    Path("sitecustomize.py").write_text(
+        "import os, sys\n"
+        "if 'default_worker' in ' '.join(sys.orig_argv):\n"
+        "    import PIL.Image\n"
+        "    PIL.Image.open = lambda *arguments, **keys: os._exit(1)\n"
+    )
+    driver = start("search", "pictures", "--out", "run", env={"PYTHONPATH": os.getcwd()}, command=WITH_LITTLE_MEMORY)
+    assert "A decoder died 4 times" in finish(driver, 1)

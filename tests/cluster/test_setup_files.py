@@ -16,6 +16,7 @@ def test_cluster_yaml_holds_to_rays_schema():
     assert "GPU" not in head["resources"] and worker["resources"]["GPU"] and worker["min_workers"] == 0
     assert "nvidia-driver" in worker["node_config"]["ImageId"] and "cuda" in config["worker_setup_commands"][0]
     assert "--dashboard-host=127.0.0.1" in config["head_start_ray_commands"][-1]
+    assert set(config["file_mounts"].values()) == {"pyproject.toml", "README.md", "ecoc_tune", "search_spaces"}
     assert config["docker"]["image"].startswith(f"rayproject/ray:{RAY_SERIES}.")
 
 

@@ -1,12 +1,13 @@
 import shutil
+import struct
 
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import ExifTags, Image, ImageOps
 
 from ecoc_tune import InputError
 from ecoc_tune.data.formats import Fitting
-from ecoc_tune.data.images import decode_images
+from ecoc_tune.data.images import choose_shape, decode_images
 from ecoc_tune.data.inputs import encoded_pieces
 from ecoc_tune.spec.schema import Data
 from tests.support import load_dataset, pictures, write_pictures
@@ -105,3 +106,32 @@ def test_fractions_are_refused_where_training_had_0_to_255():
     dataset = load_dataset(Data(), (x.astype(np.float32), y))
     with pytest.raises(InputError, match="Scale them alike"):
         next(encoded_pieces(x / 255, dataset.input_format))
+
+
+@pytest.mark.parametrize("suffix", ["tif", "png", "webp", "avif"])
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_an_orientation_is_applied_once(suffix, orientation):
+    stored = Image.fromarray(np.kron([[0, 80], [160, 240]], np.ones((8, 16))).astype(np.uint8)).convert("RGB")
+    exif = stored.getexif()
+    exif[ExifTags.Base.Orientation] = orientation
+    stored.save(f"a.{suffix}", exif=exif.tobytes(), lossless=True, **({} if suffix == "tif" else {"quality": 100}))
+    shown = np.asarray(ImageOps.exif_transpose(stored))
+
+    shape = choose_shape([f"a.{suffix}"], None, Fitting())
+    assert shape == shown.shape
+    assert np.abs(decode_images([f"a.{suffix}"], shape, Fitting())[0].astype(int) - shown).max() < 10
+
+
+@pytest.mark.parametrize(
+    ("tags", "shape"),
+    [
+        ([(0x112, 2, 2, b"6\0\0\0")], (8, 16, 3)),  # the orientation as text
+        ([(0x112, 3, 1, b"\6\0\0\0"), (0x11A, 2, 3, b"72\0\0")], (16, 8, 3)),  # the resolution as text
+    ],
+)
+def test_an_exif_tag_of_the_wrong_type_does_no_harm(tags, shape):
+    entries = b"".join(struct.pack("<HHI4s", *tag) for tag in tags)
+    exif = b"Exif\0\0II*\0\x08\0\0\0" + struct.pack("<H", len(tags)) + entries + bytes(4)
+    Image.new("RGB", (16, 8), "red").save("a.jpg", exif=exif)
+    assert choose_shape(["a.jpg"], None, Fitting()) == shape
+    assert decode_images(["a.jpg"], shape, Fitting())[0, 0, 0, 0] > 250

@@ -9,8 +9,10 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from ecoc_tune import InputError, load_model
+from ecoc_tune import EcocTuneError, InputError, load_model
 from ecoc_tune.data.inputs import encoded_pieces
+from ecoc_tune.export.predictions import csv_line
+from tests.seeded import write_trunk
 from tests.support import blobs, pictures, quick_space, table, write_pictures, write_space
 
 X_TEST, Y_TEST = blobs(rows=15, seed=1)
@@ -18,7 +20,7 @@ X_TEST, Y_TEST = blobs(rows=15, seed=1)
 
 def test_the_export_gives_the_reported_figures_without_ray_or_optuna(finished_run):
     out = finished_run.export("out")
-    assert sorted(file.name for file in out.rglob("*.*")) == [
+    assert sorted(file.name for file in out.rglob("[!.]*.*")) == [
         "best.yaml",
         "candidates.csv",
         "model.json",
@@ -106,10 +108,36 @@ def test_onnx_agrees_with_the_model(search_here, kind, combiner):
         training = {"network": "small_cnn", "options": {"width": 4}, "epochs": 3}
         run = search_here(space | {"training": training, "data": {"image_size": 20}}, data=(inputs, labels))
     model = load_model(run.export("out", onnx=True))
-    session = onnxruntime.InferenceSession("out/model.onnx")
+    session = onnxruntime.InferenceSession("out/model/model.onnx")
     encoded = next(encoded_pieces(inputs, model._predictor.description.input_format))[0]
     index, probabilities = session.run(None, {"inputs": encoded})
     classes = [*json.loads(session.get_modelmeta().custom_metadata_map["classes"]), None]
     np.testing.assert_allclose(probabilities, model.predict_proba(inputs), atol=1e-3)
     assert [classes[i] for i in index] == model.predict(inputs).tolist()
     assert session.run(None, {"inputs": encoded[:1]})[0] == index[:1]
+
+
+def test_an_export_shows_no_path_of_the_machine(search_here, tmp_path):
+    write_pictures(Path("images"))
+    training = {"network": write_trunk(), "freeze": True, "options": {"hidden": [4]}, "epochs": 2}
+    run = search_here(quick_space(data={"source": "images"}, training=training, space={"n": 3, "learners": 1}))
+    out = run.export("out", onnx=True)
+    for file in filter(Path.is_file, out.rglob("*")):
+        assert str(tmp_path).encode() not in file.read_bytes(), file
+        assert sys.prefix.encode() not in file.read_bytes(), file
+    assert search_here(out / "best.yaml", out="again").best.accuracy == run.best.accuracy
+
+
+def test_a_graph_that_answers_otherwise_than_torch_is_not_written(finished_run, monkeypatch):
+    from ecoc_tune.training.ensembles import EnsembleNetwork
+
+    forward = EnsembleNetwork.forward  # the graph is traced from this, and torch predicts without it
+    monkeypatch.setattr(EnsembleNetwork, "forward", lambda network, x: forward(network, x + 0.5))
+    with pytest.raises(EcocTuneError, match="otherwise than torch"):
+        finished_run.export("out", onnx=True)
+    assert not Path("out").exists()
+
+
+@pytest.mark.parametrize("cell", ["ok\r=2+2", "ok\n=2+2", 'a,"b'])
+def test_a_cell_never_starts_a_new_row(cell):
+    assert list(csv.reader(io.StringIO(csv_line([1, cell]), newline=""))) == [["1", cell]]

@@ -1,10 +1,12 @@
 """The HTTP service."""
 
 import base64
+import contextlib
 import io
 import json
 import os
 import re
+import socket
 import subprocess
 import sys
 import tomllib
@@ -13,13 +15,16 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import psutil
 import pytest
 import requests
 from fastapi.testclient import TestClient
 
 from ecoc_tune import InputError, create_app, load_model
 from ecoc_tune.export.requirements import requirements_text
+from ecoc_tune.serving import rows as serving_rows
 from tests.cluster.local import free_port, kill_family
+from tests.serving import heavy_requests
 from tests.support import COMMAND, ROOT, answers, blobs, messages, quick_space, table, wait_for, write_pictures
 
 ROWS = table().assign(colour=["red", "blue"] * 120)
@@ -102,6 +107,9 @@ def test_texts_arrays_and_images_are_served_and_never_taken_as_paths(search_here
     file = "pictures/a/000.png"
     image = {"image": base64.b64encode(Path(file).read_bytes()).decode()}
     assert probabilities(post([image])) == pytest.approx(model.predict_proba([file]).max(axis=1))
+    other_alphabet = image["image"].replace("+", "-").replace("/", "_").rstrip("=")
+    for text in (f"data:image/png;base64,{image['image']}", other_alphabet):
+        assert probabilities(post([{"image": text}])) == probabilities(post([image]))
     assert [post([image, row]).json()["row"] for row in (file, {"image": file}, {"image": "AAAA"})] == [1, 1, 1]
 
 
@@ -116,18 +124,10 @@ def test_kept_columns_come_through_unchanged(export, run_command):
 
 
 def check_a_real_server(command, export):
-    port = free_port()
-    url = f"http://127.0.0.1:{port}"
-    process = subprocess.Popen([*command, "serve", str(export), "--port", str(port)])
-    try:
-        wait_for(lambda: answers(f"{url}/health"))
-        with ThreadPoolExecutor(16) as clients:
-            responses = clients.map(
-                lambda row: requests.post(f"{url}/predict", json={"rows": [row]}, timeout=60).json(), RECORDS
-            )
-            labels = [answer["predictions"][0]["label"] for answer in responses]
-    finally:
-        kill_family(process)
+    with real_server(export, command) as (_, port), ThreadPoolExecutor(16) as clients:
+        url = f"http://127.0.0.1:{port}/predict"
+        responses = clients.map(lambda row: requests.post(url, json={"rows": [row]}, timeout=60).json(), RECORDS)
+        labels = [answer["predictions"][0]["label"] for answer in responses]
     assert labels == load_model(export).predict(RECORDS).tolist()
 
 
@@ -179,3 +179,81 @@ def test_the_ray_serve_example(export):
     subprocess.run(command, check=True, timeout=300, env=os.environ | {"RAY_USAGE_STATS_ENABLED": "0"})
     labels = [row["label"] for row in json.loads(Path("answer.json").read_text())["predictions"]]
     assert labels == load_model(export).predict(RECORDS[:6]).tolist()
+
+
+@pytest.mark.parametrize("depth", [2, 500, 5000])
+def test_a_nested_cell_is_refused_and_counted(client, depth):
+    body = json.dumps({"rows": [RECORDS[0] | {"a": "CELL"}]}).replace('"CELL"', "[" * depth + "]" * depth)
+    assert client.post("/predict", content=body).status_code == 422
+    assert 'ecoc_tune_requests_total{status="422"} 1.0' in client.get("/metrics").text
+
+
+def test_a_fault_of_the_server_is_counted(export, monkeypatch):
+    client = TestClient(create_app(export), raise_server_exceptions=False)
+    monkeypatch.setattr("ecoc_tune.serving.app.encoded_rows", None)
+    assert client.post("/predict", json={"rows": RECORDS[:1]}).status_code == 500
+    assert 'ecoc_tune_requests_total{status="500"} 1.0' in client.get("/metrics").text
+
+
+def test_a_bad_last_row_is_found_without_encoding_each_row_alone(client, monkeypatch):
+    calls = []
+    encode = serving_rows.encoded_pieces
+    monkeypatch.setattr(serving_rows, "encoded_pieces", lambda *arguments: calls.append(1) or encode(*arguments))
+    rows = [*RECORDS * 20, RECORDS[0] | {"colour": ["red"]}]
+    assert client.post("/predict", json={"rows": rows}).json()["row"] == len(rows) - 1
+    assert len(calls) < 30
+
+
+def test_a_long_answer_is_whole(client, export):
+    answer = client.post("/predict", json={"rows": RECORDS * 10, "top": 6}).json()
+    assert [row["label"] for row in answer["predictions"]] == load_model(export).predict(RECORDS * 10).tolist()
+
+
+@contextlib.contextmanager
+def real_server(export, command=COMMAND):
+    port = free_port()
+    process = subprocess.Popen([*command, "serve", str(export), "--port", str(port)])
+    try:
+        wait_for(lambda: answers(f"http://127.0.0.1:{port}/health"))
+        yield process, port
+    finally:
+        if process.poll() is None:
+            kill_family(process)
+
+
+def test_a_stalled_upload_does_not_keep_the_server_up(export):
+    with real_server(export) as (process, port), socket.create_connection(("127.0.0.1", port)) as stalled:
+        stalled.sendall(b"POST /predict HTTP/1.1\r\nHost: x\r\nContent-Length: 99\r\n\r\n{")
+        assert answers(f"http://127.0.0.1:{port}/health")
+        process.terminate()
+        assert process.wait(25) is not None
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform != "linux", reason="the cap is Linux's")
+@pytest.mark.parametrize("kind", ["table", "images"])
+def test_the_heaviest_requests_of_sixteen_clients_fit_under_a_cap_of_1_gb(search_here, kind):
+    import resource
+
+    if kind == "table":
+        frame = messages(4, 120).assign(kind=[f"class {row % 120}" for row in range(480)], tags=["a, b", "b, c"] * 240)
+        keys = {"label": "kind", "columns": {"tags": "list"}}
+        run = search_here(quick_space(data=keys, space={"n": "all", "learners": 2}), data=frame)
+    else:
+        run = search_here(quick_space(space=POINT), data=write_pictures(Path("pictures"), "abcd"))
+    bodies = heavy_requests.of_tables() if kind == "table" else heavy_requests.of_images()
+
+    with real_server(run.export("export", onnx=True)) as (process, port):
+
+        def status(body):
+            return requests.post(f"http://127.0.0.1:{port}/predict", data=body, timeout=600).status_code
+
+        idle = psutil.Process(process.pid).memory_info()
+        resource.prlimit(process.pid, resource.RLIMIT_DATA, (idle.data + 10**9,) * 2)
+        requests_and_statuses = (bodies * 16)[: max(16, 2 * len(bodies))]
+        with ThreadPoolExecutor(16) as clients:
+            statuses = list(clients.map(status, [body for body, _ in requests_and_statuses]))
+        peak = 1024 * int(re.findall(r"VmHWM:\s*(\d+)", Path(f"/proc/{process.pid}/status").read_text())[0])
+    print(f"{kind}: {(peak - idle.rss) / 1e6:.0f} MB above idle")
+    assert statuses == [expected for _, expected in requests_and_statuses]
+    assert peak - idle.rss < 10**9

@@ -1,6 +1,7 @@
 """Sentence encoders, against the library that their authors saved them with."""
 
 import json
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -74,3 +75,19 @@ def test_a_t5_model_and_a_checkpoint_that_lacks_weights_are_refused():
     Path("encoder/config.json").write_text(json.dumps(transformers.T5Config().to_dict()))
     with pytest.raises(InputError, match="is a t5 model"):
         embeddings(TEXTS)
+
+
+def test_a_file_that_could_not_be_fetched_is_not_taken_as_absent(monkeypatch, tmp_path):
+    saved("cls")
+    repository = tmp_path / "hub/models--someone--encoder"
+    snapshot = shutil.copytree("encoder", repository / "snapshots" / ("0" * 40))
+    (repository / "refs").mkdir()
+    (repository / "refs/main").write_text("0" * 40)
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path / "hub"))
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    keys = Data(label="kind", encoder="someone/encoder")
+    assert load_dataset(keys, FRAME).input_format.encoder.pooling == "first"
+
+    (snapshot / "1_Pooling/config.json").unlink()
+    with pytest.raises(InputError, match="could not fetch"):
+        load_dataset(keys, FRAME)

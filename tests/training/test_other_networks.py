@@ -81,7 +81,7 @@ def test_a_function_that_cannot_be_imported_is_given_to_load_model(search_here):
 
     data = {"train": blobs(), "test": blobs(seed=1)}
     run = search_here(quick_space(training={"network": linear, "options": {"bias": False}, "epochs": 2}), data=data)
-    with pytest.raises(InputError, match="Cannot import"):
+    with pytest.raises(InputError, match="--network"):
         load_model(run.export("out"))
     assert exported_accuracy(load_model("out", network=linear), data) == run.best.test_accuracy
 

@@ -28,7 +28,7 @@ _MOST_TERMS = 150_000
 _MOST_FITTED_ROWS = 250_000
 _CACHED_WORDS = 20_000
 _COLUMNS_WITH_ALL_TERMS = 3  # more columns of text share the terms of this many
-_ROWS_AT_ONCE = 10_000
+_CHARACTERS_AT_ONCE = 100_000
 
 
 class Text(Column):
@@ -84,8 +84,9 @@ class Text(Column):
 
         encoded = np.empty((len(texts), self.words.width + self.characters.width), np.float32)
         is_cut = np.empty(len(texts), bool)
-        for start in range(0, len(texts), _ROWS_AT_ONCE):
-            piece = slice(start, start + _ROWS_AT_ONCE)
+        characters_before = np.cumsum([0, *(min(len(text), MOST_CHARACTERS) + 1 for text in texts[:-1])])
+        _, starts = np.unique(characters_before // _CHARACTERS_AT_ONCE, return_index=True)
+        for piece in itertools.starmap(slice, itertools.pairwise([*starts, len(texts)])):
             rows = _words(texts[piece], self.ignores_marks)
             words, is_cut[piece] = self.words.padded([self.words.places_of(_word_grams(row)) for row in rows])
             characters, _ = self.characters.padded([set().union(*map(places_in, row)) for row in rows])
