@@ -14,7 +14,7 @@ $(VENV)/installed: pyproject.toml
 # What an ONNX export's requirements.txt installs, and nothing else. A slow test predicts and serves in it.
 serving-env: install
 	$(PYTHON) -m venv --clear $(VENV)/serving
-	$(BIN)/python -c "from ecoc_tune.export.requirements import *; print(requirements_text(has_encoder=False))" > $(VENV)/serving/requirements.txt
+	$(BIN)/python -c "from ecoc_tune.tasks.export import requirements_text; print(requirements_text(has_encoder=False))" > $(VENV)/serving/requirements.txt
 	$(VENV)/serving/bin/python -m pip install --quiet -r $(VENV)/serving/requirements.txt
 	$(VENV)/serving/bin/python -m pip install --quiet --no-deps .
 
@@ -29,7 +29,7 @@ test-slow: install
 
 gpu-check: install
 	$(BIN)/python -c "import torch; torch.ones(1, device='cuda').add(1).item()"
-	$(BIN)/python -m pytest tests/training -k cuda --durations=0
+	$(BIN)/python -m pytest tests/learners -k cuda --durations=0
 	$(BIN)/python benchmarks/training_speed.py
 
 lint: install

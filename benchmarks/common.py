@@ -14,16 +14,18 @@ from typing import get_args
 import numpy as np
 
 import ecoc_tune
-from ecoc_tune.data.dataset import make_dataset
-from ecoc_tune.data.named import read_named
-from ecoc_tune.data.sources import read_parts
 from ecoc_tune.ensemble.codes import Codebook
 from ecoc_tune.ensemble.combiners import Output
 from ecoc_tune.ensemble.pools import Pool
-from ecoc_tune.spec.recipe import RecipeKeys
-from ecoc_tune.spec.schema import Baseline, Data
-from ecoc_tune.training.defaults import resolve_recipe
-from ecoc_tune.training.tasks import TrainingTask, Workload
+from ecoc_tune.inputs.blocks import VALUES
+from ecoc_tune.inputs.dataset import make_dataset
+from ecoc_tune.inputs.sources.labelled import read_parts
+from ecoc_tune.inputs.sources.named import read_named
+from ecoc_tune.learners.families import family_of
+from ecoc_tune.learners.recipe import Assets, Problem
+from ecoc_tune.learners.tasks import TrainingTask, Workload
+from ecoc_tune.space.keys import Baseline, Data
+from ecoc_tune.space.training import RecipeKeys
 
 # Sized for two CPU cores.
 TRAINING = {
@@ -103,7 +105,8 @@ def dataset_from(spec, given=None):
 
 
 def recipe_of(dataset, training):
-    return resolve_recipe(RecipeKeys(**training), dataset.input_format, len(dataset.splits.train), None)
+    problem = Problem(dataset.layouts, len(dataset.splits.train), len(dataset.classes))
+    return family_of(training["network"], is_frozen=False).complete(RecipeKeys(**training), problem, Assets({}))
 
 
 def tasks_of(recipe, n, n_classes, indices, seed=0, code="optimised"):
@@ -114,7 +117,7 @@ def tasks_of(recipe, n, n_classes, indices, seed=0, code="optimised"):
 
 def trained_pool(places, name, n, learners, seed=0, changes=None):
     """{part: [Output, ...]} of the first learners of a pool. Each is trained once and kept under --out."""
-    from ecoc_tune.training.worker import Worker
+    from ecoc_tune.learners.worker import Worker
 
     dataset = dataset_of(places, name)
     n_classes, training = len(dataset.classes), TRAINING[name] | (changes or {})
@@ -162,7 +165,7 @@ def scaled_parts(dataset):
         np.array([getattr(c, key) for c in dataset.input_format.slots()], np.float32) for key in ("mean", "scale")
     )
     rows = {part: getattr(dataset.splits, part) for part in ("train", "validation", "test")}
-    return {f"x_{part}": (dataset.x[at] - mean) / scale for part, at in rows.items()} | {
+    return {f"x_{part}": (dataset.blocks[VALUES][at] - mean) / scale for part, at in rows.items()} | {
         f"y_{part}": dataset.splits.labels[at] for part, at in rows.items()
     }
 

@@ -5,7 +5,6 @@ is sampled, with shared memory and Ray's object store counted once.
 """
 
 import contextlib
-import dataclasses
 import functools
 import json
 import os
@@ -21,14 +20,15 @@ from PIL import Image
 from torch.utils.data import DataLoader
 from torchvision import datasets, transforms
 
-from ecoc_tune.data.formats import Fitting
-from ecoc_tune.data.images import decode_images
-from ecoc_tune.data.shards import FOLDER_VARIABLE, ShardedImages
-from ecoc_tune.spec.schema import Data
-from ecoc_tune.storage.files import write_whole
-from ecoc_tune.training.devices import RowsOnDisk
-from ecoc_tune.training.tasks import Workload
-from ecoc_tune.training.worker import Worker
+from ecoc_tune.inputs import shard_cache
+from ecoc_tune.inputs.blocks import PIXELS
+from ecoc_tune.inputs.images import Fitting
+from ecoc_tune.inputs.shard_cache import FOLDER_VARIABLE
+from ecoc_tune.inputs.shards import ShardedImages
+from ecoc_tune.learners.devices import RowsOnDisk
+from ecoc_tune.learners.tasks import Workload
+from ecoc_tune.learners.worker import Worker
+from ecoc_tune.space.keys import Data
 
 CAP = 3e9
 SIDE = 224
@@ -36,7 +36,7 @@ CLASSES = 10
 DIFFERENT_IMAGES = 500
 TRAINING = {"network": "small_cnn", "options": {"width": 8}, "batch_size": 64, "augment": []}
 WITH_THE_CAP = (
-    "import ecoc_tune.data.limits as limits; from ecoc_tune.cli.main import main;"
+    "import ecoc_tune.inputs.limits as limits; from ecoc_tune.cli.main import main;"
     f"limits.memory_limit = lambda: {CAP}; main()"
 )
 
@@ -94,12 +94,15 @@ def speeds(out):
     folder = write_folder(out / "images-2000", 2000)
     in_memory = dataset_from(Data(source=str(folder), image_size=SIDE, folds=1))
     files = sorted(map(str, folder.rglob("*.jpg")))
-    images = ShardedImages.of(files, np.zeros((len(files), 2), np.int64), (SIDE, SIDE, 3), Fitting())
+    images = ShardedImages.of(files, (SIDE, SIDE, 3), Fitting())
     for shard in map(images.shard, range(len(images.names))):
-        write_whole(shard.path, decode_images(shard.files, shard.shape, shard.fitting).tobytes())
+        shard_cache.write(shard.name, shard.decoded(shard.contents()))
 
     tasks = tasks_of(recipe_of(in_memory, TRAINING | {"epochs": 1}), CLASSES, CLASSES, [0])
-    workers = [Worker(Workload(dataset), 1, 0) for dataset in (in_memory, dataclasses.replace(in_memory, x=images))]
+    workers = [
+        Worker(Workload(dataset), 1, 0)
+        for dataset in (in_memory, in_memory.with_block(PIXELS, images, in_memory.layouts[PIXELS]))
+    ]
     outputs = [worker.train(tasks)[0].outputs["test"] for worker in workers]
     turns = [[seconds_of(functools.partial(worker.train, tasks)) for worker in workers] for _ in range(3)]
     from_memory, from_shards = map(statistics.median, zip(*turns, strict=True))

@@ -11,8 +11,8 @@ import numpy as np
 import pandas as pd
 from common import arguments, dataset_of, letters_run, print_table, recipe_of, tasks_of
 
-from ecoc_tune.training.tasks import Workload
-from ecoc_tune.training.worker import Worker
+from ecoc_tune.learners.tasks import Workload
+from ecoc_tune.learners.worker import Worker
 
 # As in the paper: no training aids, and plain random codes.
 NO_AIDS = {"class_head": 0, "label_smoothing": 0}

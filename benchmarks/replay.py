@@ -8,12 +8,12 @@ import optuna
 from common import arguments, dataset_of, print_table, train_pools, trained_pool
 
 from ecoc_tune.ensemble.combiners import Combination, fold_of_rows
-from ecoc_tune.planning.budget import DEFAULT_TRAININGS_PER_LEARNER
-from ecoc_tune.planning.curves import Curve
-from ecoc_tune.planning.forecast import Allowance, PoolProgress
-from ecoc_tune.planning.grid import Grid
-from ecoc_tune.planning.samplers import POOL_SAMPLERS, curve_attribute, optuna_sampler
-from ecoc_tune.spec.schema import SearchSpace
+from ecoc_tune.searching.budget import DEFAULT_TRAININGS_PER_LEARNER
+from ecoc_tune.searching.curves import Curve
+from ecoc_tune.searching.forecast import Allowance, PoolProgress
+from ecoc_tune.searching.grid import Grid
+from ecoc_tune.searching.samplers import POOL_SAMPLERS, curve_attribute, optuna_sampler
+from ecoc_tune.space.keys import SearchSpace
 
 SPACES = {  # N, and the largest L
     "letters": ([2, 3, 5, 8, 13, 20, 26], 40),

@@ -14,9 +14,10 @@ import numpy as np
 from common import arguments, print_table
 from scipy.special import log_softmax
 
-from ecoc_tune.api.functions import search_with
 from ecoc_tune.cluster.executor import TuneExecutor
-from ecoc_tune.training.tasks import TrainedLearner, Workload
+from ecoc_tune.interface.functions import search_with
+from ecoc_tune.learners.assignment import TrainedLearner
+from ecoc_tune.learners.tasks import Workload
 from tests.cluster.local import Cluster, free_port
 
 
@@ -52,10 +53,10 @@ class WaitingExecutor(TuneExecutor):
         super().__init__(None, make_worker=functools.partial(WaitingWorker, **waiting))
         self.clock = {}  # the driver's CPU time, by the learners banked
 
-    def run(self, plan, workload, snapshot):
+    def run(self, plan, workload, on_step):
         def noted():
             self.clock.setdefault(len(plan.state.bank), time.process_time())
-            return snapshot()
+            on_step()
 
         super().run(plan, workload, noted)
 

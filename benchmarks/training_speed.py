@@ -17,12 +17,11 @@ from torch.utils.data import DataLoader, Dataset, TensorDataset
 from torch.utils.flop_counter import FlopCounterMode
 from torchvision import transforms
 
-from ecoc_tune.spec.schema import Data
-from ecoc_tune.training.building import build_network
-from ecoc_tune.training.devices import has_bfloat16, named_device
-from ecoc_tune.training.scaling import make_scaler
-from ecoc_tune.training.tasks import Workload
-from ecoc_tune.training.worker import Worker
+from ecoc_tune.inputs.blocks import PIXELS
+from ecoc_tune.learners.devices import has_bfloat16, named_device
+from ecoc_tune.learners.tasks import Workload
+from ecoc_tune.learners.worker import Worker
+from ecoc_tune.space.keys import Data
 
 DEVICE = named_device(None)
 REPEATS = 5
@@ -50,7 +49,7 @@ def plain_loop(model, loader, optimizer, steps, smoothing):
 
 
 def network_of(dataset, recipe):
-    return build_network(recipe, make_scaler(dataset.input_format, recipe), len(dataset.classes), {})
+    return recipe.untrained(recipe.scaler(recipe.layout(dataset.layouts)), len(dataset.classes), {})
 
 
 def plain_mlp(dataset, recipe, steps):
@@ -65,7 +64,7 @@ class Photos(Dataset):
     """As torchvision's CIFAR classes serve them."""
 
     def __init__(self, dataset):
-        self.x, self.y = dataset.x[dataset.splits.train], dataset.splits.labels[dataset.splits.train]
+        self.x, self.y = dataset.blocks[PIXELS][dataset.splits.train], dataset.splits.labels[dataset.splits.train]
         moves = [transforms.RandomCrop(32, padding=3, padding_mode="edge"), transforms.RandomHorizontalFlip()]
         self.transform = transforms.Compose(
             [*moves, transforms.ToTensor(), transforms.Normalize([0.5] * 3, [0.25] * 3)]

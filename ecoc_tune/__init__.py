@@ -7,10 +7,13 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from ecoc_tune.errors import EcocTuneError, InputError
+from ecoc_tune.upgrades.pickles import find_old_modules
 
 if TYPE_CHECKING:
-    from ecoc_tune.api.estimator import EcocTuneClassifier
-    from ecoc_tune.api.functions import Run, create_app, load_model, open_run, retrain, search
+    from ecoc_tune.interface.estimator import EcocTuneClassifier
+    from ecoc_tune.interface.functions import create_app, evaluate, load_model, open_run, plan, retrain, search
+    from ecoc_tune.interface.jobs import fetch, jobs, logs, stop, submit
+    from ecoc_tune.interface.run import Run
 
 __all__ = [
     "EcocTuneClassifier",
@@ -18,19 +21,29 @@ __all__ = [
     "InputError",
     "Run",
     "create_app",
+    "evaluate",
+    "fetch",
+    "jobs",
     "load_model",
+    "logs",
     "open_run",
+    "plan",
     "retrain",
     "search",
+    "stop",
+    "submit",
 ]
+_MODULES = {"EcocTuneClassifier": "estimator"} | dict.fromkeys(["submit", "jobs", "logs", "stop", "fetch"], "jobs")
+
+find_old_modules()
 
 
 def __getattr__(name: str) -> Any:
     """Loaded on first use, because every Ray worker imports this package and most need little of it."""
     if name not in __all__:
         raise AttributeError(f"module 'ecoc_tune' has no attribute {name!r}")
-    module = "estimator" if name == "EcocTuneClassifier" else "functions"
-    return getattr(importlib.import_module(f"ecoc_tune.api.{module}"), name)
+    module = _MODULES.get(name, "functions")
+    return getattr(importlib.import_module(f"ecoc_tune.interface.{module}"), name)
 
 
 def __dir__() -> list[str]:

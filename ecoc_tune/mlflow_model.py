@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ecoc_tune.data.formats import ImageFormat, TableFormat
 from ecoc_tune.errors import InputError
-from ecoc_tune.inference.model import Model
-from ecoc_tune.inference.model_files import read_model_folder
-from ecoc_tune.inference.predictor import Predictor
-from ecoc_tune.training.user_code import UnnamedNetworkError
+from ecoc_tune.inputs.input_format import InputFormat
+from ecoc_tune.learners.user_code import UnnamedNetworkError
+from ecoc_tune.model.folder import read_model_folder
+from ecoc_tune.model.model import Model
+from ecoc_tune.model.predictor import Predictor
 
 # MLflow passes a loader nothing but what the model's own files say, so the caller names a network here.
 _NETWORK_VARIABLE = "ECOC_TUNE_NETWORK"
@@ -24,10 +24,11 @@ class _Pyfunc:
         self._format = predictor.description.input_format
 
     def predict(self, model_input: Any, params: dict[str, Any] | None = None) -> np.ndarray:
-        if isinstance(self._format, TableFormat):
+        if not self._format.is_bare:
             return self._model.predict(_rows_of(model_input, self._format))
-        is_bytes = isinstance(self._format, ImageFormat) and getattr(model_input, "dtype", None) == np.uint8
-        if is_bytes and model_input.max(initial=0) <= 1 < max(self._format.mean):
+        images = self._format.images
+        is_bytes = getattr(model_input, "dtype", None) == np.uint8
+        if images and is_bytes and model_input.max(initial=0) <= 1 < max(images.mean):
             raise InputError("This model takes pixels from 0 to 255, and MLflow has cut those from 0 to 1 down to 0.")
         return self._model.predict(model_input)
 
@@ -35,7 +36,7 @@ class _Pyfunc:
         return self._model
 
 
-def _rows_of(given: Any, table_format: TableFormat) -> Any:
+def _rows_of(given: Any, input_format: InputFormat) -> Any:
     """MLflow's server turns `instances` and `inputs` into columns. It may then wrap those as the cells of one row."""
     if isinstance(given, pd.DataFrame) and len(given) == 1:
         cells = given.iloc[0].to_dict()
@@ -47,7 +48,7 @@ def _rows_of(given: Any, table_format: TableFormat) -> Any:
         return _plain(given) if np.ndim(given) == 1 else given
 
     cells = {name: _plain(cell) for name, cell in cells.items()}
-    single_valued = [column.name for column in table_format.columns if column.kind not in ("list", "vector")]
+    single_valued = [column.name for column in input_format.columns if not column.takes_lists]
     if any(isinstance(cells.get(name), list) for name in single_valued):
         return pd.DataFrame(cells)
     return given if isinstance(given, pd.DataFrame) else cells

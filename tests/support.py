@@ -14,9 +14,13 @@ import requests
 import torch
 from PIL import Image
 
-from ecoc_tune.data.checks import warn_of_doubts
-from ecoc_tune.data.dataset import make_dataset
-from ecoc_tune.data.sources import read_parts
+from ecoc_tune.inputs.checks import warn_of_doubts
+from ecoc_tune.inputs.dataset import make_dataset
+from ecoc_tune.inputs.sources.labelled import read_parts
+from ecoc_tune.inputs.sources.unlabelled import encoded_pieces
+from ecoc_tune.learners.families import family_of
+from ecoc_tune.learners.recipe import Assets, Problem
+from ecoc_tune.space.training import RecipeKeys
 
 ROOT = Path(__file__).parents[1]
 COMMAND = [sys.executable, "-m", "ecoc_tune"]
@@ -82,11 +86,31 @@ def write_pictures(folder, names="abc", rows=8, seed=0):
     return folder
 
 
-def load_dataset(spec, given=None, **stored):
+def load_dataset(spec, given=None, stored=None):
     with read_parts(spec, given) as parts:
-        dataset = make_dataset(parts, spec, **stored)
+        dataset = make_dataset(parts, spec, stored)
     warn_of_doubts(dataset, parts)
     return dataset
+
+
+def matrix(dataset):
+    return dataset.blocks.side_by_side()
+
+
+def assert_read_alike(first, second):
+    np.testing.assert_array_equal(matrix(first), matrix(second))
+    np.testing.assert_array_equal(first.splits.labels, second.splits.labels)
+    assert first.classes == second.classes
+
+
+def encoded_matrix(*arguments):
+    return np.concatenate([blocks.side_by_side() for blocks, _ in encoded_pieces(*arguments)])
+
+
+def recipe_for(dataset, training, image_size=None, functions=None):
+    problem = Problem(dataset.layouts, len(dataset.splits.train), len(dataset.classes), image_size)
+    keys = RecipeKeys(**training)
+    return family_of(keys.network, is_frozen=bool(keys.freeze)).complete(keys, problem, Assets(functions or {}))
 
 
 def quick_space(**keys):
@@ -203,7 +227,8 @@ def start(*arguments, env=None, command=COMMAND):
 
 def finish(process, status=0):
     out, err = process.communicate(timeout=300)
-    assert process.returncode == status and "Traceback" not in err, out + err
+    assert process.returncode == status, out + err
+    assert "Traceback" not in err, out + err
     return out + err
 
 
@@ -215,3 +240,16 @@ def pause_midway(folder, run, learners):
     wait_for(lambda: len(banked(run)) >= before + learners)
     (folder / "gate").touch()
     (folder / "slow").unlink()
+
+
+def write_timm(name, **config):
+    import timm
+    from safetensors.torch import save_file
+
+    model = timm.create_model(name, num_classes=2)
+    Path("net").mkdir()
+    Path("net/config.json").write_text(
+        json.dumps({"architecture": name, "pretrained_cfg": model.pretrained_cfg | config})
+    )
+    save_file(model.state_dict(), "net/model.safetensors")
+    return model.eval()

@@ -8,10 +8,10 @@ import psutil
 import pytest
 
 from ecoc_tune.cluster import job_driver
-from ecoc_tune.data.limits import memory_limit
 from ecoc_tune.errors import is_out_of_memory
-from ecoc_tune.scratch import scratch_folder
-from ecoc_tune.storage.files import write_whole
+from ecoc_tune.files import write_whole
+from ecoc_tune.inputs.limits import memory_limit
+from ecoc_tune.temporary import scratch_folder
 
 
 def refusal(number, path):
@@ -43,7 +43,8 @@ def test_a_file_is_replaced_once_its_reader_lets_go(monkeypatch):
 
     monkeypatch.setattr(os, "replace", as_on_windows)
     write_whole(Path("results.json"), b"new")
-    assert Path("results.json").read_bytes() == b"new" and not refusals
+    assert Path("results.json").read_bytes() == b"new"
+    assert not refusals
 
 
 def test_a_job_that_may_not_link_says_where_its_run_is(monkeypatch, tmp_path, caplog):
@@ -62,7 +63,10 @@ def test_a_read_only_run_folder_is_named(finished_run, run_command, monkeypatch)
 
     monkeypatch.setattr(os, "replace", read_only)
     status, _, err = run_command("report", finished_run.path)
-    assert status == 2 and "Read-only file system" in err and "--out" in err and "Errno" not in err
+    assert status == 2
+    assert "Read-only file system" in err
+    assert "--out" in err
+    assert "Errno" not in err
 
 
 def test_scratch_that_a_killed_process_left_is_removed_and_a_live_ones_is_not(tmp_path):

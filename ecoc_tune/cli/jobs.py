@@ -2,19 +2,17 @@
 
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 from typer import Argument, Exit, Option
 
-from ecoc_tune.api.functions import default_folder
 from ecoc_tune.cli.options import Label, Overrides, SpacePath, search_command
+from ecoc_tune.interface.functions import default_folder
+from ecoc_tune.interface.jobs import cluster_at
 from ecoc_tune.report.formatting import aligned
 from ecoc_tune.report.terminal import status_line
-from ecoc_tune.spec.loading import load_space
-from ecoc_tune.storage.snapshot import RunSnapshot
-
-if TYPE_CHECKING:
-    from ecoc_tune.cluster.jobs import JobClient
+from ecoc_tune.runs.snapshot import RunSnapshot
+from ecoc_tune.space.loading import load_space
 
 Url = Annotated[str, Option("--address", metavar="URL", help="The cluster's dashboard, as in http://127.0.0.1:8265.")]
 JobName = Annotated[str, Argument(metavar="JOB", help="A job's id, or a run's name for its latest job.")]
@@ -36,7 +34,7 @@ def submit(
 ) -> None:
     """Start or resume a search on a cluster, and print the job's id."""
     checked = load_space(space, overrides or [], label)
-    from ecoc_tune.api.submitting import submit_search
+    from ecoc_tune.tasks.submit import submit_search
 
     cluster, job = submit_search(
         checked,
@@ -57,14 +55,15 @@ def submit(
 
 def jobs(url: Url) -> None:
     """List the cluster's searches."""
-    print(aligned((["job", "name", "status", "started", "run"], _cluster(url).listing())))
+    header = ["job", "name", "status", "started", "run"]
+    print(aligned((header, [[job[name] for name in header] for job in cluster_at(url).listing()])))
 
 
 def logs(
     job: JobName, url: Url, follow: Annotated[bool, Option("--follow", help="Keep printing until it ends.")] = False
 ) -> None:
     """Print a job's log, which holds its leaderboard."""
-    cluster = _cluster(url)
+    cluster = cluster_at(url)
     if follow:
         cluster.follow(job, sys.stdout)
     else:
@@ -73,19 +72,13 @@ def logs(
 
 def stop(job: JobName, url: Url) -> None:
     """Stop a job. Submitting its name again resumes it."""
-    print(_cluster(url).stop(job))
+    print(cluster_at(url).stop(job))
 
 
 def fetch(job: JobName, url: Url, out: Annotated[str, Option(metavar="RUN", help="A local folder.")]) -> None:
     """Bring a job's run here, also while it runs. Fetching again brings only what is new."""
-    from ecoc_tune.cluster.fetching import fetch_run
+    from ecoc_tune.cluster.jobs import fetch_run
 
-    fetch_run(_cluster(url), job, Path(out).expanduser())
+    fetch_run(cluster_at(url), job, Path(out).expanduser())
     print(status_line(RunSnapshot.of(out).results), file=sys.stderr)
     print(out)
-
-
-def _cluster(url: str) -> "JobClient":
-    from ecoc_tune.cluster.jobs import JobClient
-
-    return JobClient(url)

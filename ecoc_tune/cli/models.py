@@ -5,11 +5,11 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from ecoc_tune.api.functions import create_app
 from ecoc_tune.cli.options import DayFirst, Decimal, Device, Encoding, Keep, Label, ModelPath, Network
-from ecoc_tune.data.cells import ReadOptions
 from ecoc_tune.errors import InputError
-from ecoc_tune.spec.loading import load_space
+from ecoc_tune.inputs.table import ReadOptions
+from ecoc_tune.interface.functions import create_app
+from ecoc_tune.space.loading import load_space
 
 # For the requests in hand, after SIGTERM. A client that stalls could otherwise keep the server up.
 _SECONDS_TO_FINISH = 5
@@ -28,8 +28,8 @@ def predict(
     device: Device = None,
 ) -> None:
     """Write each row's label and probability as CSV."""
-    from ecoc_tune.export.predictions import write_predictions
-    from ecoc_tune.inference.model_files import read_model_folder
+    from ecoc_tune.model.folder import read_model_folder
+    from ecoc_tune.report.predictions import write_predictions
 
     options = _read_options(decimal, day_first, encoding)
     predictor = read_model_folder(model, network, device)
@@ -53,8 +53,8 @@ def evaluate(
     device: Device = None,
 ) -> None:
     """Score a model on newly labelled data."""
-    from ecoc_tune.api import evaluating
-    from ecoc_tune.inference.model_files import read_model_folder
+    from ecoc_tune.model.folder import read_model_folder
+    from ecoc_tune.tasks import evaluate as evaluating
 
     options = _read_options(decimal, day_first, encoding)
     evaluation = evaluating.evaluate(read_model_folder(model, network, device), data, label, options)

@@ -9,18 +9,18 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
-from ecoc_tune.api.functions import default_folder, open_run
 from ecoc_tune.cli.options import Address, Keep, Label, Network, Overrides, RunPath, SpacePath, search_command
+from ecoc_tune.interface.functions import default_folder, open_run
+from ecoc_tune.learners.user_code import named_functions
+from ecoc_tune.ownership import Output
 from ecoc_tune.report.audit import audit_summary
 from ecoc_tune.report.seeds import seeds_board
 from ecoc_tune.report.terminal import leaderboard, student_board
-from ecoc_tune.spec.loading import load_space, local_inputs
-from ecoc_tune.storage.ownership import Output
-from ecoc_tune.storage.snapshot import RunSnapshot
-from ecoc_tune.training.user_code import named_functions
+from ecoc_tune.runs.snapshot import RunSnapshot
+from ecoc_tune.space.loading import load_space, local_inputs
 
 if TYPE_CHECKING:
-    from ecoc_tune.api.searching import SearchRequest
+    from ecoc_tune.tasks.search import SearchRequest
 
 
 def search(
@@ -33,7 +33,7 @@ def search(
     """Start, resume or extend a search."""
     checked = load_space(space, overrides or [], label)
     out = out or str(default_folder(space))
-    from ecoc_tune.api.searching import SearchRequest
+    from ecoc_tune.tasks.search import SearchRequest
 
     _search_and_print(SearchRequest(checked, lambda _: search_command(space, label, overrides), out), address)
 
@@ -49,7 +49,7 @@ def retrain(
     """Train a run's pick on new data, with no search, and say whether to replace the previous model."""
     previous = RunSnapshot.of(run)
     functions = named_functions(network, previous.manifest.user_networks())
-    from ecoc_tune.api.retraining import retraining_request
+    from ecoc_tune.tasks.retrain import retraining_request
 
     def command(out: str) -> str:
         settings = [word for override in overrides or [] for word in ("--set", override)]
@@ -60,9 +60,9 @@ def retrain(
 
 
 def _search_and_print(request: "SearchRequest", address: str | None) -> None:
-    from ecoc_tune.api.searching import run_search
     from ecoc_tune.cluster.executor import TuneExecutor
     from ecoc_tune.report.progress import discard
+    from ecoc_tune.tasks.search import run_search
 
     try:
         with redirect_stdout(sys.stderr), TuneExecutor(address) as executor:  # Ray prints some of its messages
@@ -86,9 +86,9 @@ def audit(
 ) -> None:
     """List the rows that may be mislabelled as CSV, and show overlapping classes and the columns that matter."""
     snapshot = RunSnapshot.of(run)
-    from ecoc_tune.api import auditing
     from ecoc_tune.cluster.executor import TuneExecutor
-    from ecoc_tune.export.predictions import csv_line
+    from ecoc_tune.report.predictions import csv_line
+    from ecoc_tune.tasks import audit as auditing
 
     output = None
     if out:
@@ -112,9 +112,9 @@ def audit(
 def plan(space: SpacePath, label: Label = None, overrides: Overrides = None) -> None:
     """Check everything, and show the data, the space, and the time and disk to expect."""
     checked = load_space(space, overrides or [], label)
-    from ecoc_tune.api.estimating import describe_plan
+    from ecoc_tune.tasks.plan import describe_plan
 
-    print(describe_plan(checked))
+    print(describe_plan(checked, {}, None))
 
 
 def show(
@@ -125,11 +125,10 @@ def show(
     snapshots = [RunSnapshot.of(run) for run in runs]
     if len(snapshots) == 1:
         results = snapshots[0].results
-        figures = results.figures() | {"columns": snapshots[0].column_kinds()}
-        del figures["ledger"]
+        figures = results.as_shown() | {"columns": snapshots[0].column_kinds()}
         print(json.dumps(figures, indent=2) if as_json else leaderboard(results))
         return
-    from ecoc_tune.api.seeds import summary_of_seeds
+    from ecoc_tune.report.seeds import summary_of_seeds
 
     summary = summary_of_seeds(snapshots)
     print(json.dumps(summary, indent=2) if as_json else seeds_board(summary))

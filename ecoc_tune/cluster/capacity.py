@@ -10,8 +10,8 @@ import psutil
 import ray
 
 from ecoc_tune.errors import InputError
-from ecoc_tune.spec.schema import Resources
-from ecoc_tune.spec.yaml_text import parse_yaml
+from ecoc_tune.space.keys import Resources
+from ecoc_tune.space.yaml_text import parse_yaml
 
 Node = dict[str, float]
 

@@ -19,8 +19,7 @@ import joblib
 from ecoc_tune.cluster.job_driver import current_job
 from ecoc_tune.cluster.private_ray import keep_uploads_on_the_head
 from ecoc_tune.errors import EcocTuneError, InputError, first_line
-from ecoc_tune.scratch import scratch_folder
-from ecoc_tune.settings import environment, log_level
+from ecoc_tune.temporary import environment, log_level, scratch_folder
 
 log = logging.getLogger(__name__)
 
@@ -99,7 +98,7 @@ def _start_here() -> Any:
 
 
 def _gpu_trouble() -> str | None:
-    from ecoc_tune.training.devices import gpu_trouble
+    from ecoc_tune.learners.devices import gpu_trouble
 
     return gpu_trouble()
 

@@ -1,5 +1,6 @@
 """The product's executor: Ray Tune, on an embedded Ray or a cluster. Ray is imported when it is first needed."""
 
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
@@ -8,20 +9,24 @@ import numpy as np
 
 from ecoc_tune.cluster.connection import ray_session
 from ecoc_tune.cluster.job_driver import current_job, offer_for_fetching
-from ecoc_tune.data.shards import ShardedImages
-from ecoc_tune.planning.executor import Snapshot, Work
-from ecoc_tune.spec.schema import Resources
-from ecoc_tune.training.featurizer import Featurizer
-from ecoc_tune.training.tasks import PackTrainer, WorkerFactory, Workload
+from ecoc_tune.encoders.encoder import LoadedEncoder
+from ecoc_tune.inputs.blocks import Blocks
+from ecoc_tune.inputs.input_format import InputFormat
+from ecoc_tune.inputs.shards import sharded_in
+from ecoc_tune.learners.tasks import PackTrainer, WorkerFactory, Workload
+from ecoc_tune.runs.folder import Manifest
+from ecoc_tune.runs.results import Results
+from ecoc_tune.searching.executor import Executor, Work
+from ecoc_tune.space.keys import Resources
 
 
 def _make_worker(workload: Workload, cpus: float, gpus: float) -> PackTrainer:
-    from ecoc_tune.training.worker import Worker  # only the process that trains needs torch
+    from ecoc_tune.learners.worker import Worker  # only the process that trains needs torch
 
     return Worker(workload, cpus, gpus)
 
 
-class TuneExecutor(ExitStack):
+class TuneExecutor(ExitStack, Executor):
     """A Ray that it starts stops at the end of its `with` block, or if it `keeps_ray`, with this process."""
 
     def __init__(
@@ -34,6 +39,7 @@ class TuneExecutor(ExitStack):
         self._is_started = False
         self._resources: Any = None  # of one trial, once they are reserved
         self._run_name = ""
+        self._gauges: Any = None  # made when the first results come from Ray
 
     def start(self) -> None:
         if not self._is_started:
@@ -46,29 +52,34 @@ class TuneExecutor(ExitStack):
 
         self._resources = TrialResources.of(resources, sharing=sharing)
 
-    def announce(self, run_folder: Path) -> None:
-        self._run_name = run_folder.name
+    def began(self, manifest: Manifest, folder: Path) -> None:
+        self._run_name = folder.name
+        self._gauges = None
         if job := current_job():
             self.start()
-            offer_for_fetching(job, run_folder)
+            offer_for_fetching(job, folder)
 
-    def store_shards(self, images: ShardedImages) -> ShardedImages:
-        from ecoc_tune.cluster.decoding import store_shards
+    def progressed(self, results: Results) -> None:
+        from ecoc_tune.cluster.metrics import Gauges
 
-        return store_shards(images, self._resources)
+        self._gauges = self._gauges or Gauges(self._run_name)
+        self._gauges.update(results)
 
-    def features(self, workload: Workload, featurizer: Featurizer) -> np.ndarray:
-        if workload.dataset.is_sharded:
-            from ecoc_tune.cluster.decoding import features_of_images
+    def placed(self, blocks: Blocks) -> Blocks:
+        for name, images in sharded_in(blocks).items():
+            from ecoc_tune.cluster.decoding import store_shards
 
-            return features_of_images(workload.dataset.x, featurizer, self._resources)
+            blocks = Blocks(blocks | {name: store_shards(images, self._resources)})
+        return blocks
+
+    def features(
+        self, loaded: LoadedEncoder, input_format: InputFormat, block: Any, pieces: list[np.ndarray]
+    ) -> Iterator[np.ndarray]:
         from ecoc_tune.cluster.features import compute_features
 
-        return compute_features(workload, featurizer, self._resources)
+        return compute_features(loaded, input_format, block, pieces, self._resources)
 
-    def run(self, plan: Work, workload: Workload, snapshot: Snapshot) -> None:
-        from ecoc_tune.cluster.metrics import Gauges
+    def run(self, plan: Work, workload: Workload, on_step: Callable[[], None]) -> None:
         from ecoc_tune.cluster.tuning import run_trials
 
-        gauges = Gauges(self._run_name)
-        run_trials(plan, workload, self._make_worker, self._resources, lambda: gauges.update(snapshot()))
+        run_trials(plan, workload, self._make_worker, self._resources, on_step)

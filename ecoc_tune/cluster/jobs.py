@@ -4,6 +4,7 @@ import logging
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any, TextIO
 
 import ray
@@ -12,9 +13,12 @@ from ray.exceptions import AuthenticationError
 from ray.job_submission import JobDetails, JobStatus, JobSubmissionClient
 
 from ecoc_tune.cluster.connection import TOKEN_ADVICE
+from ecoc_tune.cluster.job_driver import RUNS_IN_LOGS
 from ecoc_tune.cluster.private_ray import token_headers
 from ecoc_tune.errors import EcocTuneError, InputError, first_line, nearest_hint
-from ecoc_tune.settings import environment
+from ecoc_tune.runs.copies import copy_run
+from ecoc_tune.runs.folder import RunFolder
+from ecoc_tune.temporary import environment
 
 log = logging.getLogger(__name__)
 
@@ -22,6 +26,7 @@ OLDEST_RAY = (2, 61)
 _TIMEOUT_SECONDS = (5, 120)  # to connect, and then for each piece of an answer
 _RUN_KEY = "ecoc-tune run"
 STOP_SECONDS = 120  # for a stopped search to save its state and finish its uploads; Ray's own are 3
+_SECONDS_FOR_A_FILE = 86_400  # Ray's own 30 would cut a large one short
 
 
 class JobClient:
@@ -75,12 +80,15 @@ class JobClient:
             raise InputError(f"The cluster has no job {job_or_name!r}. {hint}")
         return known[job_or_name]
 
-    def listing(self) -> list[list[str]]:
+    def listing(self) -> list[dict[str, str]]:
         rows = []
         for job in self._searches():
             started = time.strftime("%Y-%m-%d %H:%M", time.localtime((job.start_time or 0) / 1000))
             name = (job.metadata or {})["job_name"]
-            rows.append([str(job.submission_id), name, job.status.value.lower(), started, _run_of(job)])
+            status = job.status.value.lower()
+            rows.append(
+                {"job": str(job.submission_id), "name": name, "status": status, "started": started, "run": _run_of(job)}
+            )
         return rows
 
     def log_of(self, job: str) -> str:
@@ -136,3 +144,32 @@ class JobClient:
 
 def _run_of(job: JobDetails) -> str:
     return (job.metadata or {}).get(_RUN_KEY, "")
+
+
+def fetch_run(cluster: JobClient, job: str, out: Path) -> None:
+    details = cluster.find(job)
+    root = f"{RUNS_IN_LOGS}/{details.submission_id}/"
+    node = details.driver_node_id
+
+    def matching(pattern: str) -> list[str]:
+        answer = cluster.get("/api/v0/logs", node_id=node, glob=root + pattern)
+        if not answer.ok:
+            raise EcocTuneError(f"The cluster cannot list the files of {job} (HTTP {answer.status_code}).")
+        by_kind = answer.json()["data"]["result"]
+        return [name.removeprefix(root) for names in by_kind.values() for name in names]
+
+    def read(name: str) -> bytes | None:
+        answer = cluster.get(
+            "/api/v0/logs/file", node_id=node, filename=root + name, lines=-1, timeout=_SECONDS_FOR_A_FILE
+        )
+        if not answer.ok and matching(name):
+            raise EcocTuneError(f"The cluster cannot send {name} (HTTP {answer.status_code}). Fetch again.")
+        return answer.content if answer.ok else None
+
+    folder = RunFolder(out)
+    folder.require_run_or_room()
+    with folder.locked():
+        if not node or not copy_run(read, lambda: dict.fromkeys(matching("bank/*/*") + matching("shared/*")), folder):
+            status = details.status.value.lower()
+            raise EcocTuneError(f"{details.submission_id} is {status} and has no run to fetch. See its log.")
+        folder.mark_as_copy(of_live_run=not details.status.is_terminal())

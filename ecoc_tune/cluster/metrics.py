@@ -2,7 +2,7 @@
 
 from ray.util.metrics import Gauge
 
-from ecoc_tune.storage.results import Results
+from ecoc_tune.runs.results import Results
 
 _DESCRIPTIONS = {
     "learners_trained": "Base learners trained for this run",
@@ -16,9 +16,7 @@ class Gauges:
         self._tags = {"run": run_name}
         self._gauges = {name: Gauge(f"ecoc_tune_{name}", text, ("run",)) for name, text in _DESCRIPTIONS.items()}
 
-    def update(self, results: Results | None) -> None:
-        if results is None:
-            return
+    def update(self, results: Results) -> None:
         self._gauges["learners_trained"].set(results.trainings, self._tags)
         self._gauges["learners_left"].set(results.trainings_left, self._tags)
         if results.best:

@@ -1,6 +1,9 @@
-"""Which node has which shards, and how a node that trains gets the rest."""
+"""Which node has which shards, and how a node that needs images gets them."""
 
+import dataclasses
+import os
 import random
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from typing import Any
 
@@ -10,34 +13,44 @@ from filelock import FileLock
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from ecoc_tune.cluster.capacity import TrialResources
-from ecoc_tune.data.images import ImageBytes, decode_images
-from ecoc_tune.data.locations import read_bytes
-from ecoc_tune.data.shards import Shard, ShardedImages, is_stored, require_disk, shard_folder
 from ecoc_tune.errors import InputError
-from ecoc_tune.storage.files import write_whole
+from ecoc_tune.inputs import shard_cache
+from ecoc_tune.inputs.blocks import Blocks
+from ecoc_tune.inputs.images import UnreadableImagesError
+from ecoc_tune.inputs.shard_cache import Sizes
+from ecoc_tune.inputs.shards import Shard, ShardedImages, sharded_in
+from ecoc_tune.space.loading import is_remote
+
+_FILES_AT_ONCE = 32
 
 
-def contents_of(shard: Shard) -> list[bytes]:
-    """A file that cannot be read gives no bytes, and so is named among those that cannot be decoded."""
-    contents = []
-    for file in shard.files:
+def as_nodes_read_it(block: Any) -> Any:
+    """Returns the block for other nodes. Local files may be seen only by this one, which then reads them for all."""
+    if not isinstance(block, ShardedImages) or all(is_remote(os.fsdecode(file)) for file in block.files):
+        return block
+    return dataclasses.replace(block, reading_node=ray.get_runtime_context().get_node_id())
+
+
+def rows_on_this_node(block: Any, rows: np.ndarray) -> np.ndarray:
+    """Returns some rows of a block. Those of images in shards are decoded here, and not stored."""
+    if not isinstance(block, ShardedImages):
+        return block[rows]
+    decoded = []
+    unreadable = []
+    for start in range(0, len(rows), _FILES_AT_ONCE):
         try:
-            contents.append(read_bytes(file))
-        except (FileNotFoundError, PermissionError):
-            contents.append(b"")
-    return contents
+            decoded.append(_decoded(block.rows_as_shard(rows[start : start + _FILES_AT_ONCE]), block.reading_node))
+        except UnreadableImagesError as error:
+            unreadable += error.files
+    if unreadable:
+        raise UnreadableImagesError(unreadable)
+    return np.concatenate(decoded)
 
 
-def pixels_of(shard: Shard, contents: list[bytes]) -> np.ndarray:
-    pictures = [ImageBytes(content, file) for content, file in zip(contents, shard.files, strict=True)]
-    return decode_images(list(pictures), shard.shape, shard.fitting, threads=1)
-
-
-def shards_by_node(images: ShardedImages) -> dict[str, set[str]]:
-    shard_bytes = ray.put(images.shard_bytes)
-    answers = {
-        node["NodeID"]: _call(node["NodeID"], _stored_here, shard_bytes) for node in ray.nodes() if node["Alive"]
-    }
+def shards_by_node(images: ShardedImages, check: Callable[[Sizes], set[str]]) -> dict[str, set[str]]:
+    """`check` is run on each node, and returns the names that are there."""
+    sizes = ray.put(images.sizes)
+    answers = {node["NodeID"]: _call(node["NodeID"], check, sizes) for node in ray.nodes() if node["Alive"]}
     held = {}
     for node, answer in answers.items():
         with suppress(ray.exceptions.RayError):  # it has died since
@@ -45,55 +58,50 @@ def shards_by_node(images: ShardedImages) -> dict[str, set[str]]:
     return held
 
 
-def require_disk_on_nodes(images: ShardedImages, held: dict[str, set[str]], resources: TrialResources) -> None:
-    shard_bytes = images.shard_bytes
+def make_room_on_nodes(images: ShardedImages, nodes: Collection[str], resources: TrialResources) -> None:
     for node in ray.nodes():
-        if node["NodeID"] in held and node["Resources"].get("CPU", 0) >= resources.cpus:
-            needed = images.nbytes - sum(shard_bytes[name] for name in held[node["NodeID"]])
+        if node["NodeID"] in nodes and node["Resources"].get("CPU", 0) >= resources.cpus:
             try:
-                ray.get(_call(node["NodeID"], require_disk, needed, node["NodeManagerHostname"]))
+                ray.get(_call(node["NodeID"], shard_cache.make_room, images.sizes, node["NodeManagerHostname"]))
             except InputError as error:
                 raise getattr(error, "cause", error) from None
 
 
-def bring_to_this_node(images: ShardedImages) -> None:
+def bring_to_this_node(blocks: Blocks) -> None:
     """Copies each shard that this node lacks from one that has it. If that node was lost, it is decoded again."""
-    shard_folder().mkdir(parents=True, exist_ok=True)
-    with FileLock(shard_folder() / ".lock"):  # so that the node gets each shard once, however many trials start
-        shard_bytes = images.shard_bytes
-        missing = [index for index, name in enumerate(images.names) if not is_stored(name, shard_bytes[name])]
-        if not missing:
-            return
-        require_disk(sum(shard_bytes[images.names[index]] for index in missing), "a worker node")
-        held = shards_by_node(images)
-        for shard in map(images.shard, missing):
-            write_whole(shard.path, _copy(shard, held) or _decoded_again(shard, images.reading_node))
+    for images in sharded_in(blocks).values():
+        sizes = images.sizes
+        shard_cache.folder().mkdir(mode=0o700, parents=True, exist_ok=True)
+        with FileLock(
+            shard_cache.folder() / ".lock"
+        ):  # so that the node gets each shard once, however many trials start
+            here = shard_cache.stored(sizes)
+            if len(here) == len(sizes):
+                continue
+            shard_cache.make_room(sizes, "a worker node")
+            held = shards_by_node(images, shard_cache.stored)
+            for shard in (images.shard(index) for index, name in enumerate(images.names) if name not in here):
+                copy = _copy(shard, held)
+                shard_cache.write(shard.name, _decoded(shard, images.reading_node) if copy is None else copy)
 
 
-def _copy(shard: Shard, held: dict[str, set[str]]) -> bytes | None:
+def _copy(shard: Shard, held: dict[str, set[str]]) -> np.ndarray | None:
     holders = [node for node, names in held.items() if shard.name in names]
     for node in random.sample(holders, len(holders)):  # at random, to spread the load
         try:
-            return ray.get(_call(node, _stored_bytes, shard))
+            if (rows := ray.get(_call(node, shard_cache.read, shard.name, len(shard.files)))) is not None:
+                return rows
         except ray.exceptions.RayError:
             del held[node]
     return None
 
 
-def _decoded_again(shard: Shard, reading_node: str | None) -> bytes:
-    contents = ray.get(_call(reading_node, contents_of, shard)) if reading_node else contents_of(shard)
-    return pixels_of(shard, contents).tobytes()
+def _decoded(shard: Shard, reading_node: str | None) -> np.ndarray:
+    is_elsewhere = reading_node not in (None, ray.get_runtime_context().get_node_id())
+    return shard.decoded(ray.get(_call(str(reading_node), Shard.contents, shard)) if is_elsewhere else shard.contents())
 
 
 def _call(node: str, function: Any, *arguments: Any) -> Any:
     task: Any = ray.remote(function)
     here = NodeAffinitySchedulingStrategy(node, soft=False)  # unlike a label selector, it fails if the node is lost
     return task.options(num_cpus=0, max_retries=0, scheduling_strategy=here).remote(*arguments)
-
-
-def _stored_here(shard_bytes: dict[str, int]) -> set[str]:
-    return {name for name, nbytes in shard_bytes.items() if is_stored(name, nbytes)}
-
-
-def _stored_bytes(shard: Shard) -> bytes:
-    return shard.path.read_bytes()

@@ -7,14 +7,14 @@ import zipfile
 from pathlib import Path
 
 from ecoc_tune.cluster.job_driver import ORIGINS_FILE
-from ecoc_tune.data.locations import local_path
-from ecoc_tune.data.sources import files_read_in
-from ecoc_tune.data.tokens import ENCODER_FILES
+from ecoc_tune.encoders.text import ENCODER_FILES
 from ecoc_tune.errors import InputError
-from ecoc_tune.spec.loading import with_paths_changed
-from ecoc_tune.spec.schema import SearchSpace
-from ecoc_tune.spec.yaml_text import format_yaml
-from ecoc_tune.training.user_code import functions_of, local_modules, source_of
+from ecoc_tune.inputs.locations import local_path
+from ecoc_tune.inputs.sources.labelled import files_read_in
+from ecoc_tune.learners.user_code import functions_of, local_modules, source_of
+from ecoc_tune.space.keys import SearchSpace
+from ecoc_tune.space.loading import with_paths_changed
+from ecoc_tune.space.yaml_text import format_yaml
 
 log = logging.getLogger(__name__)
 

@@ -10,7 +10,7 @@ from ray import tune
 from ecoc_tune.cluster.shard_copies import bring_to_this_node
 from ecoc_tune.ensemble.pools import Failed
 from ecoc_tune.errors import UnusableGpuError, first_line, is_out_of_memory
-from ecoc_tune.training.tasks import TrainedLearner
+from ecoc_tune.learners.assignment import TrainedLearner
 
 
 @dataclass(frozen=True)
@@ -45,9 +45,9 @@ class LearnerTrial(tune.Trainable):
         try:
             if self._worker is None:
                 workload, make_worker = ray.get(ray.get(self._mailbox.shared.remote()))
-                if workload.dataset.is_sharded:
-                    bring_to_this_node(workload.dataset.x)
+                self._blocks = workload.dataset.blocks
                 self._worker = make_worker(workload, self.config["cpus"], self.config["gpus"])
+            bring_to_this_node(self._blocks)  # each time, since another search may have taken their room
             outcome: TrialResult | UnusableGpuError = TrialResult(self._worker.train(pack), place)
         except UnusableGpuError as error:
             outcome = UnusableGpuError(f"{place}; {error.args[0]}")

@@ -17,10 +17,11 @@ from ecoc_tune.cluster.mailbox import Mailbox
 from ecoc_tune.cluster.private_ray import failed_launches
 from ecoc_tune.cluster.trial import LearnerTrial, TrialError, TrialResult
 from ecoc_tune.errors import EcocTuneError, counted
-from ecoc_tune.planning.executor import Work
-from ecoc_tune.scratch import scratch_folder
-from ecoc_tune.training.tasks import TrainedLearner, TrainingTask, WorkerFactory, Workload, describe_pack
-from ecoc_tune.training.user_code import local_modules
+from ecoc_tune.learners.assignment import TrainedLearner
+from ecoc_tune.learners.tasks import TrainingTask, WorkerFactory, Workload, describe_pack
+from ecoc_tune.learners.user_code import local_modules
+from ecoc_tune.searching.executor import Work
+from ecoc_tune.temporary import scratch_folder
 
 log = logging.getLogger(__name__)
 

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from ecoc_tune.ensemble.pools import Pool
-from ecoc_tune.spec.schema import has_many_classes
+from ecoc_tune.space.keys import has_many_classes
 
 _SWAP_SWEEPS = 3
 _CLASSES_IN_A_SAMPLE = 128

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ecoc_tune.ensemble.scores import Scores
-from ecoc_tune.spec.schema import Combiner
+from ecoc_tune.space.keys import Combiner
 
 FOLDS = 5
 ABSTAIN = -1

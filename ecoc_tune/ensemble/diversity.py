@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from ecoc_tune.ensemble.combiners import row_blocks
-from ecoc_tune.spec.schema import has_many_classes
+from ecoc_tune.space.keys import has_many_classes
 
 # Whether a larger value means a more diverse ensemble.
 LARGER_IS_MORE_DIVERSE = {

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ecoc_tune.spec.schema import CodeKind
+from ecoc_tune.space.keys import CodeKind
 
 Fold = int | None  # the fold whose training rows are meant; None for training and validation rows together
 

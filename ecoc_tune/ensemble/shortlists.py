@@ -11,7 +11,7 @@ import numpy as np
 
 from ecoc_tune.ensemble.combiners import LOG_PROBABILITY_FLOOR, Decoder, Output, row_blocks, skill_weight
 from ecoc_tune.ensemble.scores import Scores
-from ecoc_tune.spec.schema import Combiner
+from ecoc_tune.space.keys import Combiner
 
 BANKED_CLASSES = 100
 _SCORED_CLASSES = 64

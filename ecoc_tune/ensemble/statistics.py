@@ -10,7 +10,7 @@ import numpy as np
 from pydantic import BaseModel
 
 from ecoc_tune.ensemble.combiners import ABSTAIN
-from ecoc_tune.spec.schema import has_many_classes
+from ecoc_tune.space.keys import has_many_classes
 
 _WIDEST_LOSS = 1000.0
 _LEAST_PROBABILITIES = (0.0, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99)

@@ -2,7 +2,7 @@
 
 from ecoc_tune.errors import counted
 from ecoc_tune.report.formatting import Table, aligned, percent, score_name, score_value
-from ecoc_tune.storage.audit import Audit
+from ecoc_tune.runs.audit import Audit
 
 _MOST_ROWS = 10
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from plotly.colors import sample_colorscale
 
-from ecoc_tune.storage.results import Candidate, Results
+from ecoc_tune.runs.results import Candidate, Results
 
 Figure = dict[str, Any]
 _MOST_IN_LEGEND = 12

@@ -6,7 +6,7 @@ from ecoc_tune.ensemble.statistics import ClassFigures, CoveragePoint
 from ecoc_tune.errors import some_of
 from ecoc_tune.report.formatting import aligned, percent
 from ecoc_tune.report.tables import coverage_table, weakest_class_table
-from ecoc_tune.storage.audit import Confusion
+from ecoc_tune.runs.audit import Confusion
 
 _MOST_CLASSES_LISTED = 200
 _WEAKEST_OF_MANY = 20

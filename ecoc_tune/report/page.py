@@ -7,17 +7,17 @@ from pathlib import Path
 from plotly.offline import get_plotlyjs
 
 from ecoc_tune.errors import InputError, some_of
+from ecoc_tune.ownership import Output
 from ecoc_tune.report import charts, tables
 from ecoc_tune.report.audit import importance_table, overlap_table, suspect_count, suspect_table
 from ecoc_tune.report.formatting import Table, duration, percent, recipe_text, size
 from ecoc_tune.report.retraining import retraining_lines
 from ecoc_tune.report.terminal import NO_VERDICT, pick_summary, status_line
-from ecoc_tune.spec.loading import local_inputs
-from ecoc_tune.spec.yaml_text import format_yaml
-from ecoc_tune.storage.audit import Audit
-from ecoc_tune.storage.ownership import Output
-from ecoc_tune.storage.results import Results
-from ecoc_tune.storage.run_folder import Manifest
+from ecoc_tune.runs.audit import Audit
+from ecoc_tune.runs.folder import Manifest
+from ecoc_tune.runs.results import Results
+from ecoc_tune.space.loading import local_inputs
+from ecoc_tune.space.yaml_text import format_yaml
 
 _WEAKEST_CLASSES = 10
 _STYLE = """
@@ -107,9 +107,9 @@ def _tone(results: Results) -> str:
 
 
 def _warnings(manifest: Manifest, results: Results) -> str:
-    table = manifest.input_format if manifest.input_format.kind == "table" else None
+    table = manifest.input_format
     notes = []
-    if table and table.unused:
+    if table.unused:
         notes.append(f"These columns are ids or empty: {some_of(table.unused, 30)}.")
     if dropped := manifest.given.data.drop:
         notes.append(f"These columns are in data.drop: {some_of(dropped, 30)}.")
@@ -119,7 +119,7 @@ def _warnings(manifest: Manifest, results: Results) -> str:
 
     items = "".join(f"<li>{escape(note)}</li>" for note in notes)
     content = f"<ul>{items}</ul>" if notes else "<p>Nothing was left out, and there were no warnings.</p>"
-    if table:
+    if table.findings:
         columns = _table(tables.column_table(table), "words")
         content += f"<details><summary>How each column was read</summary>{columns}</details>"
     return _section("What was left out, and warnings", "", content)

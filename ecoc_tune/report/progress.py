@@ -18,7 +18,9 @@ from rich.text import Text
 from ecoc_tune.report.formatting import aligned, spelled_out
 from ecoc_tune.report.tables import leader_table
 from ecoc_tune.report.terminal import status_line
-from ecoc_tune.storage.results import Results
+from ecoc_tune.runs.folder import LOG, Manifest
+from ecoc_tune.runs.results import Results
+from ecoc_tune.searching.observer import Observer
 
 _SECONDS_BETWEEN_LINES = 5.0
 _SECONDS_BETWEEN_BOARDS = 30.0
@@ -53,7 +55,7 @@ class _Throttle:
         self.last_time = time.monotonic()
 
 
-class Progress(logging.Handler):
+class Progress(logging.Handler, Observer):
     """While open, it takes the package's log records: to the screen, and later to the run's log too."""
 
     def __init__(self) -> None:
@@ -81,8 +83,8 @@ class Progress(logging.Handler):
         self._log.setLevel(self._level_before)
         self._log.propagate = self._propagated_before
 
-    def log_to(self, file: Path) -> None:
-        self._file = file
+    def began(self, manifest: Manifest, folder: Path) -> None:
+        self._file = folder / LOG
         self._write([])
 
     def emit(self, record: logging.LogRecord) -> None:
@@ -94,7 +96,7 @@ class Progress(logging.Handler):
             self._console.print(Text(message), soft_wrap=True)
         self._write([message])
 
-    def update(self, results: Results) -> None:
+    def progressed(self, results: Results) -> None:
         line = status_line(results)
         board = leader_table(results, _LEADERS) if results.best else None
         if self._console.is_terminal:
@@ -109,6 +111,11 @@ class Progress(logging.Handler):
             return
         self._lines.restart(results.trainings)
         self._log.log(logging.DEBUG if self._console.is_terminal else logging.INFO, line)
+
+    def finished(self, results: Results) -> None:
+        self._log.debug(status_line(results))
+        if results.verdict:
+            self._log.debug(results.verdict.sentence)
 
     def _write(self, messages: list[str]) -> None:
         now = time.strftime("%Y-%m-%d %H:%M:%S")

@@ -4,7 +4,7 @@ from typing import Any
 
 from ecoc_tune.errors import some_of
 from ecoc_tune.report.formatting import score_name, score_value
-from ecoc_tune.storage.results import Comparison, Retraining
+from ecoc_tune.runs.results import Comparison, Retraining
 
 _MOST_NAMED = 12
 

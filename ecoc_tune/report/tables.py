@@ -2,10 +2,10 @@
 
 from collections import Counter
 
-from ecoc_tune.data.formats import TableFormat
 from ecoc_tune.ensemble.statistics import ClassFigures, CoveragePoint
+from ecoc_tune.inputs.input_format import InputFormat
 from ecoc_tune.report.formatting import Table, duration, percent, score_name, score_value, size, three_digits
-from ecoc_tune.storage.results import Candidate, Comparison, Results, Scored
+from ecoc_tune.runs.results import Candidate, Comparison, Results, Scored
 
 _MOST_ROWS = 12
 _MOST_CLASSES_WITHOUT_TOP_5 = 20
@@ -30,7 +30,7 @@ def recipe_table(results: Results, most: int = _MOST_ROWS) -> Table:
     return ["", *parameters, score_name(score), "standard error"], rows
 
 
-def column_table(table: TableFormat) -> Table:
+def column_table(table: InputFormat) -> Table:
     """Of a wide table, it lists only the first few columns of each kind."""
     is_wide = len(table.findings) > _MOST_COLUMNS_LISTED_WHOLE
     unused = set(table.unused)

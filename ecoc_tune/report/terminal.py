@@ -2,17 +2,16 @@
 
 from typing import Any
 
-from ecoc_tune.data.formats import TableFormat, encoded_shape
-from ecoc_tune.data.splits import Splits
 from ecoc_tune.errors import counted, some_of
+from ecoc_tune.inputs.splits import Splits
+from ecoc_tune.learners.recipe import training_keys
 from ecoc_tune.report.formatting import aligned, duration, percent, recipe_text, score_name, score_value, size
 from ecoc_tune.report.retraining import retraining_lines
 from ecoc_tune.report.tables import comparison_table, leader_table, recipe_table
-from ecoc_tune.spec.ranges import TrainingRanges
-from ecoc_tune.spec.recipe import training_keys
-from ecoc_tune.spec.schema import Range
-from ecoc_tune.storage.results import Results
-from ecoc_tune.storage.run_folder import Manifest
+from ecoc_tune.runs.folder import Manifest
+from ecoc_tune.runs.results import Results
+from ecoc_tune.space.keys import Range
+from ecoc_tune.space.ranges import TrainingRanges
 
 NO_VERDICT = "There is no verdict against a plain ensemble, because no test rows were kept back."
 _RECIPES_SHOWN = 6
@@ -22,17 +21,13 @@ def overview(manifest: Manifest, splits: Splits) -> str:
     """Returns what a search is about to do."""
     space = manifest.resolved
     input_format = manifest.input_format
-    if isinstance(input_format, TableFormat):
-        inputs = counted(len(input_format.columns), "column")
-    else:
-        unit = "pixels" if input_format.kind == "image" else "features"
-        inputs = f"{'×'.join(map(str, encoded_shape(input_format)))} {unit}"
+    inputs = input_format.summary()
     if manifest.folds > 1:
         rows = f"{len(splits.fitting):,} training rows in {manifest.folds} folds,"
     else:
         rows = f"{len(splits.train):,} training, {len(splits.validation):,} validation"
     lines = [f"Data: {len(manifest.classes):,} classes, {inputs}; {rows} and {len(splits.test):,} test rows"]
-    if isinstance(input_format, TableFormat) and input_format.unused:
+    if input_format.unused:
         lines.append(f"Left out, as ids or empty: {some_of(input_format.unused, 12)}")
 
     if isinstance(space.training, TrainingRanges):

@@ -18,7 +18,7 @@ def test_the_demo_runs_from_a_wheel():
     python("-m", "pip", "install", "--no-deps", "--no-index", "--target", "site", *Path("dist").glob("*.whl"))
     env = os.environ | {"PYTHONPATH": str(Path("site").absolute())}
     where = python(
-        "-c", "from ecoc_tune.spec.loading import shipped_spaces; print(shipped_spaces()['digits'])", env=env
+        "-c", "from ecoc_tune.space.loading import shipped_spaces; print(shipped_spaces()['digits'])", env=env
     )
     assert Path(where.stdout.strip()).is_relative_to(Path("site").absolute())
     python("site/bin/ecoc-tune", "search", "digits", env=env)

@@ -47,7 +47,8 @@ def test_evaluate_gives_scikit_learns_figures(run_command, export):
     assert [row["precision"] or 0 for row in found["per_class"]] == pytest.approx(precision)
     assert "never saw count as mistakes: 'new'" in run_command("evaluate", export, "new.csv")[1]
     status, _, err = run_command("evaluate", export, "new.csv", "--label", "sort")
-    assert status == 2 and "no column 'sort'" in err
+    assert status == 2
+    assert "no column 'sort'" in err
 
 
 def test_abstaining_gives_what_the_coverage_curve_says(run_command, export):
@@ -57,9 +58,9 @@ def test_abstaining_gives_what_the_coverage_curve_says(run_command, export):
     _, out, err = run_command("predict", export, "new.csv", "--min-probability", point["min_probability"])
     answers = pd.read_csv(io.StringIO(out))
     answered = answers.label.notna()
-    assert (
-        len(answers) == 240 and 0 < answered.mean() == point["coverage"] < 1 and f"away {(~answered).sum()} of" in err
-    )
+    assert len(answers) == 240
+    assert 0 < answered.mean() == point["coverage"] < 1
+    assert f"away {(~answered).sum()} of" in err
     assert (answers.label == frame.kind)[answered].mean() == point["accuracy"]
     in_python = load_model(export).predict(frame, min_probability=point["min_probability"])
     assert [label is not None for label in in_python] == answered.tolist()
@@ -84,7 +85,8 @@ def test_a_graph_keeps_to_the_processs_cores_and_reads_no_file_for_a_row(export,
     model, row = load_model(export), rows(1).iloc[0].to_dict()
     first = model.predict(row)
     monkeypatch.setattr("pathlib.Path.read_text", None)
-    assert model.predict(row) == first and sessions[0].get_session_options().intra_op_num_threads == 3
+    assert model.predict(row) == first
+    assert sessions[0].get_session_options().intra_op_num_threads == 3
 
 
 def test_a_device_that_torch_lacks_is_named(export):

@@ -26,7 +26,10 @@ def test_tutorial(name, rows, accuracy):
     script = "\n".join(re.findall(r"```sh\n(.*?)```", page(f"tutorial-{name}.md"), re.S))
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     done = subprocess.run(["sh", "-ec", script], capture_output=True, text=True, env=os.environ | {"PATH": path})
-    assert done.returncode == 0 and "Traceback" not in done.stderr, done.stdout + done.stderr
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert "Traceback" not in done.stderr, done.stdout + done.stderr
     run = open_run(f"runs/{name}")
-    assert run.verdict.sentence in done.stdout and run.best.test_accuracy > accuracy
-    assert len(pd.read_csv("predictions.csv")) == rows and Path(f"runs/{name}/report.html").exists()
+    assert run.verdict.sentence in done.stdout
+    assert run.best.test_accuracy > accuracy
+    assert len(pd.read_csv("predictions.csv")) == rows
+    assert Path(f"runs/{name}/report.html").exists()

@@ -7,7 +7,7 @@ from ecoc_tune.cluster import executor
 
 
 def on_cpus(workload, cpus, gpus):
-    from ecoc_tune.training.worker import Worker
+    from ecoc_tune.learners.worker import Worker
 
     return Worker(workload, cpus, 0)
 

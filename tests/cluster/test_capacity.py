@@ -4,7 +4,7 @@ import pytest
 
 from ecoc_tune import InputError
 from ecoc_tune.cluster import capacity
-from ecoc_tune.spec.schema import Resources
+from ecoc_tune.space.keys import Resources
 
 
 @pytest.fixture

@@ -17,7 +17,8 @@ from tests.support import ROOT, banked, finish, pause_midway, start, wait_for, w
 pytestmark = pytest.mark.slow
 WITH_LITTLE_MEMORY = [sys.executable, ROOT / "tests/cluster/little_memory.py"]
 PROJECT = Path("project")
-PIXEL_BYTES = 160 * 16 * 16 * 3
+ROW_BYTES = 16 * 16 * 3 + 4  # with its checksum
+PIXEL_BYTES = 160 * ROW_BYTES
 
 
 def stored_bytes(folder):
@@ -67,13 +68,15 @@ def test_nodes_share_the_decoding_and_outlive_the_loss_of_one(place, request):
         finish(driver, -9)
 
         lost, *kept = sorted(cluster.shards_of(2).glob("*.pixels"))
-        lost_images = lost.stat().st_size // (16 * 16 * 3)
+        lost_images = lost.stat().st_size // ROW_BYTES
         lost.unlink()
         times = [file.stat().st_mtime_ns for file in kept]
         (PROJECT / "gate").unlink()
         assert f"{lost_images} of 160 are still to be decoded" in finish(search())
-        assert times == [file.stat().st_mtime_ns for file in kept] and not stored_bytes(cluster.shards_of(0))
-    assert not Path("shards").exists() and len(banked("run")) == 12
+        assert times == [file.stat().st_mtime_ns for file in kept]
+        assert not stored_bytes(cluster.shards_of(0))
+    assert not Path("shards").exists()
+    assert len(banked("run")) == 12
     assert open_run("run").baseline.test_accuracy > 0.9
 
 
@@ -81,7 +84,7 @@ def test_a_node_lost_while_decoding_does_not_end_the_search():
     write_pictures(Path("pictures"), "abcd", rows=1000)  # 250 shards, so that the kill comes long before the last
     keys = ["training.network=mlp", "training.epochs=1", "space.n=all", "space.learners=[1]", "refit=false"]
     settings = [word for key in keys for word in ("--set", key)]
-    all_bytes = 4000 * 16 * 16 * 3
+    all_bytes = 4000 * ROW_BYTES
     with Cluster("--num-cpus=0") as cluster:
         first_node = cluster.add_node("--num-cpus=1")
         words = ["search", "pictures", "--out", "run", "--address", cluster.address, *settings]
@@ -99,7 +102,7 @@ def test_a_node_lost_while_decoding_does_not_end_the_search():
 def test_unreadable_files_are_all_listed_and_a_trunks_features_come_from_the_same_pass():
     write_pictures(Path("pictures"), "abcd", rows=40)
     for file in ("pictures/a/broken.png", "pictures/d/empty.png"):
-        Path(file).write_bytes(b"")
+        Path(file).write_bytes(b"" if "empty" in file else b"no image")
     keys = [f"training.network={write_trunk()}", "training.freeze=true", "training.options.hidden=[6]", "space.n=all"]
     keys += ["space.learners=[2]", "data.folds=1"]
 
@@ -107,14 +110,16 @@ def test_unreadable_files_are_all_listed_and_a_trunks_features_come_from_the_sam
         settings = [word for key in keys for word in ("--set", key)]
         return finish(start("search", "pictures", "--out", "run", *settings, command=WITH_LITTLE_MEMORY), status)
 
-    assert re.search(r"2 unreadable images.*broken\.png.*empty\.png", search(2)) and not banked("run")
+    assert re.search(r"2 unreadable images.*broken\.png.*empty\.png", search(2))
+    assert not banked("run")
     os.remove("pictures/a/broken.png")
     os.remove("pictures/d/empty.png")
     search(0)
     run = open_run("run")
     test_rows = run._snapshot.folder.splits().test
     right = run.model().predict("pictures") == np.repeat(list("abcd"), 40)
-    assert run._snapshot.manifest.is_sharded and right[test_rows].mean() == run.best.test_accuracy > 0.5
+    assert run._snapshot.manifest.is_sharded
+    assert right[test_rows].mean() == run.best.test_accuracy > 0.5
     assert not list(Path("shards").glob("*.pixels"))
 
 

@@ -48,8 +48,10 @@ def test_a_search_survives_ctrl_c_and_kill_9(search_here, name, status):
 
     (project / "gate").unlink()
     done = cli("search", space, "--out", "run")
-    assert kept.items() < banked("run").items() and open_run("run").trainings == 24
-    assert "Ray dashboard: http://" in done.stderr and "\nFinished" in done.stdout
+    assert kept.items() < banked("run").items()
+    assert open_run("run").trainings == 24
+    assert "Ray dashboard: http://" in done.stderr
+    assert "\nFinished" in done.stdout
     for text in (done.stderr, Path("run/search.log").read_text()):
         assert not any(noise in text for noise in ("\x1b", "INFO", "WARNING", ".cc:", "pid=", "Trial "))
     undisturbed = search_here(space, out="undisturbed")
@@ -78,8 +80,10 @@ def test_a_search_outlasts_its_reader_under_a_long_tmpdir_and_leaves_no_scratch(
     before, command = set(Path("/tmp").glob("ecoc-*")), [*COMMAND, "search", write_space(Path("project"))]
     script = ["sh", "-c", '"$@" --out run 2>&1 | head -1', "sh", *command]
     done = subprocess.run(script, env=os.environ | {"TMPDIR": str(temporary)}, capture_output=True, text=True)
-    assert done.stdout.startswith("Data:") and open_run("run").state == "finished"
-    assert not list(temporary.glob("ecoc-*")) and set(Path("/tmp").glob("ecoc-*")) <= before
+    assert done.stdout.startswith("Data:")
+    assert open_run("run").state == "finished"
+    assert not list(temporary.glob("ecoc-*"))
+    assert set(Path("/tmp").glob("ecoc-*")) <= before
 
 
 @pytest.mark.slow
@@ -102,4 +106,5 @@ def test_a_machine_whose_gpu_cannot_be_used_trains_on_its_cpus():
         "gpus.get_current_node_num_accelerators = staticmethod(lambda: 1)\n"
     )
     said = cli("search", write_space(Path("project")), "--out", "run", env={"PYTHONPATH": os.getcwd()}).stderr
-    assert "GPU cannot be used, so its CPUs will train" in said and open_run("run").state == "finished"
+    assert "GPU cannot be used, so its CPUs will train" in said
+    assert open_run("run").state == "finished"

@@ -59,7 +59,8 @@ def test_workers_nodes_and_the_driver_may_come_and_go(search_here):
         (PROJECT / "gate").unlink()
         finish(search_on(cluster, space))
         assert_no_worker_is_left(cluster, PROJECT)
-    assert kept.items() < banked("run").items() and open_run("run").trainings == 40
+    assert kept.items() < banked("run").items()
+    assert open_run("run").trainings == 40
     assert len(set(re.findall(r"on node (\w+)", Path("run/search.log").read_text()))) == 2
     assert scores(open_run("run")) == scores(search_here(space, out="undisturbed"))
 
@@ -107,7 +108,8 @@ def test_a_run_in_object_storage_outlives_its_head(search_here, s3_environment):
     with Cluster("--num-cpus=2", env=s3_environment) as cluster:
         job = cli("submit", space, "--out", run, "--address", cluster.url, "--wait", env=cluster.env).stdout.strip()
         cli("fetch", job, "--out", "home", "--address", cluster.url, env=cluster.env)
-    assert kept < set(banked("home")) and (shown()["state"], shown()["trainings"]) == ("finished", 40)
+    assert kept < set(banked("home"))
+    assert (shown()["state"], shown()["trainings"]) == ("finished", 40)
     assert scores(open_run("home")) == scores(search_here(space))
 
 
@@ -177,6 +179,8 @@ def test_the_autoscaler_goes_from_zero_up_and_back():
         wait_for(lambda: len(workers_seen(PROJECT)) == 2 or search.poll())
         nodes = len(cluster.listed("nodes", state="ALIVE"))
         (PROJECT / "gate").unlink()
-        assert "Waiting for the cluster to add nodes" in finish(search) and nodes == 3
+        assert "Waiting for the cluster to add nodes" in finish(search)
+        assert nodes == 3
         wait_for(lambda: len(cluster.listed("nodes", state="ALIVE")) == 1)
-    assert set(workers_seen(PROJECT).values()) == {"0"} and open_run("run").state == "finished"
+    assert set(workers_seen(PROJECT).values()) == {"0"}
+    assert open_run("run").state == "finished"

@@ -16,7 +16,7 @@ import torch
 from ecoc_tune import InputError, open_run
 from ecoc_tune.cluster import shipping
 from ecoc_tune.cluster.jobs import JobClient
-from ecoc_tune.spec.loading import load_space
+from ecoc_tune.space.loading import load_space
 from tests.cluster.local import Cluster, free_port
 from tests.support import (
     WITH_SIMULATED_GPUS,
@@ -52,14 +52,16 @@ def test_trials_share_simulated_gpus(cluster):
     wait_for(lambda: len([gpu for gpu in workers_seen(project).values() if gpu]) == 4 or search.poll())
     (project / "gate").unlink()
     assert "Room for 4 trials" in finish(search)
-    assert sorted(workers_seen(project).values()) == ["0", "0", "1", "1"] and open_run("run").trainings == 12
+    assert sorted(workers_seen(project).values()) == ["0", "0", "1", "1"]
+    assert open_run("run").trainings == 12
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="this machine has a GPU that works")
 def test_a_gpu_that_torch_cannot_use_ends_the_search(cluster):
     space = write_space(Path("project"), resources={"max_trials": 1})
     said = cli("search", space, "--out", "run", "--address", cluster.address, env=cluster.env, status=1).stderr
-    assert "a GPU that it cannot use" in said and "resources.gpus: 0" in said
+    assert "a GPU that it cannot use" in said
+    assert "resources.gpus: 0" in said
     assert not list(Path("run").glob("bank/*/*.*"))
 
 
@@ -77,7 +79,9 @@ def test_rays_private_calls_still_work(cluster):
 def test_what_no_node_has_is_refused(cluster):
     space = write_space(Path("project"), resources={"cpus": 64})
     refusal = cli("search", space, "--out", "run", "--address", cluster.address, env=cluster.env, status=2).stderr
-    assert "asks for 64 CPUs" in refusal and "is 4 CPUs and 2 GPUs" in refusal and not banked("run")
+    assert "asks for 64 CPUs" in refusal
+    assert "is 4 CPUs and 2 GPUs" in refusal
+    assert not banked("run")
 
 
 def test_a_job_is_submitted_stopped_resumed_and_fetched(cluster, search_here):
@@ -97,7 +101,8 @@ def test_a_job_is_submitted_stopped_resumed_and_fetched(cluster, search_here):
         Path(name + ".away").rename(project / name)
 
     command("fetch", first, "--out", "home")
-    assert open_run("home").state == "running" and len(banked("home")) >= 3
+    assert open_run("home").state == "running"
+    assert len(banked("home")) >= 3
     assert "still running" in command("submit", space, "--name", "trial", status=2).stderr
     assert "stopped" in command("stop", "trial").stdout
     assert "it was stopped" in str(open_run(on_cluster))  # in the search's own words, so it was not killed
@@ -113,11 +118,27 @@ def test_a_job_is_submitted_stopped_resumed_and_fetched(cluster, search_here):
     log = command("logs", second).stdout
     command("fetch", second, "--out", "home")
     run = open_run("home")
-    assert run.verdict.sentence in log and scores(run) == scores(search_here(space, out="here"))
+    assert run.verdict.sentence in log
+    assert scores(run) == scores(search_here(space, out="here"))
     assert load_space(run.export("out") / "best.yaml").data.source == str(project.absolute() / "train.csv")
     written = [file.read_bytes() for folder in ("home", "out") for file in Path(folder).rglob("*") if file.is_file()]
     assert not any(cluster.token.encode() in content for content in [log.encode(), *written])
     assert "another run" in command("fetch", second, "--out", "here", status=2).stderr
+
+
+@pytest.mark.slow
+def test_the_job_commands_have_counterparts_in_python(cluster):
+    script = f"""
+import ecoc_tune
+address = {cluster.url!r}
+job = ecoc_tune.submit({str(write_space(Path("project"), resources=TWO_CPUS))!r}, address=address, name="py", wait=True)
+assert ecoc_tune.jobs(address=address)[-1].status == "succeeded"
+ecoc_tune.stop("py", address=address)
+run = ecoc_tune.fetch(job, address=address, out="home")
+assert run.verdict.sentence in ecoc_tune.logs("py", address=address)
+"""
+    finish(start("-c", script, env=cluster.env, command=[sys.executable]))
+    assert open_run("home").state == "finished"
 
 
 def test_data_that_only_the_cluster_sees_is_checked_there(cluster):
@@ -137,7 +158,9 @@ def test_a_wrong_token_and_a_silent_address_each_get_one_line(cluster):
     ]:
         lines = cli(*arguments, env=env, status=2).stderr.splitlines()
         said = [line for line in lines if not line.startswith(("Data:", "Network:", "Space:", "Run:"))]
-        assert len(said) == 1 and words in said[0] and "not-the-token" not in said[0], lines
+        assert len(said) == 1, lines
+        assert words in said[0], lines
+        assert "not-the-token" not in said[0], lines
 
 
 def test_an_old_cluster_is_refused_with_both_versions():
@@ -161,7 +184,8 @@ def test_the_space_is_checked_before_any_cluster_is_asked(run_command):
         (["--out", "here"], "absolute"),
     ]:
         status, _, err = run_command("submit", space, "--address", f"127.0.0.1:{free_port()}", *options)
-        assert status == 2 and words in err
+        assert status == 2
+        assert words in err
 
 
 def test_folders_travel_whole_and_large_data_is_told_where_to_go(monkeypatch, tmp_path):

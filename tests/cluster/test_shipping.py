@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from ecoc_tune.cluster.shipping import stage
-from ecoc_tune.spec.loading import load_space
+from ecoc_tune.space.loading import load_space
 from tests.support import table, write_pictures
 
 

@@ -30,7 +30,9 @@ def test_columns_are_balanced_and_rows_distinct_as_early_as_possible(seed):
         matrix = code(n_classes, n, shortest + 2, seed, kind)
         for column in matrix.T:
             sizes = np.bincount(column)
-            assert len(sizes) == n and sizes.min() >= 1 and sizes.max() - sizes.min() <= 1
+            assert len(sizes) == n
+            assert sizes.min() >= 1
+            assert sizes.max() - sizes.min() <= 1
     assert len(np.unique(matrix[:, :shortest], axis=0)) == n_classes
 
 
@@ -42,7 +44,8 @@ def test_a_column_depends_only_on_those_before_it():
 def test_stored_columns_are_kept_and_built_upon():
     stored = {0: np.array([0, 0, 1, 1], np.int16)}
     matrix = Codebook(Pool("ecoc", 2), 4, 5, stored).matrix(2)
-    assert matrix[:, 0].tolist() == [0, 0, 1, 1] and row_distances(matrix).min() == 1
+    assert matrix[:, 0].tolist() == [0, 0, 1, 1]
+    assert row_distances(matrix).min() == 1
 
 
 @pytest.mark.parametrize("kind", ["optimised", "random"])

@@ -8,7 +8,7 @@ from sklearn.naive_bayes import GaussianNB
 
 from ecoc_tune.ensemble import combiners
 from ecoc_tune.ensemble.combiners import ABSTAIN, Combination, Decoder, Output, fold_of_rows
-from ecoc_tune.spec.schema import Combiner
+from ecoc_tune.space.keys import Combiner
 from tests.ensemble.cases import certain, random_ensemble
 from tests.support import blobs
 

@@ -123,7 +123,8 @@ def test_a_rows_temperature_ignores_its_own_fold():
     before, after = (
         out_of_fold_temperatures(Scores(scores, y), folds) for y in (labels, np.where(folds == 0, 0, labels))
     )
-    assert before[0] == after[0] and before[1] != after[1]
+    assert before[0] == after[0]
+    assert before[1] != after[1]
 
 
 def test_faultless_rows_do_not_give_certainty():

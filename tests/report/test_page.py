@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from ecoc_tune.report.page import write_report
-from ecoc_tune.storage.results import Results
+from ecoc_tune.runs.results import Results
 from tests.support import quick_space, table
 
 NAMES = [
@@ -38,7 +38,10 @@ def test_the_verdict_comes_first_and_labels_are_escaped(run):
         body.index(words)
         for words in ["\u201ckind\u201d", "<h1>", "test rows, which", *(f"<h2>{name}" for name in SECTIONS)]
     ]
-    assert places == sorted(places) and "<img" not in body and "<script>w" not in body and "&lt;" in body
+    assert places == sorted(places)
+    assert "<img" not in body
+    assert "<script>w" not in body
+    assert "&lt;" in body
 
 
 def test_an_unfinished_run_has_no_verdict(run):
@@ -67,6 +70,8 @@ def test_a_large_report_draws_offline_in_chromium(run, page):
     assert page.locator(".chart .scatterlayer .trace").count() >= 41 + 3 + 1 + 1
     legends = [chart.locator(".legend .traces").count() for chart in page.locator(".chart").all()]
     assert 5 < max(legends) <= 15
-    assert errors == [] and len(requests) == 1 and page.evaluate("window.hacked") is None
+    assert errors == []
+    assert len(requests) == 1
+    assert page.evaluate("window.hacked") is None
     assert page.evaluate("document.documentElement.scrollWidth") <= 1280
     assert any(name in page.inner_text("body") for name in NAMES[:2])

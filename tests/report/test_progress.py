@@ -11,12 +11,13 @@ def test_the_logged_leaders_catch_up_after_a_burst_of_learners(finished_run, mon
 
         def logged(seconds, trainings):
             clock.monotonic = lambda: seconds
-            shown.update(finished_run._results.model_copy(update={"trainings": trainings}))
+            shown.progressed(finished_run._results.model_copy(update={"trainings": trainings}))
             return capsys.readouterr().err
 
         assert "model size" in logged(0, 5)
         assert logged(1, 8) == ""
         line = logged(6, 8)
-        assert "8 learners" in line and "model size" not in line
+        assert "8 learners" in line
+        assert "model size" not in line
         assert "model size" in logged(31, 8)
         assert logged(100, 8) == ""

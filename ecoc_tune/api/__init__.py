@@ -1,1 +1,0 @@
-"""The package's own functions: they join the floors below into whole jobs."""

@@ -1,1 +1,0 @@
-"""Files to take away from a run."""

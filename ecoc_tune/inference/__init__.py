@@ -1,1 +1,0 @@
-"""Predicting with a trained ensemble. It needs neither Ray nor Optuna, and with an ONNX graph no torch."""

@@ -1,0 +1,112 @@
+"""A column of categories."""
+
+from collections import Counter
+from collections.abc import Callable
+from functools import cached_property
+from typing import ClassVar, Self
+
+import numpy as np
+
+from ecoc_tune.inputs.blocks import MOST_ONE_HOT_LEVELS, Slot
+from ecoc_tune.inputs.columns.column import Column
+from ecoc_tune.inputs.columns.number import TRUTHS
+from ecoc_tune.inputs.columns.vocabulary import term_hash
+from ecoc_tune.inputs.numerals import MISSING
+from ecoc_tune.inputs.table import Cells
+from ecoc_tune.inputs.values import canonical, folded, warn_of_respellings, without_marks
+
+_MOST_WITH_LONE_LEVELS = 20_000
+_SURPRISING_SHARE = 0.2  # of new values, beyond those that the training rows foretell
+_SURPRISING_ROWS = 3
+_FEWEST_ROWS_OF_A_COMMON_LEVEL = 10
+_LEAST_SHARE_OF_A_COMMON_LEVEL = 0.01
+
+
+def exact_key(text: str) -> str:
+    return canonical(" ".join(text.split()))
+
+
+def loose_key(text: str) -> str:
+    """The same after pandas or a spreadsheet has read `007` as 7, `None` as empty, or `true` as 1."""
+    key = folded(text)
+    if key in MISSING:
+        return "nan"
+    try:
+        return repr(float(TRUTHS[key] if key in ("true", "false") else key))
+    except ValueError:
+        return key.removesuffix(" 00:00:00")
+
+
+def _key_without_marks(text: str) -> str:
+    return without_marks(folded(text))
+
+
+class Category(Column):
+    shown_as = "category"
+    has_vocabulary = True
+    # Ways to find a cell's level, the most exact first. A looser one counts only where a single level could be meant.
+    matching_keys: ClassVar[tuple[Callable[[str], str], ...]] = (exact_key, loose_key, _key_without_marks)
+
+    kind: str = "category"
+    # A rare level may be a person's name or address, so it is stored only as the hashes of its matching keys.
+    levels: list[str | list[int]]
+    expected_new: float  # the share of new values that the training rows foretell
+
+    @classmethod
+    def recognises(cls, cells: Cells) -> str | None:
+        return f"{cells.different_values:,} different values" if cells.different_values > 1 else "a single value"
+
+    @classmethod
+    def fit(cls, cells: Cells, train: np.ndarray) -> Self | None:
+        # In order of first appearance, so that respelling a category changes nothing.
+        codes, texts = cells.distinct
+        spelling: dict[str, str] = {}
+        counts: Counter[str] = Counter()
+        for code, count in Counter(codes[train].tolist()).items():
+            counts[spelling.setdefault(exact_key(texts[code]), texts[code])] += count
+        if not any(counts):
+            return None
+        levels = [level for level in counts if counts[level] > 1 or len(counts) <= _MOST_WITH_LONE_LEVELS]
+        if len(levels) <= MOST_ONE_HOT_LEVELS:
+            warn_of_respellings(levels, f"Column {cells.name!r} has categories")
+        lone = sum(count == 1 for count in counts.values())
+        fewest_rows = max(_FEWEST_ROWS_OF_A_COMMON_LEVEL, _LEAST_SHARE_OF_A_COMMON_LEVEL * len(train))
+        stored = [level if counts[level] >= fewest_rows else cls.hashes_of(level) for level in levels]
+        return cls(name=cells.name, levels=stored, expected_new=lone / len(train)) if levels else None
+
+    @classmethod
+    def hashes_of(cls, level: str) -> list[int]:
+        return [term_hash(key(level)) for key in cls.matching_keys]
+
+    def encode(self, cells: Cells) -> np.ndarray:
+        codes, texts = cells.distinct
+        places = np.array([self._place(text) for text in texts])[codes]
+        is_new = places < 0
+        if is_new.sum() >= _SURPRISING_ROWS and is_new.mean() > self.expected_new + _SURPRISING_SHARE:
+            complaint = (
+                f"was never seen in training, nor were {is_new.mean():.0%} of that column's values. "
+                "They tell the model nothing, so check their spelling."
+            )
+            cells.warn_once("new", is_new, complaint)
+        return places[:, None]
+
+    def slots(self) -> list[Slot]:
+        return [Slot(levels=len(self.levels))]
+
+    def _place(self, text: str) -> int:
+        for key, places in zip(self.matching_keys, self._places_by_hash, strict=True):
+            place = places.get(term_hash(key(text)))
+            if place is not None:
+                return place
+        return -1
+
+    @cached_property
+    def _places_by_hash(self) -> list[dict[int, int]]:
+        """Returns a table for each matching key."""
+        by_level = [self.hashes_of(level) if isinstance(level, str) else level for level in self.levels]
+        exact_hashes, *looser = zip(*by_level, strict=True)
+        tables = [{known: place for place, known in enumerate(exact_hashes)}]
+        for hashes in looser:
+            counts = Counter(hashes)
+            tables.append({known: place for place, known in enumerate(hashes) if counts[known] == 1})
+        return tables

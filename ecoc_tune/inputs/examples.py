@@ -1,0 +1,200 @@
+"""Labelled examples, from a table or from inputs with their labels."""
+
+import dataclasses
+import logging
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ecoc_tune.errors import InputError
+from ecoc_tune.inputs.columns.date import Date, training_times
+from ecoc_tune.inputs.columns.number import decimal_mark, rough_numbers
+from ecoc_tune.inputs.numerals import numbers_in
+from ecoc_tune.inputs.sources.unlabelled import Passed, as_table, passed_columns
+from ecoc_tune.inputs.table import Cells, Table
+from ecoc_tune.inputs.values import as_arrow, as_text, canonical, distinct_texts, folded, text_of
+from ecoc_tune.space.keys import Data
+
+log = logging.getLogger(__name__)
+
+PART_OF_NAME = {
+    **dict.fromkeys(["train", "training"], "train"),
+    **dict.fromkeys(["val", "valid", "validation"], "validation"),
+    **dict.fromkeys(["test", "testing"], "test"),
+}
+_SUMMARY_LABELS = ("total", "totals", "grand total", "sum")
+_RULE_OF_WEIGHTS = "A weight is a number of 0 or more."
+
+
+@dataclass(frozen=True)
+class Examples:
+    inputs: Table
+    labels: np.ndarray  # as the user gave them
+    origin: str
+    rows: np.ndarray  # each one's place in the source, which may also hold rows that are no examples
+    groups: np.ndarray | None = None
+    times: np.ndarray | None = None  # in any unit, NaN if empty
+    weights: np.ndarray | None = None
+    whole_table: Table | None = None  # with the columns that are no inputs
+
+    def __getitem__(self, rows: np.ndarray) -> "Examples":
+        indexed = {name: values for name, values in vars(self).items() if isinstance(values, np.ndarray | Table)}
+        changes: dict[str, Any] = {name: values[rows] for name, values in indexed.items()}
+        return dataclasses.replace(self, **changes)
+
+    def require_columns(self, names: Sequence[str]) -> None:
+        """Refuses names for `--keep` that the source lacks."""
+        for name in names:
+            if self.whole_table is None:
+                raise InputError(f"--keep names a table's column; {self.origin} is none.")
+            self.whole_table.respelled(names).cells(name)
+
+    def cells_to_keep(self, rows: np.ndarray, names: Sequence[str]) -> Passed:
+        return passed_columns((self.inputs if self.whole_table is None else self.whole_table)[rows], names)
+
+    def first_input(self) -> Any:
+        """Returns it as a caller would give it to a model."""
+        row = self.inputs[:1]
+        return row if row.is_bare else {name: values[0].as_py() for name, values in row.columns.items()}
+
+
+def label_column(spec: Data, origin: str) -> str:
+    if spec.label is None:
+        raise InputError(f"data.label (--label) is required: the column of {origin} that holds the classes.")
+    return spec.label.strip()
+
+
+def from_table(table: Table, spec: Data, labels: np.ndarray | None = None, weights: Any = None) -> Examples:
+    """The labels and the weights are columns of the table, unless they are given."""
+    origin = table.source.origin
+    label = label_column(spec, origin) if labels is None else None
+    weight = spec.weight if weights is None else None
+    not_inputs = [name for name in (label, spec.group, weight) if name]
+    table = table.respelled([*not_inputs, *spec.drop, *spec.columns, *filter(None, [spec.time])])
+    table = table.with_source(decimal=spec.decimal)
+
+    cells = table.cells(label) if label else Cells("", as_arrow(labels), table.rows, table)
+    is_labelled = _labelled_rows(cells)
+    labels = cells.texts[is_labelled]
+    if not cells.is_text and (typed := np.asarray(cells.values.filter(is_labelled))).dtype.kind in "biuf":
+        labels = typed
+    if weights is not None:
+        weights = _weights_in_array(weights, len(table), origin)[is_labelled]
+    if not is_labelled.all():
+        table = table[np.flatnonzero(is_labelled)]
+    for name in spec.drop:
+        table.cells(name)  # refuses a name that the table lacks
+    if weight in table.columns:
+        weights = _weights_in_column(table.cells(weight))
+    return Examples(
+        inputs=table.without([name for name in not_inputs if name != spec.time]),
+        labels=labels,
+        origin=origin,
+        rows=table.rows,
+        groups=table.cells(spec.group).texts if spec.group else None,
+        times=_times(table.cells(spec.time)) if spec.time else None,
+        weights=weights,
+        whole_table=table,
+    )
+
+
+def from_pair(x: Any, y: Any, spec: Data, origin: str, groups: Any = None, weights: Any = None) -> Examples:
+    inputs = as_table(x, origin)
+    labels = np.asarray(y.cpu() if hasattr(y, "cpu") else y)
+    if labels.shape not in ((len(inputs),), (len(inputs), 1)):
+        raise InputError(f"{origin} has {len(inputs):,} rows and needs one label each; got shape {labels.shape}.")
+    labels = labels.reshape(-1).astype(str) if labels.dtype.kind == "S" else labels.reshape(-1)
+    if not inputs.is_bare:
+        return from_table(inputs, spec, labels, weights)
+    if (absent := pd.isna(labels)).any():
+        raise InputError(f"{origin} has no label at index {absent.argmax()}.")
+    if groups is not None and np.shape(groups) != labels.shape:
+        raise InputError(f"{origin} has {len(inputs):,} rows, but its groups have shape {np.shape(groups)}.")
+    return Examples(
+        inputs=inputs,
+        labels=labels,
+        origin=origin,
+        rows=np.arange(len(labels)),
+        groups=None if groups is None else as_text(groups),
+        weights=None if weights is None else _weights_in_array(weights, len(labels), origin),
+    )
+
+
+def relabelled(labels: np.ndarray, new_names: Mapping[str, str]) -> np.ndarray:
+    """Renames each label once. Labels that are whole numbers stay so, if their new names are too."""
+    if not new_names or len(labels) == 0:
+        return labels
+    by_meaning = {canonical(text_of(old)): text_of(new) for old, new in new_names.items()}
+    codes, texts = distinct_texts(as_arrow(labels))
+    renamed = [by_meaning.get(canonical(text), text) for text in texts]
+    if renamed == texts:
+        return labels
+    if labels.dtype.kind in "iuf" and all(name.removeprefix("-").isdecimal() for name in renamed):
+        return np.array([int(name) for name in renamed])[codes]
+    return np.array(renamed, object)[codes]
+
+
+def without_weightless_rows(examples: Examples) -> Examples:
+    if examples.weights is None or examples.weights.all():
+        return examples
+    if not examples.weights.any():
+        raise InputError(f"Every weight in {examples.origin} is zero. At least some must be above that.")
+    return examples[np.flatnonzero(examples.weights)]
+
+
+def _labelled_rows(labels: Cells) -> np.ndarray:
+    """Returns [m] which rows are examples, and warns of the others unless they are blank."""
+    origin = labels.source.origin
+    texts = labels.texts
+    is_labelled = texts != ""
+    unlabelled = np.flatnonzero(~is_labelled)
+    is_lost = np.zeros(len(unlabelled), bool)
+    for values in labels.table[unlabelled].columns.values() if len(unlabelled) else []:
+        is_lost |= [bool(text_of(value)) for value in values.to_pylist()]
+    if is_lost.any():
+        first = labels.row_names(unlabelled[is_lost][:1])
+        log.warning(f"{origin}: left out {is_lost.sum():,} rows with no label, from {first}.")
+
+    if is_labelled.any():
+        last = np.flatnonzero(is_labelled)[-1]
+        if folded(texts[last]) in _SUMMARY_LABELS and (texts == texts[last]).sum() == 1:
+            log.warning(f"{origin}: left out the last row, {texts[last]!r}, as a summary of the others.")
+            is_labelled[last] = False
+    return is_labelled
+
+
+def _times(cells: Cells) -> np.ndarray:
+    """Returns [m] numbers in the order of time. Numbers, such as years or serial numbers, also give an order."""
+    if Date.recognises(cells):
+        times, _ = training_times(cells)
+        return times.seconds - np.nan_to_num(times.offsets)
+    if not rough_numbers(cells):
+        raise InputError(f"data.time should name a column of dates or numbers; {cells.quoted(0)} is neither.")
+    numbers, _ = numbers_in(cells.values, decimal_mark(cells))
+    return numbers
+
+
+def _weights_in_column(cells: Cells) -> np.ndarray:
+    weights, _ = numbers_in(cells.values, decimal_mark(cells))
+    if (is_bad := ~_is_weight(weights)).any():
+        raise InputError(f"data.weight: {cells.quoted(is_bad.argmax())} is no weight. {_RULE_OF_WEIGHTS}")
+    return weights
+
+
+def _weights_in_array(values: Any, rows: int, origin: str) -> np.ndarray:
+    try:
+        weights = np.asarray(values, np.float64)
+    except (ValueError, TypeError):
+        raise InputError(f"The weights of {origin} are not numbers. {_RULE_OF_WEIGHTS}") from None
+    if weights.shape != (rows,):
+        raise InputError(f"{origin} has {rows:,} rows and needs one weight each; got shape {weights.shape}.")
+    if (is_bad := ~_is_weight(weights)).any():
+        raise InputError(f"{origin} has the weight {weights[is_bad][0]} at index {is_bad.argmax()}. {_RULE_OF_WEIGHTS}")
+    return weights
+
+
+def _is_weight(numbers: np.ndarray) -> np.ndarray:
+    return np.isfinite(numbers) & (numbers >= 0)

@@ -1,0 +1,1 @@
+"""Readers. Whatever the source, what comes out is a table of columns."""

@@ -1,0 +1,130 @@
+"""The rows of a request as a model's inputs. Nothing that comes from here is ever a path."""
+
+import base64
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from ecoc_tune.errors import InputError, some_of
+from ecoc_tune.inputs.blocks import Blocks
+from ecoc_tune.inputs.images import ImageBytes
+from ecoc_tune.inputs.input_format import InputFormat
+from ecoc_tune.inputs.sources.arrays import numeric_array
+from ecoc_tune.inputs.sources.unlabelled import encoded_pieces
+from ecoc_tune.inputs.table import Source, Table, respelled
+
+_ORIGIN = "The input"
+_ROWS_AT_ONCE = 1024
+_IMAGES_AT_ONCE = 32  # few enough for one thread to decode, so that only one is ever held at its full size
+_MOST_ITEMS_IN_A_CELL = 100_000
+
+
+class BadRowError(InputError):
+    def __init__(self, row: int, reason: str) -> None:
+        super().__init__(f"rows[{row}] (row {row}, counted from 0) is refused. {reason}")
+        self.row = row
+
+
+def plain_rows(rows: list[Any], input_format: InputFormat) -> list[Any]:
+    """Returns each row as a dict of the model's columns, an array or an image's bytes. All else is let go."""
+    plain = []
+    for index, row in enumerate(rows):
+        try:
+            plain.append(_plain_row(row, input_format))
+        except InputError as error:
+            raise BadRowError(index, str(error)) from None
+    return plain
+
+
+def encoded_rows(rows: list[Any], input_format: InputFormat) -> Iterator[Blocks]:
+    """Yields `plain_rows`, encoded, a piece at a time."""
+    source = Source(_ORIGIN, is_records=True)
+
+    def encoded(start: int, end: int) -> Iterator[Blocks]:
+        try:
+            pieces = [blocks for blocks, _ in encoded_pieces(_as_inputs(rows[start:end], start, source), input_format)]
+        except InputError as error:
+            if end - start == 1:
+                raise BadRowError(start, str(error).replace(f", row {start}:", ":")) from None
+            # Each row is read as if it were alone, so halving finds the bad one. Rows of several forms may all be good.
+            middle = (start + end) // 2
+            yield from encoded(start, middle)
+            yield from encoded(middle, end)
+        else:
+            yield from pieces
+
+    step = _IMAGES_AT_ONCE if input_format.images else _ROWS_AT_ONCE
+    for start in range(0, len(rows), step):
+        yield from encoded(start, min(start + step, len(rows)))
+
+
+def _as_inputs(rows: list[Any], first_row: int, source: Source) -> Any:
+    if isinstance(rows[0], dict):
+        return Table.of_records(rows, first_row + np.arange(len(rows)), source, ())
+    if len({getattr(row, "shape", None) for row in rows}) > 1:
+        raise InputError("The rows differ in form.")
+    return rows if isinstance(rows[0], ImageBytes) else numeric_array(np.stack(rows), _ORIGIN)
+
+
+def _plain_row(row: Any, input_format: InputFormat) -> Any:
+    if not input_format.is_bare:
+        return _record(row, input_format.names)
+    if input_format.images and not isinstance(row, list):
+        return _image(row)
+    return _numbers(row)
+
+
+def _record(row: Any, names: list[str]) -> dict[str, Any]:
+    if isinstance(row, str) and len(names) == 1:
+        return {names[0]: row}
+    if not isinstance(row, dict):
+        raise InputError("This model takes an object for each row, with a key for each column.")
+    wanted = set(names)
+    record = {}
+    for name, cell in zip(respelled([key.strip() for key in row], wanted), row.values(), strict=True):
+        if name in record:
+            raise InputError(f"It has two keys for the column {name!r}. Drop one.")
+        if name in wanted:
+            _require_flat(name, cell)
+            record[name] = cell
+    if missing := [name for name in names if name not in record]:
+        raise InputError(
+            f"It lacks columns that the model was trained on: {some_of(missing)}. Give null for an empty cell."
+        )
+    return record
+
+
+def _require_flat(name: str, cell: Any) -> None:
+    items = cell if isinstance(cell, list) else [cell]
+    if len(items) > _MOST_ITEMS_IN_A_CELL or any(isinstance(item, list | dict) for item in items):
+        raise InputError(
+            f"The cell {name!r} should be a text, a number, or a list of up to {_MOST_ITEMS_IN_A_CELL:,} of these."
+        )
+
+
+def _numbers(row: Any) -> np.ndarray:
+    try:
+        values = np.array(row, object)  # left to choose a type, NumPy would pad every value to the longest text
+    except ValueError:
+        raise InputError("The lists of numbers differ in length.") from None
+    if not 1 <= values.ndim <= 3 or not set(map(type, values.flat)) <= {int, float, bool}:
+        raise InputError("This model takes a list of numbers for each row, with no gaps.")
+    try:
+        return values.astype(np.float64)
+    except OverflowError:
+        raise InputError("It holds a number that is too large.") from None
+
+
+def _image(row: Any) -> ImageBytes:
+    """It takes base64 with or without padding, in either alphabet, and within a data: URL."""
+    if not isinstance(row, dict) or not isinstance(row.get("image"), str):
+        raise InputError('This model takes {"image": BASE64} for each row.')
+    text = row["image"].strip()
+    if text[:5].lower() == "data:":
+        text = text.partition(",")[2]
+    try:
+        digits = text.encode("ascii").translate(None, b" \t\r\n=")
+        return ImageBytes(base64.b64decode(digits + b"=" * (-len(digits) % 4), b"-_", validate=True))
+    except ValueError:
+        raise InputError("The image is not valid base64.") from None

@@ -1,0 +1,70 @@
+"""The one case in which rows affect each other: a file or a frame that shows it is spelled unlike the training rows.
+
+Records never do. For the rest, this module looks at whole columns before any row is encoded, and returns formats
+with the other decimal mark or the other order of day and month. Encoding then reads each cell alone.
+"""
+
+import logging
+from collections.abc import Iterable
+
+from ecoc_tune.inputs.columns.column import Spelled
+from ecoc_tune.inputs.input_format import InputFormat
+from ecoc_tune.inputs.numerals import Evidence
+from ecoc_tune.inputs.table import ReadOptions, Source, Table
+
+log = logging.getLogger(__name__)
+
+_SEVERAL_CELLS = 2
+_USUAL_SEPARATOR = ","
+
+
+def as_spelled_in(pieces: Iterable[Table], input_format: InputFormat, options: ReadOptions) -> InputFormat:
+    """Returns the format to read this table by."""
+    columns = {column.name: column for column in input_format.columns}
+    undecided: dict[str, Spelled] = {}
+    for column in input_format.columns:
+        if not isinstance(column, Spelled):
+            continue
+        chosen = column.spelling_in(options)
+        if chosen is None:
+            undecided[column.name] = column
+        else:
+            columns[column.name] = column.with_spelling(chosen)
+
+    evidence = {name: Evidence() for name in undecided}
+    source = None
+    for piece in pieces:
+        source = piece.source
+        if source.is_records:
+            break
+        piece = piece.respelled(columns)
+        for name in undecided.keys() & piece.columns.keys():
+            for _, cells in piece.cells_by_type(name):
+                evidence[name].add(undecided[name].evidence_in(cells))
+            if evidence[name].cells_for[undecided[name].spelling]:
+                del undecided[name]  # a single cell in the stored spelling keeps it
+        if not undecided:
+            break
+
+    for name, spelled in undecided.items():
+        if source and (shown := _other_spelling(spelled, evidence[name], source, input_format.separator)):
+            columns[name] = spelled.with_spelling(shown)
+    return input_format.model_copy(update={"columns": list(columns.values())})
+
+
+def _other_spelling(column: Spelled, evidence: Evidence, source: Source, trained_separator: str | None) -> str | None:
+    shown = +evidence.cells_for
+    spelling = None
+    if len(shown) == 1 and shown.total() >= _SEVERAL_CELLS:
+        (spelling,) = shown
+    elif evidence.doubtful and source.separator and source.separator != (trained_separator or _USUAL_SEPARATOR):
+        spelling = column.spelling_for_separator(source.separator, evidence.doubtful)
+    if spelling in (None, column.spelling) or shown.keys() - {spelling}:
+        return None
+    is_news = column.spelling is not None or evidence.doubtful is not None
+    if is_news and (column.spelling, spelling) != (None, "."):
+        log.warning(
+            f"{source.origin}: column {column.name!r} is not spelled as in training, "
+            f"so all of it is read {column.describe_spelling(spelling)}."
+        )
+    return spelling

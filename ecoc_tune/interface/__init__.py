@@ -1,0 +1,1 @@
+"""The public names: the functions, `Run` and the scikit-learn estimator."""

@@ -1,0 +1,70 @@
+"""What a worker is asked to train, and what it sends back. This module does not import torch."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Protocol
+
+import numpy as np
+
+from ecoc_tune.encoders.hub import Weights
+from ecoc_tune.ensemble.pools import Failed, Learner, Pool
+from ecoc_tune.learners.assignment import Assignment, TrainedLearner
+from ecoc_tune.learners.description import Description
+from ecoc_tune.learners.recipe import Recipe
+from ecoc_tune.learners.user_code import Functions
+
+if TYPE_CHECKING:  # they would bring pandas to a model that only predicts
+    from ecoc_tune.inputs.dataset import Dataset
+    from ecoc_tune.inputs.splits import Splits
+
+
+@dataclass(frozen=True)
+class Workload:
+    """What all the trials of a search share. It is sent to each node once."""
+
+    dataset: "Dataset"
+    pretrained: dict[str | None, Weights] = field(default_factory=dict)  # by a recipe's `weights_digest`
+    functions: Functions = field(default_factory=dict)
+    teacher: tuple[Description, Weights] | None = None  # the ensemble that a student learns from
+
+
+@dataclass(frozen=True)
+class TrainingTask:
+    """One base learner to train."""
+
+    pool: Pool
+    learner: Learner
+    recipe: Recipe
+    column: np.ndarray  # [K] meta-class of each class
+    seed: int
+    row_weights: np.ndarray | None = None  # boosting's sampling weight for each training row
+
+    def assignment(self, splits: "Splits") -> Assignment:
+        rows = splits.training(self.learner.fold)
+        return Assignment(rows, self.column, self.pool.n, self.seed, self.pool.method == "bagging", self.row_weights)
+
+
+class PackTrainer(Protocol):
+    def train(self, pack: list[TrainingTask]) -> list[TrainedLearner | Failed]:
+        """Returns a result for each task. All the tasks of a pack have the same pool and recipe."""
+
+
+# Called in the training process with the workload, and the CPUs and GPUs of one trial.
+WorkerFactory = Callable[[Workload, float, float], PackTrainer]
+
+
+def rows_to_score(task: TrainingTask, splits: "Splits") -> dict[str, np.ndarray]:
+    """Returns the validation and test rows whose outputs are banked. A part without rows is left out."""
+    fold = task.learner.fold
+    parts = {"validation": splits.held_out(fold)}
+    if task.learner.can_be_exported:
+        parts["test"] = splits.test
+    return {part: rows for part, rows in parts.items() if len(rows)}
+
+
+def describe_pack(pack: list[TrainingTask]) -> str:
+    """Returns a name for logs and the dashboard, such as "N=3 learners 1-8"."""
+    numbers = sorted({task.learner.index + 1 for task in pack})
+    learners = f"learner {numbers[0]}" if len(numbers) == 1 else f"learners {numbers[0]}-{numbers[-1]}"
+    name = f"{pack[0].pool.title} {learners}"
+    return f"{name}, refit" if pack[0].learner.fold is None else name

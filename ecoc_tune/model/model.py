@@ -1,0 +1,69 @@
+"""The model that users hold."""
+
+import functools
+import importlib
+from typing import Any
+
+import numpy as np
+
+from ecoc_tune.ensemble.combiners import ABSTAIN
+from ecoc_tune.errors import InputError
+from ecoc_tune.learners.user_code import Networks, named_functions
+from ecoc_tune.model.folder import model_files
+from ecoc_tune.model.predictor import Predictor
+from ecoc_tune.space.loading import user_networks
+
+
+class Model:
+    """An ensemble that takes the kind of input that it was trained on, or a path to some."""
+
+    def __init__(self, predictor: Predictor) -> None:
+        self._predictor = predictor
+        self.classes_ = np.array(predictor.description.classes)
+
+    def __repr__(self) -> str:
+        description = self._predictor.description
+        return f"Model(n={description.n}, learners={len(description.code)}, classes={len(self.classes_)})"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A pickle holds an export's files and names only `ecoc_tune.load_model`, so every later release opens it."""
+        predictor = self._predictor
+        networks = [predictor.functions.get(name) for name in user_networks(predictor.description.recipes)]
+        # Found at run time, because the public function lies on a floor above this one.
+        load_model = importlib.import_module("ecoc_tune").load_model
+        load = functools.partial(load_model, network=networks, device=predictor.device)
+        return load, (model_files(predictor.description, predictor.weights, predictor.graph),)
+
+    def _with_networks(self, networks: Networks | None, device: str | None) -> "Model":
+        """Returns the same model, for a pickle that names the user's functions but does not hold them."""
+        old = self._predictor
+        functions = {**named_functions(networks, user_networks(old.description.recipes)), **old.functions}
+        return Model(Predictor(old.description, old.weights, functions, old.graph, device or old.device).started())
+
+    def predict(self, inputs: Any, *, min_probability: float = 0.0) -> np.ndarray:
+        """Returns [m] labels from `classes_`.
+
+        A label is None where the likeliest class is below `min_probability`, or where the combiner `majority` abstains.
+        """
+        batches = self._predictor.batches(inputs, min_probability)
+        numbers = np.concatenate([np.zeros(0, int), *(batch.classes for batch in batches)])
+        labels = self.classes_[numbers]
+        if min_probability or self._predictor.description.combiner == "majority":
+            labels = labels.astype(object)
+            labels[numbers == ABSTAIN] = None
+        return labels
+
+    def predict_proba(self, inputs: Any) -> np.ndarray:
+        """Returns [m, K] calibrated probabilities, in the order of `classes_`."""
+        pieces = [batch.probabilities for batch in self._predictor.batches(inputs)]
+        return np.concatenate([np.zeros((0, len(self.classes_))), *pieces])
+
+    def predict_top(self, inputs: Any, k: int) -> tuple[np.ndarray, np.ndarray]:
+        """Returns labels and probabilities, each [m, k], the likeliest first. A `k` above K gives all the classes."""
+        if isinstance(k, bool) or not isinstance(k, int | np.integer) or k < 1:
+            raise InputError(f"k should be a whole number of 1 or more; got {k!r}.")
+        k = min(k, len(self.classes_))
+        pieces = [batch.top(k) for batch in self._predictor.batches(inputs)]
+        numbers = np.concatenate([np.zeros((0, k), int), *(numbers for numbers, _ in pieces)])
+        probabilities = np.concatenate([np.zeros((0, k)), *(probabilities for _, probabilities in pieces)])
+        return self.classes_[numbers], probabilities

@@ -1,0 +1,106 @@
+"""A whole ensemble as one ONNX graph, with scaling and decoding inside."""
+
+import json
+import logging
+import warnings
+from typing import Any
+
+import numpy as np
+import torch
+
+from ecoc_tune.errors import EcocTuneError, InputError, first_line
+from ecoc_tune.inputs.blocks import PIXELS, TOKENS, VALUES, Blocks, Slot
+from ecoc_tune.inputs.input_format import InputFormat
+from ecoc_tune.learners.ensemble_network import EnsembleNetwork
+from ecoc_tune.model.predictor import Predictor
+from ecoc_tune.temporary import log_level
+
+_MOST_BYTES = 2_000_000_000  # protobuf's limit for one file
+_TRIAL_ROWS = 64
+_TRIAL_IMAGES = 16
+_TOLERANCE = 5e-3  # of a probability
+
+
+def onnx_bytes(predictor: Predictor) -> bytes:
+    try:
+        import onnxruntime  # noqa: F401
+        import onnxscript  # noqa: F401
+    except ImportError:
+        raise InputError("ONNX export needs ecoc-tune's `onnx` extra. Install it.") from None
+    network = predictor.network("cpu")
+    # Counted as loaded: term vectors are stored in 16 bits, but take 32 in the graph.
+    if sum(tensor.nbytes for tensor in [*network.parameters(), *network.buffers()]) > _MOST_BYTES:
+        raise InputError("This ensemble is larger than the limit of 2 GB for one ONNX file. Export fewer learners.")
+    input_format = predictor.description.input_format
+    rows = _made_up_rows(input_format)
+    try:
+        with warnings.catch_warnings(action="ignore"), log_level("torch.onnx", logging.ERROR):
+            program = torch.onnx.export(
+                network,
+                (torch.tensor(rows.side_by_side()[:2]),),
+                input_names=["inputs"],
+                output_names=["class_index", "probabilities"],
+                dynamic_shapes=({0: torch.export.Dim("rows")},),
+                verbose=False,
+            )
+    except torch.onnx.OnnxExporterError as error:
+        raise EcocTuneError(
+            f"torch cannot export this network to ONNX ({first_line(error.__cause__ or error)})."
+        ) from error
+    assert program is not None
+    program.model.metadata_props["classes"] = json.dumps(predictor.description.classes)
+    program.model.metadata_props["input_format"] = json.dumps(_described(input_format))
+    for node in program.model.graph:
+        node.metadata_props.clear()  # stack traces, with paths of the exporting machine
+    graph = program.model_proto.SerializeToString()
+    _require_same_answers(Predictor(predictor.description, {}, {}, graph), network, rows)
+    return graph
+
+
+def _require_same_answers(with_graph: Predictor, network: EnsembleNetwork, rows: Blocks) -> None:
+    """The exporter's optimiser has had faults that changed answers with no sign."""
+    _, expected = network.predict(rows)
+    found = np.concatenate([batch.probabilities for batch in with_graph.batches_of_encoded(rows)])
+    differing = int((~(np.abs(found - expected).max(axis=1) <= _TOLERANCE)).sum())
+    # Under a vote, rounding may turn one learner's near tie, and so change a row by much.
+    is_vote = with_graph.description.combiner in ("vote", "majority", "weighted_vote")
+    if differing > (1 if is_vote else 0):
+        raise EcocTuneError(
+            f"The ONNX graph answers {differing} of {rows.rows} trial rows otherwise than torch does, so it was not "
+            "written. Upgrade onnxscript and onnxruntime, or export without ONNX."
+        )
+
+
+def _described(input_format: InputFormat) -> dict[str, Any]:
+    """Returns the graph's metadata about its inputs, under the names that docs/models.md gives."""
+    described = input_format.model_dump(mode="json")
+    described["encoder"] = described.pop("tokenizer")
+    if images := input_format.images:
+        described |= {"shape": images.shape, "dtype": images.dtype}
+    return described
+
+
+def _made_up_rows(input_format: InputFormat) -> Blocks:
+    """Returns rows like the training rows, with empty cells, new categories and texts of many lengths."""
+    rng = np.random.default_rng(0)
+    if images := input_format.images:
+        pixels = rng.normal(images.mean, images.scale, (_TRIAL_IMAGES, *images.shape))
+        return Blocks({PIXELS: (pixels.clip(0, 255) if images.dtype == "uint8" else pixels).astype(images.dtype)})
+
+    def indices(levels: int, width: int) -> np.ndarray:
+        is_filled = np.arange(width) < rng.integers(width + 1, size=(_TRIAL_ROWS, 1))
+        return np.where(is_filled, rng.integers(levels, size=is_filled.shape), -1)
+
+    def values(slot: Slot) -> np.ndarray:
+        if slot.levels:
+            return indices(slot.levels, slot.width)
+        numbers = rng.normal(slot.mean, slot.scale, (_TRIAL_ROWS, 1))
+        return np.where(rng.random(numbers.shape) < 0.1, np.nan, numbers)
+
+    blocks = Blocks(
+        {VALUES: np.hstack([values(slot) for slot in input_format.slots()], dtype=np.float32, casting="unsafe")}
+    )
+    if tokenizer := input_format.tokenizer:
+        texts = [indices(tokenizer.vocabulary_size, tokenizer.width) for _ in tokenizer.columns]
+        blocks[TOKENS] = np.hstack(texts).astype(np.float32)
+    return blocks

@@ -1,0 +1,147 @@
+"""A trained ensemble that can predict, as the rest of the package sees it. Users get it wrapped in a `Model`."""
+
+import json
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ecoc_tune.encoders.hub import Weights
+from ecoc_tune.ensemble.combiners import ABSTAIN
+from ecoc_tune.errors import EcocTuneError, InputError, first_line, is_out_of_memory
+from ecoc_tune.inputs.blocks import TOKENS, Blocks
+from ecoc_tune.inputs.sources.unlabelled import Passed, encoded_pieces
+from ecoc_tune.inputs.table import ReadOptions
+from ecoc_tune.learners.description import Description
+from ecoc_tune.learners.user_code import Functions, require_named
+from ecoc_tune.space.loading import user_networks
+
+if TYPE_CHECKING:
+    from ecoc_tune.learners.ensemble_network import EnsembleNetwork
+
+_PROBABILITIES_AT_ONCE = 1 << 21
+_VALUES_IN_A_GRAPH_RUN = 1 << 16
+_TOKENS_IN_A_GRAPH_RUN = 2048
+_FEWEST_ROWS_IN_A_GRAPH_RUN = 8
+_MOST_ROWS_IN_A_GRAPH_RUN = 1024
+
+
+@dataclass(frozen=True)
+class Batch:
+    """The predictions for one piece of the input."""
+
+    classes: np.ndarray  # [m] class numbers, with ABSTAIN where there is none
+    probabilities: np.ndarray  # [m, K]
+    passed: Passed = field(default_factory=dict)
+
+    def top(self, count: int) -> tuple[np.ndarray, np.ndarray]:
+        """Returns class numbers and probabilities, each [m, count], the likeliest first."""
+        probabilities = self.probabilities
+        if count == 1:
+            likeliest = probabilities.argmax(axis=1)[:, None]
+        else:
+            unordered = np.sort(np.argpartition(probabilities, -count, axis=1)[:, -count:], axis=1)
+            order = np.argsort(-np.take_along_axis(probabilities, unordered, axis=1), axis=1, kind="stable")
+            likeliest = np.take_along_axis(unordered, order, axis=1)
+        return likeliest, np.take_along_axis(probabilities, likeliest, axis=1)
+
+
+class Predictor:
+    def __init__(
+        self,
+        description: Description,
+        weights: Weights,
+        functions: Functions,
+        graph: bytes | None = None,
+        device: str | None = None,
+    ) -> None:
+        """It runs an ONNX `graph` if it is given one, and otherwise the `weights` under torch."""
+        self.description = description
+        self.weights = weights
+        self.functions = functions
+        self.graph = graph
+        self.device = device
+
+    @cached_property
+    def _engine(self) -> "_OnnxEngine | EnsembleNetwork":
+        return _OnnxEngine(self.graph, self.description) if self.graph else self.network(self.device)
+
+    def started(self) -> "Predictor":
+        """Builds the networks now, so that a fault shows before the first prediction."""
+        _ = self._engine
+        return self
+
+    def batches(
+        self, inputs: Any, min_probability: float = 0.0, options: ReadOptions | None = None, keep: Sequence[str] = ()
+    ) -> Iterator[Batch]:
+        if not 0 <= min_probability <= 1:
+            raise InputError(f"The least probability should be from 0 to 1; got {min_probability}.")
+        for blocks, passed in encoded_pieces(inputs, self.description.input_format, options, keep):
+            start = 0
+            for batch in self.batches_of_encoded(blocks, min_probability):
+                end = start + len(batch.classes)
+                yield replace(batch, passed={name: cells[start:end] for name, cells in passed.items()})
+                start = end
+
+    def batches_of_encoded(self, blocks: Blocks, min_probability: float = 0.0) -> Iterator[Batch]:
+        step = max(1, _PROBABILITIES_AT_ONCE // len(self.description.classes))
+        for start in range(0, blocks.rows, step):
+            classes, probabilities = self._engine.predict(blocks.take(slice(start, start + step)))
+            if min_probability:
+                classes = np.where(probabilities.max(axis=1) < min_probability, ABSTAIN, classes)
+            yield Batch(classes, probabilities)
+
+    def network(self, device: str | None) -> "EnsembleNetwork":
+        require_named(user_networks(self.description.recipes), self.functions)
+        from ecoc_tune.learners.devices import named_device
+        from ecoc_tune.learners.ensemble_network import EnsembleNetwork
+
+        try:
+            return EnsembleNetwork(self.description, self.weights, self.functions).to(named_device(device))
+        except RuntimeError as error:
+            if not is_out_of_memory(error):
+                raise
+            raise EcocTuneError(
+                f"There is not enough free memory for this model ({first_line(error)}). "
+                "If the GPU is full, free some of it or choose the device cpu."
+            ) from None
+
+
+class _OnnxEngine:
+    def __init__(self, graph: bytes, description: Description) -> None:
+        import joblib
+        import onnxruntime
+
+        options = onnxruntime.SessionOptions()
+        options.log_severity_level = 3
+        options.intra_op_num_threads = joblib.cpu_count()  # its own count ignores affinity and cgroups
+        try:
+            self._session = onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
+        except Exception as error:  # its exceptions have no other base
+            raise RuntimeError(f"onnxruntime cannot load the graph: {error}") from error
+
+        classes = json.loads(self._session.get_modelmeta().custom_metadata_map.get("classes", "null"))
+        input_shape = tuple(self._session.get_inputs()[0].shape[1:])
+        if classes != description.classes or math.prod(input_shape) != description.input_format.values_in_a_row():
+            raise RuntimeError("the graph has other classes or inputs than the description")
+
+    def predict(self, blocks: Blocks) -> tuple[np.ndarray, np.ndarray]:
+        x = blocks.side_by_side()
+        tokens = (blocks[TOKENS] >= 0).sum(axis=1) if TOKENS in blocks else np.zeros(len(x), int)
+        step = min(max(_VALUES_IN_A_GRAPH_RUN // x[0].size, _FEWEST_ROWS_IN_A_GRAPH_RUN), _MOST_ROWS_IN_A_GRAPH_RUN)
+        # Attention takes memory for each pair of a text's tokens.
+        step = min(step, max(_TOKENS_IN_A_GRAPH_RUN // int(tokens.max(initial=1)), 1))
+        if len(x) <= step:
+            classes, probabilities = self._session.run(None, {"inputs": x})
+            return classes, probabilities
+        # The graph pads texts to the longest of their batch, so those of like length go together.
+        order = np.argsort(tokens, kind="stable")
+        pieces = [
+            self._session.run(None, {"inputs": x[order[start : start + step]]}) for start in range(0, len(x), step)
+        ]
+        classes, probabilities = (np.concatenate(outputs) for outputs in zip(*pieces, strict=True))
+        original_order = np.argsort(order)
+        return classes[original_order], probabilities[original_order]

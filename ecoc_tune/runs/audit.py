@@ -1,0 +1,53 @@
+"""What an audit found: the content of a run's audit/audit.json."""
+
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel
+
+from ecoc_tune.ensemble.statistics import ClassFigures
+from ecoc_tune.files import read_json, write_json
+from ecoc_tune.inputs.input_format import Label
+from ecoc_tune.runs.results import Candidate
+from ecoc_tune.runs.snapshot import RunSnapshot
+
+FORMAT_VERSION = 1
+
+
+class Confusion(BaseModel):
+    label: Label
+    taken_for: Label
+    rows: int
+
+
+class Audit(BaseModel):
+    """Every figure is from rows that were judged by learners which never saw them."""
+
+    format_version: int = FORMAT_VERSION
+    pick: str  # a later search may pick another ensemble, and this audit is then out of date
+    rows: int
+    unjudged_rows: int  # of classes with a single row or group, which no other row can vouch for
+    suspects: list[dict[str, Any]]  # row, label, suggested and probability; the most suspect first
+    confusions: list[Confusion]
+    importance: dict[str, float]  # the score that is lost when a column is shuffled; the largest first
+    per_class: list[ClassFigures]
+
+
+def audit_folder(run: RunSnapshot) -> Path:
+    return run.folder.path / "audit"
+
+
+def name_of_pick(run: RunSnapshot, pick: Candidate) -> str:
+    return f"{run.manifest.run_id}-{pick.n}-{pick.learners}-{pick.recipe_names}-{run.results.score}"
+
+
+def save_audit(run: RunSnapshot, audit: Audit) -> None:
+    write_json(audit_folder(run) / "audit.json", audit.model_dump(mode="json"))
+
+
+def current_audit(run: RunSnapshot) -> Audit | None:
+    file = audit_folder(run) / "audit.json"
+    if not file.exists() or run.results.best is None:
+        return None
+    audit = Audit.model_validate(read_json(file, FORMAT_VERSION))
+    return audit if audit.pick == name_of_pick(run, run.results.best) else None

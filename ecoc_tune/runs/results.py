@@ -1,0 +1,194 @@
+"""What a search has found: the content of results.json and of `show --json`."""
+
+from typing import Any, Literal
+
+from pydantic import BaseModel
+
+from ecoc_tune.ensemble.statistics import ClassFigures, CoveragePoint, Difference
+
+State = Literal["running", "finished", "failed", "interrupted"]
+
+
+class Record(BaseModel):
+    def figures(self) -> dict[str, Any]:
+        """Returns JSON values, with only the figures that were measured."""
+        return self.model_dump(mode="json", exclude_unset=True)
+
+
+class Scored(Record):
+    """An ensemble's scores on validation rows and, once the pick is final, on test rows."""
+
+    n: int
+    learners: int
+    accuracy: float
+    balanced_accuracy: float
+    macro_f1: float
+    coverage: float
+    train_seconds: float
+    refit: bool = False  # whether its export and its test figures come from learners trained on all the rows
+    top_5_accuracy: float | None = None
+    log_loss: float | None = None
+    calibration_error: float | None = None
+    test_accuracy: float | None = None
+    test_balanced_accuracy: float | None = None
+    test_macro_f1: float | None = None
+    test_coverage: float | None = None
+    test_top_5_accuracy: float | None = None
+    test_log_loss: float | None = None
+    test_calibration_error: float | None = None
+
+
+class Candidate(Scored):
+    base_accuracy: float
+    disagreement: float
+    code_disagreement: float
+    excess_disagreement: float
+    q_statistic: float
+    double_fault: float
+    majority_error: float
+    majority_error_independent: float
+    majority_error_hoeffding: float
+    standard_error: float
+    diversity: float
+    min_row_distance: int
+    model_bytes: int
+    smoothed_score: float = 0.0
+    pareto: bool = False
+    recipe_names: str = ""  # joined by "+" for a mix
+    recipe: dict[str, Any] | None = None  # as `training` keys, for the pick and its baseline
+
+
+class TriedRecipe(Record):
+    """A recipe, by the first learner of its plain ensemble."""
+
+    name: str
+    params: dict[str, Any]
+    recipe: dict[str, Any]
+    score: float | None
+    standard_error: float | None
+    chosen: bool
+
+
+class Comparison(Difference, Scored):
+    name: str
+    rows: int | None = None  # where only some of the test rows count
+
+    def is_same_as(self, pick: Candidate) -> bool:
+        """These baselines are drawn from the searched pools, so one may be the very ensemble that was picked."""
+        is_searched = self.name in ("plain_ensemble", "single_network", "binary_ecoc")
+        return is_searched and (self.n, self.learners) == (pick.n, pick.learners)
+
+
+class Advice(Record):
+    """What to do with the pick."""
+
+    headline: str
+    cautions: list[str]
+    next_step: str
+
+    def text(self) -> str:
+        """Returns the headline, with any cautions and what to do about them."""
+        return " ".join([self.headline, *self.cautions, self.next_step]) if self.cautions else self.headline
+
+
+class LossCurve(Record):
+    """One learner's mean training loss in each of these epochs. Learners and epochs are counted from 1."""
+
+    learner: int
+    epochs: list[int]
+    losses: list[float]
+
+
+class Verdict(Record):
+    ship: str = "pick"  # or the baseline that beats it most, or "commonest_class" if it does not beat that
+    sentence: str
+
+
+class Retraining(BaseModel):
+    """What changed since the run that this one was retrained from, and whether to replace that run's model."""
+
+    previous_run: str
+    new_classes: list[bool | int | float | str]
+    lost_classes: list[bool | int | float | str]
+    renamed_classes: dict[str, str]
+    new_columns: list[str]
+    lost_columns: list[str]
+    changed_columns: dict[str, str]
+    replace: bool | None = None  # None if the rows cannot say
+    sentence: str = ""
+
+
+class Failure(BaseModel):
+    pool: str
+    learner: int  # counted from 0, as in the bank
+    reason: str
+    diverged: bool
+
+
+class Ledger(BaseModel):
+    """What a run has spent, over all its invocations."""
+
+    seconds: float = 0.0  # on the clock
+    retrained: int = 0  # learners that were trained again, after damage or for their weights
+    failures: list[Failure] = []  # the bank's, for readers that have no bank
+    # Set once the search proper is over, so that running it again, or with another combiner, trains nothing.
+    ended_because: str | None = None
+    lengths: dict[int, int] = {}  # of each N's pool, at that end
+    rotation: tuple[str, ...] = ()  # the recipes on which the pools grow
+    folds: int | None = None  # how many are in use, where a time budget decided that
+    refit_note: str | None = None
+    latencies: dict[str, list[float]] = {}  # by recipe; kept, since timing again could change the pick
+
+
+class Results(Record):
+    format_version: int
+    state: State
+    ended_because: str | None
+    classes: int
+    rows: dict[str, int]
+    score: str
+    combiner: str
+    diversity_measure: str
+    trainings: int
+    trainings_left: int
+    seconds: float
+    seconds_left: float | None
+    train_seconds: float
+    best: Candidate | None
+    baseline: Candidate | None  # the plain ensemble on validation rows; its test figures are the first comparison
+    verdict: Verdict | None
+    comparisons: list[Comparison]
+    confusions: list[tuple[int, int, int]]
+    candidates: list[Candidate]
+    ledger: Ledger
+    stage: str = "test"
+    folds: int = 1
+    recipes: list[TriedRecipe] = []
+    untried_n: list[int] = []
+    notes: list[str] = []
+    advice: Advice | None = None
+    model_rows: int | None = None  # how many rows the exported learners were trained on
+    loss_curves: list[LossCurve] = []  # of the exported learners
+    per_class: list[ClassFigures] = []  # the pick's, on test rows if there are any
+    validation_per_class: list[ClassFigures] = []  # where those rows are more than the test rows
+    retraining: Retraining | None = None
+    coverage_curve: list[CoveragePoint] = []  # on validation rows, since users choose by it
+
+    def figures(self) -> dict[str, Any]:
+        whole = {"ledger": self.ledger, "retraining": self.retraining}
+        return super().figures() | {name: part.model_dump(mode="json") for name, part in whole.items() if part}
+
+    def as_shown(self) -> dict[str, Any]:
+        """Returns what `show --json` prints. `baseline` and `verdict` are completed from the first comparison."""
+        shown = self.figures()
+        del shown["ledger"]
+        if self.verdict and shown["baseline"]:
+            plain = self.comparisons[0].figures()
+            shown["baseline"] |= {name: value for name, value in plain.items() if name in Scored.model_fields}
+            shown["verdict"] |= {name: plain[name] for name in Difference.model_fields}
+        return shown
+
+    @property
+    def baselines(self) -> list[Comparison]:
+        """The comparisons that are on all the test rows."""
+        return [comparison for comparison in self.comparisons if comparison.rows is None]

@@ -1,0 +1,20 @@
+"""Whatever is told of a run's progress: the terminal, the cluster's metrics and MLflow."""
+
+from pathlib import Path
+
+from ecoc_tune.runs.folder import Manifest
+from ecoc_tune.runs.results import Results, State
+
+
+class Observer:
+    def began(self, manifest: Manifest, folder: Path) -> None:
+        """The run's folder exists."""
+
+    def progressed(self, results: Results) -> None:
+        """The results so far have been saved."""
+
+    def finished(self, results: Results) -> None:
+        """The final results have been saved."""
+
+    def stopped(self, state: State) -> None:
+        """The search has failed or was interrupted."""

@@ -1,0 +1,84 @@
+"""Once the pick is chosen, its baselines are trained, and all are trained again on all the rows."""
+
+from ecoc_tune.ensemble.pools import Ensemble, Pool
+from ecoc_tune.searching.baselines import baselines_of, plain_ensemble_of
+from ecoc_tune.searching.scheduler import Requests
+from ecoc_tune.searching.stages.stage import Choice, Stage
+from ecoc_tune.searching.state import SearchState
+
+
+class FollowUpStage(Stage):
+    def __init__(self, state: SearchState, pick: Ensemble) -> None:
+        super().__init__(state)
+        self._pick = pick
+        self._plain = plain_ensemble_of(pick, state.grid.n_classes)
+        self._baselines = list(baselines_of(pick, state.manifest).values())
+        self._refits = bool(state.space.refit)
+        state.ledger.refit_note = None
+        if self._refits and (reason := self._why_no_refit()):
+            self._give_up_refit(reason)
+
+    @property
+    def name(self) -> str:
+        return "baselines" if self._missing_baselines() else "refit"
+
+    @property
+    def has_work(self) -> bool:
+        return bool(self._missing_baselines() or self._missing_for_export())
+
+    def advance(self) -> bool:
+        scheduler = self.state.scheduler
+        missing = self._missing_baselines() | self._missing_for_export()
+        in_budget = {learner: pool for learner, pool in missing.items() if pool in (self._pick.pool, self._plain.pool)}
+        scheduler.request(in_budget)
+        scheduler.request(missing, for_comparison=True)
+        if scheduler.queue.unfinished:
+            return False
+        if self.state.space.keep_weights == "best":
+            folds = [self.choice().fold]
+            self.state.bank.keep_weights([*self._pick.learners(folds), *self._plain.learners(folds)])
+        return True
+
+    def record(self, pool: Pool) -> None:
+        if pool in (self._pick.pool, self._plain.pool):  # it may have had learners trained again for their weights
+            self.state.aggregator.update(pool, self.state.ledger.lengths.get(pool.n, self._pick.size))
+        if self._refits and self._has_refit_failed():
+            self._give_up_refit("one of its learners failed")
+
+    def choice(self) -> Choice:
+        return Choice(self._pick, None if self._refits else 0)
+
+    def trainings_left(self) -> int:
+        return len(self.state.scheduler.queue.unfinished)
+
+    def _missing_baselines(self) -> Requests:
+        return self.state.scheduler.missing(self._baselines, self.state.folds)
+
+    def _missing_for_export(self) -> Requests:
+        """Returns the learners that are tested or exported, with those of the pick whose weights were dropped."""
+        state = self.state
+        fold = self.choice().fold
+        without_weights = {
+            learner: self._pick.pool
+            for learner in self._pick.learners([fold])
+            if learner in state.bank
+            and not state.bank[learner].weights_file.exists()
+            and state.scheduler.is_before_any_failure(self._pick.pool, learner)
+        }
+        return without_weights | state.scheduler.missing([self._pick, *self._baselines], [fold])
+
+    def _why_no_refit(self) -> str | None:
+        state = self.state
+        if self._has_refit_failed():
+            return "one of its learners failed"
+        missing = state.scheduler.missing([self._pick, self._plain], [None])
+        has_begun = any(learner in state.bank for learner in self._pick.learners([None]))
+        return state.budget.why_no_refit(len(missing), self._pick.pool.recipes, has_begun=has_begun)
+
+    def _has_refit_failed(self) -> bool:
+        pools = (self._pick.pool, self._plain.pool)
+        return any(self.state.scheduler.first_failure(pool, in_refit=True) < self._pick.size for pool in pools)
+
+    def _give_up_refit(self, reason: str) -> None:
+        self._refits = False
+        self.state.ledger.refit_note = f"The pick was not trained again on all the rows: {reason}."

@@ -1,1 +1,0 @@
-"""An exported model as an HTTP service."""

@@ -1,0 +1,1 @@
+"""Whole tasks, such as search, audit, retrain and export."""

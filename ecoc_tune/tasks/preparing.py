@@ -1,0 +1,153 @@
+"""From a search space to all that a search needs, with every check that can come before training."""
+
+import functools
+import logging
+import uuid
+from collections.abc import Callable, Collection, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+from ecoc_tune.encoders.encoder import LoadedEncoder
+from ecoc_tune.ensemble.scoring import scoring_for
+from ecoc_tune.errors import InputError, OtherRunError
+from ecoc_tune.inputs.checks import warn_of_doubts
+from ecoc_tune.inputs.dataset import Dataset, make_dataset
+from ecoc_tune.inputs.examples import Examples
+from ecoc_tune.inputs.sources.labelled import read_parts
+from ecoc_tune.learners.classic import CLASSIC_MODELS
+from ecoc_tune.learners.recipe import Problem
+from ecoc_tune.learners.tasks import Workload
+from ecoc_tune.learners.user_code import Functions, require_named
+from ecoc_tune.runs.folder import Manifest
+from ecoc_tune.runs.snapshot import RunSnapshot
+from ecoc_tune.searching.grid import Grid
+from ecoc_tune.searching.model_limits import ModelLimits
+from ecoc_tune.searching.screening import RecipeSpace
+from ecoc_tune.space.keys import Data, SearchSpace
+from ecoc_tune.tasks.recipes import RecipeResolver
+from ecoc_tune.tasks.resuming import StoredRun, changed_settings, refuse_changes
+from ecoc_tune.tasks.sizing import SearchSizer
+from ecoc_tune.temporary import log_level
+
+ReadParts = Callable[[], dict[str, Examples]]
+
+
+@dataclass(frozen=True)
+class PreparedSearch:
+    manifest: Manifest
+    grid: Grid
+    recipe_space: RecipeSpace | None
+    problem: Problem
+    loaded_encoders: Callable[[], list[LoadedEncoder]]  # those of the manifest, with their published weights
+    workload: Workload  # of encoded inputs
+    limits: ModelLimits
+
+
+def prepare_afresh(space: SearchSpace, functions: Functions | None = None, data: Any = None) -> PreparedSearch:
+    with read_parts(space.data, data) as parts:
+        return prepare(space, lambda: parts, functions or {}, None)
+
+
+def prepare(space: SearchSpace, read: ReadParts, functions: Functions, stored: StoredRun | None) -> PreparedSearch:
+    """`stored` is the run that is resumed, if any. The data are `read` only once the keys have passed their checks."""
+    before = stored.manifest if stored else None
+    if before:
+        refuse_changes(changed_settings(before, space))
+    resolver = RecipeResolver(space, functions, before)
+    dataset = _stored_dataset(space, read, stored) if stored else _new_dataset(space, read, resolver)
+    problem = resolver.problem(dataset)
+    recipes, recipe_space = resolver.resolve(problem)
+    _refuse_what_cannot_scale(space, dataset, recipes[0].blocks(problem.layouts))
+    leaking_columns = before.leaking_columns if before else warn_of_doubts(dataset, read())
+    sized = SearchSizer(space, dataset.splits, problem, recipes, recipe_space).with_defaults(stored)
+
+    encoders = resolver.encoders(recipes, dataset)
+
+    @functools.cache
+    def loaded_encoders() -> list[LoadedEncoder]:
+        return [encoder.load(dataset.input_format) for encoder in encoders]
+
+    known_bytes = before.encoder_bytes if before else {}
+    manifest = Manifest(
+        run_id=before.run_id if before else uuid.uuid4().hex[:12],
+        given=space,
+        resolved=sized.space,
+        usual_learners=sized.usual_learners,
+        recipes=recipes,
+        classes=dataset.classes,
+        input_format=dataset.input_format,
+        encoders=encoders,
+        encoder_bytes=known_bytes or {loaded.encoder.name: loaded.stored_bytes for loaded in loaded_encoders()},
+        default_network=resolver.default_network(problem),
+        data_fingerprint=dataset.fingerprint,
+        leaking_columns=leaking_columns,
+        portfolio=resolver.portfolio,
+    )
+
+    assets = resolver.assets
+    latencies = stored.ledger.latencies if stored else {}
+    limits = ModelLimits(manifest, loaded_encoders, assets.functions, read()["train"].first_input(), latencies)
+    limits.require_a_point(sized.grid, [[recipe] for recipe in recipes] if recipe_space else [recipes])
+    workload = Workload(dataset, assets.pretrained, assets.functions)
+    return PreparedSearch(manifest, sized.grid, recipe_space, problem, loaded_encoders, workload, limits)
+
+
+def _refuse_what_cannot_scale(space: SearchSpace, dataset: Dataset, blocks_of_baselines: list[str]) -> None:
+    scoring = scoring_for(len(dataset.classes))
+    if space.combiner == "stacking":
+        scoring.require_every_score("combiner: stacking", "Choose another.")
+    for name in space.compare:
+        if name == "boosting" or name in CLASSIC_MODELS:
+            scoring.require_every_score(f"compare: {name}", "Remove it.")
+        if name in CLASSIC_MODELS:
+            dataset.blocks.require_in_memory(blocks_of_baselines, f"compare: {name}", "Remove it.")
+
+
+def _new_dataset(space: SearchSpace, read: ReadParts, resolver: RecipeResolver) -> Dataset:
+    """Splits the data, and splits them again into fewer folds if the default number would cost too much."""
+
+    def made_with(keys: Data) -> Dataset:
+        return make_dataset(read(), keys, image_needs=resolver.image_needs, tokenizer=resolver.tokenizer)
+
+    dataset = made_with(space.data)
+    if space.data.folds or len(dataset.splits.folds) == 1:
+        return dataset
+
+    problem = resolver.problem(dataset)
+    folds = SearchSizer(space, dataset.splits, problem, *resolver.resolve(problem)).affordable_folds()
+    if folds == len(dataset.splits.folds):
+        return dataset
+    with log_level("ecoc_tune.inputs", logging.ERROR):  # its warnings have been given
+        return made_with(space.data.model_copy(update={"folds": folds}))
+
+
+def _stored_dataset(space: SearchSpace, read: ReadParts, stored: StoredRun) -> Dataset:
+    """Encodes the data as the run did, and refuses them if they have changed."""
+    dataset = stored.dataset(read(), space.data)
+    if not stored.has_same_data(dataset, read()):
+        refuse_changes([f"the data in {space.data.source or 'the `data` argument'}"])
+    return dataset
+
+
+@contextmanager
+def data_of_run(
+    run: RunSnapshot, data: Any, functions: Functions, as_typed: Collection[str] = ()
+) -> Iterator[tuple[PreparedSearch, dict[str, Examples]]]:
+    """Refuses data that are not those which the run was trained on. `data` stands in for the run's source."""
+    manifest = run.manifest
+    if data is None and manifest.given.data.source is None:
+        raise InputError("This run's data came from Python. Give them again there, as data=.")
+    require_named(manifest.user_networks(), functions)
+    with ExitStack() as stack:
+        try:
+            with log_level("ecoc_tune.inputs", logging.ERROR):  # the search has given its warnings
+                parts = stack.enter_context(read_parts(manifest.given.data, data, as_typed=as_typed))
+                folder = run.folder
+                stored = StoredRun(
+                    manifest, folder.splits(), folder.bank(manifest), run.results.ledger, folder.stored_manifest()
+                )
+                prepared = prepare(manifest.given, lambda: parts, functions, stored)
+        except OtherRunError as error:
+            raise InputError(f"This needs what the run was trained on. {str(error).splitlines()[0]}") from None
+        yield prepared, parts

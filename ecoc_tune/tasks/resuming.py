@@ -1,0 +1,221 @@
+"""What a run keeps from its earlier invocations, and the changes that it refuses."""
+
+import logging
+import os
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from ecoc_tune.ensemble.pools import Failed, Learner
+from ecoc_tune.errors import InputError, OtherRunError, some_of
+from ecoc_tune.files import DamagedError, Json
+from ecoc_tune.inputs.dataset import Dataset, Preprocessing, make_dataset
+from ecoc_tune.inputs.examples import Examples
+from ecoc_tune.inputs.splits import Splits
+from ecoc_tune.learners.recipe import Recipe
+from ecoc_tune.runs.bank import Bank
+from ecoc_tune.runs.folder import Manifest, RunFolder
+from ecoc_tune.runs.results import Ledger
+from ecoc_tune.space.keys import Data, SearchSpace
+from ecoc_tune.space.training import RecipeKeys
+from ecoc_tune.temporary import log_level
+from ecoc_tune.upgrades.fingerprints import matches_older_fingerprint
+from ecoc_tune.upgrades.formats import failures_outside_the_bank, has_spare_copies
+
+log = logging.getLogger(__name__)
+
+_FIXED_DATA_KEYS = (
+    "label",
+    "test",
+    "validation",
+    "image_size",
+    "decimal",
+    "drop",
+    "group",
+    "split_seed",
+    "time",
+    "columns",
+    "encoder",
+    "weight",
+    "relabel",
+)
+_DIGESTS = {
+    "weights_digest": "the pretrained weights",
+    "layers_digest": "the layers of a network",
+    "arguments_digest": "the arguments of a network",
+}
+
+
+@dataclass(frozen=True)
+class StoredRun:
+    """The run that is being resumed."""
+
+    manifest: Manifest
+    splits: Splits | None  # None if they have to be drawn again
+    bank: Bank
+    ledger: Ledger
+    stored_manifest: Json  # in the format that it was written in
+
+    def dataset(self, parts: dict[str, Examples], keys: Data) -> Dataset:
+        """Encodes the parts as this run did."""
+        manifest = self.manifest
+        preprocessing = Preprocessing(manifest.input_format, manifest.classes, self.splits)
+        return make_dataset(parts, keys.model_copy(update={"folds": manifest.folds}), preprocessing)
+
+    def has_same_data(self, dataset: Dataset, parts: dict[str, Examples]) -> bool:
+        if dataset.fingerprint == self.manifest.data_fingerprint:
+            return True
+        return matches_older_fingerprint(self.stored_manifest, dataset, parts)
+
+
+def stored_run(folder: RunFolder) -> StoredRun | None:
+    """Returns None for a run with nothing banked, which has nothing to lose and starts afresh."""
+    if not folder.has_learners():
+        return None
+    folder.restore()
+    manifest = folder.manifest()
+    try:
+        splits = folder.splits()
+    except DamagedError:
+        if has_spare_copies(manifest.format_version):
+            raise
+        log.warning("The run's splits were damaged, and are drawn again from their seed.")
+        splits = None
+    ledger = Ledger()
+    with suppress(InputError):  # results are derived from the bank, so a damaged file costs only the account of time
+        ledger = folder.results().ledger
+    return StoredRun(manifest, splits, folder.bank(manifest), ledger, folder.stored_manifest())
+
+
+def same_search_elsewhere(runs: Path, manifest: Manifest, parts: dict[str, Examples]) -> Path | None:
+    """Returns the default folder of a run with these settings and data, whatever a release has named it."""
+    for path in sorted(runs.glob("search-????????")):
+        with suppress(InputError), log_level("ecoc_tune", logging.ERROR):
+            folder = RunFolder(path)
+            other = folder.manifest()
+            has_same_keys = all(
+                getattr(other.given, key) == getattr(manifest.given, key) for key in ("seed", "data", "training")
+            )
+            if not has_same_keys or _argument_digests(other) != _argument_digests(manifest):
+                continue
+            stored = StoredRun(other, folder.splits(), folder.bank(other), Ledger(), folder.stored_manifest())
+            if other.given.data.source or stored.has_same_data(stored.dataset(parts, other.given.data), parts):
+                return path
+    return None
+
+
+def _argument_digests(manifest: Manifest) -> set[str | None]:
+    return {recipe.model_dump().get("arguments_digest") for recipe in manifest.recipes}
+
+
+def carried_over(stored: StoredRun, manifest: Manifest) -> tuple[Ledger, dict[Learner, Failed]]:
+    """Returns the ledger, less the decisions that no longer hold, and the failures that another try would not mend."""
+    ledger = stored.ledger
+    bank = stored.bank
+    failures = bank.failures | failures_outside_the_bank(
+        stored.manifest.format_version, ledger.failures, manifest.rotation
+    )
+    lasting_failures = {learner: failed for learner, failed in failures.items() if failed.diverged}
+
+    before = stored.manifest.given
+    now = manifest.given
+    changed = {key for key in ("grid", "strategy", "budget", "limit") if getattr(before, key) != getattr(now, key)}
+    if changed or stored.manifest.sampler != manifest.sampler or lasting_failures != failures:
+        ledger.ended_because = None
+    if changed & {"grid", "limit"}:
+        ledger.lengths = {}
+    if "budget" in changed:
+        ledger.folds = None
+    if manifest.searches_recipes and changed & {"budget", "limit"}:  # other recipes may now be tried
+        ledger.rotation = ()
+        ledger.lengths = {}
+    if not set(ledger.rotation) <= bank.recipes(manifest.recipes).keys():  # a proposal's file was damaged
+        ledger.rotation = ()
+        ledger.ended_because = None
+    if bank.damaged:
+        log.warning(
+            f"{len(bank.damaged)} banked learners are damaged and will be trained again: "
+            f"{some_of(map(str, bank.damaged), 2)}."
+        )
+        ledger.retrained += len(bank.damaged)
+    return ledger, lasting_failures
+
+
+def changed_settings(manifest: Manifest, now: SearchSpace) -> list[str]:
+    """Returns the changes to the data's keys and the seed. Files may move, so their content is compared later."""
+    old = _fixed_settings(manifest.given) | {"data.folds": manifest.folds}
+    new = _fixed_settings(now) | {"data.folds": now.data.folds or manifest.folds}
+    return [f"{key} ({old[key]} before, {new[key]} now)" for key in old if old[key] != new[key]]
+
+
+def changed_ranges(before: SearchSpace, now: SearchSpace) -> list[str]:
+    """Returns the changes to `training`, for a run that searches recipes."""
+    old = before.training.model_dump(mode="json", exclude_none=True)
+    new = now.training.model_dump(mode="json", exclude_none=True)
+    return [
+        f"training.{key} ({old.get(key, 'not set')} before, {new.get(key, 'not set')} now)"
+        for key in old | new
+        if _without_paths(old.get(key)) != _without_paths(new.get(key))
+    ]
+
+
+def changed_digests(before: list[Recipe], now: list[Recipe]) -> list[str]:
+    return [
+        what
+        for digest, what in _DIGESTS.items()
+        if {getattr(recipe, digest, None) for recipe in before} != {getattr(recipe, digest, None) for recipe in now}
+    ]
+
+
+def stored_recipe(fresh: Recipe, keys: RecipeKeys, stored: Recipe, keys_before: RecipeKeys) -> Recipe:
+    """Returns the stored recipe, unless the user has changed it. So a new default does not change a run."""
+    old = stored.model_dump()
+    new = fresh.model_dump()
+    moved = {key for key in ("network", "weights") if os.path.isabs(new[key] or "") and os.path.isabs(old[key] or "")}
+    edited = [key for key in RecipeKeys.model_fields if getattr(keys, key) != getattr(keys_before, key)]
+    changed = [key for key in edited if old.get(key) != new.get(key) and key not in moved]
+    refuse_changes(
+        [f"training.{key} ({old.get(key, 'not set')} before, {new.get(key, 'not set')} now)" for key in changed]
+    )
+    if stored.weights_digest != fresh.weights_digest:
+        refuse_changes(["the pretrained weights"])
+    if new.get("arguments_digest") and old.get("arguments_digest") not in (None, new["arguments_digest"]):
+        refuse_changes([f"the layers of {stored.network}, or the values that it has bound"])
+    return stored.model_copy(update={key: new[key] for key in moved})
+
+
+def refuse_changed_layers(stored: Recipe, checked: Recipe) -> None:
+    digest = stored.model_dump().get("layers_digest")
+    if digest and digest != checked.model_dump()["layers_digest"]:
+        refuse_changes([f"the layers of {stored.network}"])
+
+
+def refuse_changes(changes: list[str]) -> None:
+    if changes:
+        raise OtherRunError(
+            f"This run was started with other settings; what changed: {', '.join(changes)}.\n"
+            "Its learners would not be comparable with new ones. Change it back, or choose another --out."
+        )
+
+
+def _fixed_settings(space: SearchSpace) -> dict[str, object]:
+    settings: dict[str, object] = {}
+    for key in _FIXED_DATA_KEYS:
+        value = getattr(space.data, key)
+        if value is None:
+            value = "not set"
+        elif key in ("test", "validation") and isinstance(value, str):
+            value = "a file"
+        elif key == "encoder":
+            value = os.path.basename(value)
+        settings[f"data.{key}"] = value
+    return settings | {"seed": space.seed}
+
+
+def _without_paths(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _without_paths(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_without_paths(item) for item in value]
+    return "a file" if isinstance(value, str) and os.path.isabs(value) else value

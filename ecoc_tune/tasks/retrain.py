@@ -1,0 +1,219 @@
+"""`retrain`: a run's recipe, N and L on new data, and whether the new model should replace the previous one."""
+
+import functools
+import logging
+import os
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from ecoc_tune.ensemble.combiners import ABSTAIN
+from ecoc_tune.ensemble.measuring import figures_of, taken
+from ecoc_tune.ensemble.statistics import Predictions, lead_of
+from ecoc_tune.errors import InputError
+from ecoc_tune.inputs.examples import Examples, relabelled
+from ecoc_tune.inputs.labels import match_labels
+from ecoc_tune.inputs.sources.unlabelled import is_among
+from ecoc_tune.inputs.table import Table
+from ecoc_tune.learners.user_code import Functions, require_named
+from ecoc_tune.model.predictor import Batch, Predictor
+from ecoc_tune.report.retraining import no_comparison, recommendation
+from ecoc_tune.runs.folder import Manifest
+from ecoc_tune.runs.results import Comparison, Results, Retraining
+from ecoc_tune.runs.snapshot import RunSnapshot
+from ecoc_tune.space.keys import SearchSpace
+from ecoc_tune.space.loading import is_remote, load_space, user_networks
+from ecoc_tune.space.training import Training
+from ecoc_tune.tasks.candidates import CandidateModels, exported_fold
+from ecoc_tune.tasks.evaluate import labelled_predictions
+from ecoc_tune.tasks.preparing import PreparedSearch, data_of_run
+from ecoc_tune.tasks.search import SearchRequest
+from ecoc_tune.temporary import log_level
+
+_FEWEST_ROWS_TO_COMPARE = 20
+_KEYS_OF_A_SEARCH = {"training", "grid", "strategy", "budget", "tolerance"}
+
+
+class _NoComparisonError(Exception):
+    """Says why the two models cannot be compared."""
+
+
+def retraining_request(
+    previous: RunSnapshot,
+    functions: Functions,
+    data: Any,
+    out: str,
+    overrides: Sequence[str],
+    command: Callable[[str], str],
+) -> SearchRequest:
+    """`data` is a path, or what `search` takes as its `data`."""
+    pick = previous.results.best
+    if pick is None or previous.results.state != "finished":
+        raise InputError(f"Retraining needs a finished search, and {previous.path} is {previous.results.state}.")
+    if out == previous.path or (
+        not is_remote(out) and Path(out).expanduser().resolve() == previous.folder.path.resolve()
+    ):
+        raise InputError("--out should be a new folder, since the previous run stays as it is.")
+
+    models = CandidateModels(previous, functions)
+    require_named(user_networks(models.recipes(models.ensemble(pick).pool)), functions)
+    pinned = models.pinned_space(pick)
+    given = previous.manifest.given
+    keys = given.model_dump(exclude_defaults=True, exclude=_KEYS_OF_A_SEARCH)
+    is_path = isinstance(data, str | os.PathLike)
+    # Folds serve to choose among candidates, and here there is only one.
+    keys["data"] = keys.get("data", {}) | {"source": os.fspath(data) if is_path else None, "folds": 1}
+    keys |= {"training": pinned["training"], "space": pinned["space"]}
+    space = _with_shared_keys_winning(load_space(keys, overrides))
+
+    earlier_names = given.data.relabel
+    new_names = {old: new for old, new in space.data.relabel.items() if earlier_names.get(old) != new}
+    all_names = {old: new_names.get(new, new) for old, new in earlier_names.items()} | new_names
+    space = space.model_copy(update={"data": space.data.model_copy(update={"relabel": all_names})})
+    amend = functools.partial(_with_comparison, previous, models.predictor(pick), new_names)
+    return SearchRequest(space, command, out, data=None if is_path else data, functions=functions, amend=amend)
+
+
+def _with_shared_keys_winning(space: SearchSpace) -> SearchSpace:
+    """Each recipe of a mix has all its keys written out, and those would hide a `--set training.epochs=...`."""
+    training = space.training
+    if not isinstance(training, Training) or not isinstance(training.network, list):
+        return space
+    shared = set(training.model_dump(exclude_none=True)) - {"network"}
+    if shared & {"epochs", "steps"}:
+        shared |= {"epochs", "steps"}
+    entries = [entry.model_copy(update=dict.fromkeys(shared)) for entry in training.network]
+    return space.model_copy(update={"training": training.model_copy(update={"network": entries})})
+
+
+def _with_comparison(
+    previous: RunSnapshot,
+    previous_model: Predictor,
+    new_names: Mapping[str, str],
+    run: RunSnapshot,
+    prepared: PreparedSearch,
+    parts: dict[str, Examples],
+) -> Results:
+    changes = _changes(previous, run.manifest, new_names)
+    comparisons = run.results.comparisons
+    try:
+        with log_level("ecoc_tune.inputs", logging.ERROR):  # about the previous model's reading of the new rows
+            comparison, own_figures = _comparison(previous, previous_model, new_names, run, prepared, parts)
+        comparisons = [*comparisons, comparison]
+        retraining = recommendation(changes, comparison, own_figures, run.results.score)
+    except _NoComparisonError as reason:
+        retraining = no_comparison(changes, str(reason))
+    return run.results.model_copy(update={"comparisons": comparisons, "retraining": retraining})
+
+
+def _changes(previous: RunSnapshot, manifest: Manifest, new_names: Mapping[str, str]) -> Retraining:
+    before = np.array(previous.manifest.classes)
+    renamed = relabelled(before, new_names)
+    numbers, lost = match_labels(renamed, manifest.classes)
+    known_before = set(numbers.tolist())
+    kinds_before = previous.column_kinds()
+    kinds = manifest.column_kinds()
+    return Retraining(
+        previous_run=previous.path,
+        new_classes=[name for number, name in enumerate(manifest.classes) if number not in known_before],
+        lost_classes=list(lost),
+        renamed_classes={str(old): str(new) for old, new in zip(before, renamed, strict=True) if str(old) != str(new)},
+        new_columns=[name for name in kinds if name not in kinds_before],
+        lost_columns=[name for name in kinds_before if name not in kinds],
+        changed_columns={
+            name: f"{kinds_before[name]} before, {kind} now"
+            for name, kind in kinds.items()
+            if kinds_before.get(name, kind) != kind
+        },
+    )
+
+
+def _comparison(
+    previous: RunSnapshot,
+    previous_model: Predictor,
+    new_names: Mapping[str, str],
+    run: RunSnapshot,
+    prepared: PreparedSearch,
+    parts: dict[str, Examples],
+) -> tuple[Comparison, dict[str, float]]:
+    """Returns the previous model's figures with the new one's lead, and the new one's figures on the same rows."""
+    splits = prepared.workload.dataset.splits
+    pick = run.results.best
+    assert pick
+    assert previous.results.best
+    assert splits.digests is not None
+    if len(splits.test) == 0:
+        raise _NoComparisonError("no test rows were kept back")
+    test = parts["test"] if "test" in parts else parts["train"][splits.test]
+    trained_digests = _trained_digests(previous, previous_model.functions)
+    is_seen = _is_among(trained_digests, previous, test)
+    is_seen |= np.isin(splits.digests[splits.test], splits.digests[splits.training(exported_fold(pick))])
+    unseen = np.flatnonzero(~is_seen)
+    if len(unseen) < _FEWEST_ROWS_TO_COMPARE:
+        raise _NoComparisonError(
+            f"too few test rows are new to both models ({len(unseen)}, where {_FEWEST_ROWS_TO_COMPARE} are needed)"
+        )
+
+    rows = splits.test[unseen]
+    labels = splits.labels[rows]
+    weights = splits.weights_of(rows)
+    classes = run.manifest.classes
+    on_test = CandidateModels(run, prepared.workload.functions).evaluate(pick).on_test
+    assert on_test
+    ours = taken(on_test, unseen)
+    theirs = _relabelled_predictions(previous_model, new_names, test[unseen].inputs, labels, classes)
+    lead = lead_of(ours, theirs, labels, len(classes), run.results.score, splits.groups_of(rows), weights)
+    their_figures = {f"test_{name}": value for name, value in figures_of(theirs, labels, len(classes), weights).items()}
+    on_validation = {
+        name: value for name, value in previous.results.best.figures().items() if not name.startswith("test_")
+    }
+    figures = on_validation | their_figures | lead.model_dump() | {"name": "previous_model", "rows": len(rows)}
+    return Comparison.model_validate(figures), figures_of(ours, labels, len(classes), weights)
+
+
+def _is_among(digests: np.ndarray, previous: RunSnapshot, examples: Examples) -> np.ndarray:
+    """Returns [m] which of the examples the previous run would have given one of these digests."""
+    try:
+        return is_among(digests, examples.inputs, previous.manifest.input_format)
+    except InputError as error:
+        raise _NoComparisonError(f"it cannot read the new data ({str(error).rstrip('.')})") from None
+
+
+def _trained_digests(previous: RunSnapshot, functions: Functions) -> np.ndarray:
+    """Returns those of the rows that the previous model was trained or chosen on."""
+    splits = previous.folder.splits()
+    if splits.digests is None or not previous.folder.has_digests_of_content():
+        try:
+            with data_of_run(previous, None, functions) as (prepared, _):
+                splits = prepared.workload.dataset.splits
+        except InputError:
+            raise _NoComparisonError(
+                "its run is older than the digests of rows, and its data are gone or have changed, "
+                "so the rows that it was trained on cannot be known"
+            ) from None
+    assert splits.digests is not None
+    return splits.digests[splits.training(None)]
+
+
+def _relabelled_predictions(
+    model: Predictor, new_names: Mapping[str, str], inputs: Table, labels: np.ndarray, classes: Sequence[Any]
+) -> Predictions:
+    """Returns the model's predictions as numbers of the new classes. Merged classes add their probabilities."""
+    numbers, _ = match_labels(relabelled(np.array(model.description.classes), new_names), classes)
+    numbers = np.minimum(numbers, len(classes))  # all lost classes become one
+    merging = sparse.csr_array(
+        (np.ones(len(numbers)), (np.arange(len(numbers)), numbers)), (len(numbers), len(classes) + 1)
+    )
+    is_known = np.isin(labels, numbers[numbers < len(classes)])
+    places = np.where(is_known, labels, len(classes) + 1)
+    lost_class = max(labels.max(), len(classes)) + 1
+
+    def renumbered(batch: Batch) -> Batch:
+        answers = np.where(numbers[batch.classes] < len(classes), numbers[batch.classes], lost_class)
+        answers[batch.classes == ABSTAIN] = ABSTAIN
+        return Batch(answers, batch.probabilities @ merging)
+
+    return labelled_predictions(map(renumbered, model.batches(inputs)), places)

@@ -1,0 +1,252 @@
+"""One invocation of a search, which starts, resumes or extends a run."""
+
+import dataclasses
+import functools
+import hashlib
+import logging
+import os
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import Future, wait
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from typing import Any
+
+from ecoc_tune.cluster.job_driver import COMMAND_VARIABLE, current_job, with_submitted_paths
+from ecoc_tune.errors import EcocTuneError, first_line, is_disk_full
+from ecoc_tune.inputs.examples import Examples
+from ecoc_tune.inputs.sources.labelled import read_parts
+from ecoc_tune.learners.user_code import Functions
+from ecoc_tune.report.progress import Progress
+from ecoc_tune.report.terminal import overview
+from ecoc_tune.runs.folder import JOURNAL, Manifest, RunFolder
+from ecoc_tune.runs.mirror import Mirror
+from ecoc_tune.runs.results import Ledger, Results, State
+from ecoc_tune.runs.snapshot import RunSnapshot
+from ecoc_tune.searching.conclusion import final_results
+from ecoc_tune.searching.executor import Executor
+from ecoc_tune.searching.observer import Observer
+from ecoc_tune.searching.reporting import interim_results
+from ecoc_tune.searching.samplers import Sampler, sampler_name
+from ecoc_tune.searching.state import SearchState
+from ecoc_tune.searching.training_plan import Plan
+from ecoc_tune.space.keys import SearchSpace
+from ecoc_tune.space.loading import is_remote
+from ecoc_tune.tasks.features import ready_to_train
+from ecoc_tune.tasks.preparing import PreparedSearch, ReadParts, prepare
+from ecoc_tune.tasks.resuming import StoredRun, carried_over, same_search_elsewhere, stored_run
+from ecoc_tune.tasks.tracking import MlflowTracker, require_mlflow
+
+log = logging.getLogger(__name__)
+
+_QUICK_SECONDS = 3.0
+_SNAPSHOT_SHARE = 0.02  # of the driver's time, however many candidates there are
+# The pause between snapshots follows from how long the last one took. It has an upper bound, because one stall of the
+# machine would otherwise freeze the progress for a long time.
+_SHORTEST_PAUSE_SECONDS = 1.0
+_LONGEST_PAUSE_SECONDS = 60.0
+
+
+@dataclasses.dataclass(frozen=True)
+class SearchRequest:
+    space: SearchSpace
+    command: Callable[[str], str]  # given the run's folder, the command that repeats the search
+    out: str | None = None  # by default, a folder in `runs` that is named after the settings and the data
+    runs: str = "runs"
+    data: Any = None
+    functions: Functions = dataclasses.field(default_factory=dict)
+    sampler: Sampler | None = None
+    # Returns the final results with more in them, given the run as it then stands and its data.
+    amend: Callable[[RunSnapshot, PreparedSearch, dict[str, Examples]], Results] | None = None
+
+
+def run_search(request: SearchRequest, executor: Executor) -> str:
+    """Returns the run's folder or address, once the search has finished."""
+    began = time.monotonic()
+    sampler = sampler_name(request.sampler)
+    if request.space.track:
+        require_mlflow()
+    with Progress() as progress, ExitStack() as stack:
+        read = functools.cache(lambda: stack.enter_context(read_parts(request.space.data, request.data)))
+
+        def prepare_after(stored: StoredRun | None) -> PreparedSearch:
+            # A resumed run may have nothing left to train, and so no use for Ray.
+            start_ray = None if stored else executor.start
+            return _overlapped(lambda: prepare(request.space, read, request.functions, stored), if_slow=start_ray)
+
+        prepared = None
+        out = request.out
+        if out is None:
+            prepared = prepare_after(None)
+            out = _default_folder(request, prepared, read())
+        mirror = Mirror(out, "runs") if is_remote(out) else None
+        folder = mirror.folder if mirror else RunFolder(Path(out).expanduser())
+        try:
+            folder.require_run_or_room()
+            stack.enter_context(folder.locked())
+            if mirror:
+                stack.enter_context(mirror.mirroring())
+                folder.mark_as_copy(of_live_run=False)
+            stored = stored_run(folder)
+            if stored or prepared is None:
+                prepared = prepare_after(stored)
+            prepared.manifest.command = request.command(out)
+            prepared.manifest.sampler = sampler
+            prepared.manifest.notes = stored.manifest.notes if stored else list(progress.warnings)
+            state = _search_state(prepared, folder, stored, request.sampler, time.monotonic() - began)
+            plan = Plan(state)
+            log.info(f"{overview(prepared.manifest, state.splits)}\nRun: {out}")
+            observers: list[Observer] = [progress, executor]
+            if request.space.track:
+                observers.append(MlflowTracker(lambda: read()["train"]))
+            _Invocation(request, read, folder, prepared, plan, executor, observers).run()
+        except OSError as error:
+            if is_disk_full(error):
+                advice = "Every finished learner is kept: free some space and run the same command to resume."
+                raise EcocTuneError(f"The disk is full, while writing to {folder.path}. {advice}") from error
+            raise
+    return out
+
+
+def _search_state(
+    prepared: PreparedSearch, folder: RunFolder, stored: StoredRun | None, sampler: Sampler | None, seconds: float
+) -> SearchState:
+    """`seconds` have gone into preparing this invocation."""
+    if stored:
+        bank = stored.bank
+        ledger, failures = carried_over(stored, prepared.manifest)
+    else:
+        bank = folder.bank(prepared.manifest)
+        bank.forget_proposals()
+        (folder.path / JOURNAL).unlink(missing_ok=True)  # its trials may be of other settings
+        ledger = Ledger()
+        failures = {}
+    ledger.seconds += seconds
+    ledger.latencies = prepared.limits.latencies
+    return SearchState(
+        manifest=prepared.manifest,
+        grid=prepared.grid,
+        recipe_space=prepared.recipe_space,
+        limits=prepared.limits,
+        splits=prepared.workload.dataset.splits,
+        bank=bank,
+        ledger=ledger,
+        failures=failures,
+        journal=folder.path / JOURNAL,
+        sampler=sampler,
+    )
+
+
+def _default_folder(request: SearchRequest, prepared: PreparedSearch, parts: dict[str, Examples]) -> str:
+    """Returns one whose name differs whenever two searches could not share learners."""
+    manifest = prepared.manifest
+    settings = manifest.given.model_dump_json(include={"seed", "data", "training"}, exclude_defaults=True)
+    if request.data is not None:
+        settings += manifest.data_fingerprint
+    settings += "".join(recipe.model_dump().get("arguments_digest") or "" for recipe in manifest.recipes)
+    folder = Path(request.runs, f"search-{hashlib.sha256(settings.encode()).hexdigest()[:8]}")
+    if folder.exists():
+        return str(folder)
+    return str(same_search_elsewhere(folder.parent, manifest, parts) or folder)
+
+
+def _overlapped(work: Callable[[], PreparedSearch], if_slow: Callable[[], None] | None) -> PreparedSearch:
+    """Calls `if_slow` beside `work`, unless that ends quickly. So Ray starts while data load, but never for a typo."""
+    outcome: Future[PreparedSearch] = Future()
+
+    def attempt() -> None:
+        try:
+            outcome.set_result(work())
+        except BaseException as error:
+            outcome.set_exception(error)
+
+    # A daemon, so that Ctrl-C need not wait for it. Ray itself must start from the calling thread.
+    threading.Thread(target=attempt, daemon=True).start()
+    if if_slow and not wait([outcome], timeout=_QUICK_SECONDS).done:
+        if_slow()
+    return outcome.result()
+
+
+def _as_submitted(manifest: Manifest) -> Manifest:
+    """A fetched run should name the user's own files and command, and not the job's copies."""
+    restored = Manifest.model_validate_json(with_submitted_paths(manifest.model_dump_json()))
+    return restored.model_copy(update={"command": os.environ[COMMAND_VARIABLE]})
+
+
+@dataclasses.dataclass
+class _Invocation:
+    request: SearchRequest
+    read: ReadParts
+    folder: RunFolder
+    prepared: PreparedSearch
+    plan: Plan
+    executor: Executor
+    observers: list[Observer]
+    is_reserved: bool = False
+    next_snapshot_at: float = 0.0
+
+    def run(self) -> None:
+        plan = self.plan
+        # A run with results must not change if the cluster refuses. A new one can be shown while Ray starts.
+        if plan.has_work and len(plan.state.bank):
+            self._reserve()
+        try:
+            results = self._search()
+        except KeyboardInterrupt:
+            self._save_ending("interrupted", "it was stopped")
+            raise
+        except BaseException as error:
+            self._save_ending("failed", str(error) if isinstance(error, EcocTuneError) else first_line(error))
+            raise
+        self.folder.save_results(results)
+        for observer in self.observers:
+            observer.finished(results)
+
+    def _search(self) -> Results:
+        plan = self.plan
+        manifest = self.prepared.manifest
+        stored_manifest = _as_submitted(manifest) if current_job() else manifest
+        self.folder.begin(stored_manifest, plan.state.splits, interim_results(plan))
+        plan.begin()
+        for observer in self.observers:
+            observer.began(manifest, self.folder.path)
+        if not plan.is_finished:
+            self._reserve()
+            workload = ready_to_train(self.prepared, self.folder, manifest, self.executor)
+            self.executor.run(plan, workload, self._snapshot)
+        results = final_results(plan)
+        if self.request.amend:
+            run = RunSnapshot(str(self.folder.path), self.folder, manifest, results)
+            results = self.request.amend(run, self.prepared, self.read())
+        return results
+
+    def _reserve(self) -> None:
+        if self.is_reserved:
+            return
+        state = self.plan.state
+        resources = state.space.resources
+        sharing = 1
+        if all(recipe.is_small for recipe in state.manifest.recipes):
+            sharing = state.budget.most_packs_at_once(resources.pack or 1)
+        self.executor.reserve(resources, sharing=sharing)
+        self.is_reserved = True
+
+    def _save_ending(self, state: State, reason: str) -> None:
+        with suppress(OSError):  # on a full disk, readers see a run whose process is gone
+            self.folder.save_results(interim_results(self.plan, state, reason))
+            log.debug(f"{state.capitalize()}: {reason}")
+        for observer in self.observers:
+            observer.stopped(state)
+
+    def _snapshot(self) -> None:
+        began = time.monotonic()
+        if began < self.next_snapshot_at and not self.plan.is_finished:
+            return
+        results = interim_results(self.plan)
+        self.folder.save_results(results)
+        for observer in self.observers:
+            observer.progressed(results)
+        ended = time.monotonic()
+        pause = max(_SHORTEST_PAUSE_SECONDS, (ended - began) / _SNAPSHOT_SHARE)
+        self.next_snapshot_at = ended + min(pause, _LONGEST_PAUSE_SECONDS)

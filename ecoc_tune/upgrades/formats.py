@@ -1,0 +1,125 @@
+"""Brings what earlier releases stored up to today's format, as it is read.
+
+The functions take and return plain JSON values. Nothing is rewritten on disk.
+"""
+
+import re
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+from ecoc_tune.encoders.image import image_features
+from ecoc_tune.encoders.text import TEXT_FEATURES
+from ecoc_tune.ensemble.pools import Failed, Learner
+from ecoc_tune.errors import InputError
+from ecoc_tune.files import Json
+from ecoc_tune.space.yaml_text import parse_yaml
+from ecoc_tune.upgrades.columns import upgraded_input_format
+
+_FORMAT_1_FILE_NAME = re.compile(r"(\d+)-(\w+\.outputs\.safetensors)")
+
+
+def upgraded_manifest(stored: Json, results: Callable[[], Json]) -> Json:
+    """`results` gives those that were stored beside it."""
+    if stored["format_version"] >= 4:
+        return stored
+    manifest = _with_recipes_and_inputs(stored)
+    manifest["default_network"] = "small_cnn" if stored["input_format"]["kind"] == "image" else "mlp"
+    manifest["encoder_bytes"] = {_name_of(encoder): stored.get("shared_bytes", 0) for encoder in manifest["encoders"]}
+    for key in ("given", "resolved"):
+        manifest[key] = stored[key] | {"data": _upgraded_data_keys(stored[key]["data"])}
+
+    # Format 1 picked the smallest candidate within a tenth of a standard error, and fitted no class biases.
+    if stored["format_version"] == 3:
+        chooses_as_format_1 = not stored.get("fits_class_biases", True)
+    else:
+        chooses_as_format_1 = stored.get("chooses_as_format_1", True)
+    if chooses_as_format_1:
+        manifest["resolved"]["class_biases"] = False
+        if manifest["resolved"].get("tolerance") is None:
+            manifest["resolved"]["tolerance"] = 0.1 * _standard_error_of_the_best(results)
+    return manifest
+
+
+def upgraded_description(stored: Json, model_folder: Path | None) -> Json:
+    if stored["format_version"] >= 4:
+        return stored
+    description = _with_recipes_and_inputs(stored)
+    for encoder in description["encoders"]:
+        encoder |= {key: stored["feature_format"][key] for key in ("mean", "scale")}
+    if stored["format_version"] == 1 and model_folder:  # only the export's search space named the label
+        space_file = model_folder.absolute().parent / "best.yaml"
+        if space_file.is_file():
+            space = parse_yaml(space_file.read_text(encoding="utf-8"), str(space_file))
+            description["label"] = space["data"].get("label")
+    return description
+
+
+def upgraded_file_name(name: str, rotation: Sequence[str]) -> str:
+    """Format 1 named neither the recipe nor the fold of a banked learner. Its recipes took turns, in one fold."""
+    parts = _FORMAT_1_FILE_NAME.fullmatch(name)
+    if parts is None or not rotation:
+        return name
+    index, ending = parts.groups()
+    return f"{index}-{rotation[int(index) % len(rotation)]}-fold0-{ending}"
+
+
+def failures_outside_the_bank(
+    format_version: int, failed: Sequence[Any], rotation: Sequence[str]
+) -> dict[Learner, Failed]:
+    """Format 1 kept failed learners in the ledger alone."""
+    failures = {}
+    for failure in failed if format_version == 1 else []:
+        learner = Learner(failure.pool, failure.learner, rotation[failure.learner % len(rotation)], 0)
+        failures[learner] = Failed(failure.reason, failure.diverged)
+    return failures
+
+
+def has_spare_copies(format_version: int) -> bool:
+    return format_version > 1
+
+
+def knew_images_by_name(stored_manifest: Json) -> bool:
+    """Format 3 knew an image in a shard by its file's name and size."""
+    return stored_manifest["format_version"] == 3 and stored_manifest.get("is_sharded", False)
+
+
+def _with_recipes_and_inputs(stored: Json) -> Json:
+    upgraded = dict(stored)
+    if "blueprints" in upgraded:  # format 1 nested each recipe in one of these
+        upgraded["recipes"] = [blueprint["recipe"] | blueprint for blueprint in upgraded.pop("blueprints")]
+    upgraded["input_format"] = upgraded_input_format(stored["input_format"], stored["format_version"])
+
+    upgraded["encoders"] = []
+    if encoder := stored["input_format"].get("encoder"):
+        config = encoder["config"]
+        size = next(config[key] for key in ("hidden_size", "dim", "n_embd", "d_model") if key in config)
+        name = stored["given"]["data"]["encoder"] if "given" in stored else ""
+        described = {"embedding_size": size, "columns": len(encoder["columns"]), "pooling": encoder["pooling"]}
+        upgraded["encoders"].append({"kind": "text", "network": name, "config": config} | described)
+    elif upgraded["recipes"][0].get("freeze"):
+        upgraded["encoders"].append(upgraded["recipes"][0] | {"kind": "image"})
+    return upgraded
+
+
+def _name_of(encoder: Json) -> str:
+    return TEXT_FEATURES if encoder["kind"] == "text" else image_features(encoder["weights_digest"])
+
+
+def _upgraded_data_keys(stored: Json) -> Json:
+    keys = dict(stored)
+    keys["columns"] = dict.fromkeys(keys.pop("categorical", []), "category") | keys.get("columns", {})
+    return keys
+
+
+def _standard_error_of_the_best(read_results: Callable[[], Json]) -> float:
+    try:
+        results = read_results()
+    except (InputError, FileNotFoundError):
+        return 0.0
+    if not results["candidates"]:
+        return 0.0
+    score = results["score"]
+    best_of = min if score == "log_loss" else max
+    best = best_of(results["candidates"], key=lambda candidate: candidate.get("smoothed_score") or candidate[score])
+    return max(best["standard_error"], 1 / results["rows"]["validation"])
