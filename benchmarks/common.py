@@ -66,6 +66,10 @@ class Places:
             return {"source": str(self.data / "soybean.csv"), "label": "Class"}
         if name == "fashion":
             return {"source": str(self._fashion_sample()), "validation": 0.3}
+        if name in ("gtsrb", "flowers102"):
+            return {"source": str(self.data / "photos" / f"{name}.zip")}
+        if name == "omniglot":
+            return {"source": str(self.data / "omniglot242.npz")}
         if name == "cifar100":
             return {"source": str(self.data / "cifar100-18k.npz")}
         return {"source": name}

@@ -20,6 +20,7 @@ _NETWORK_VARIABLE = "ECOC_TUNE_NETWORK"
 
 class _Pyfunc:
     def __init__(self, predictor: Predictor) -> None:
+        predictor.allows_shift = True  # MLflow turns a request into a frame
         self._model = Model(predictor)
         self._format = predictor.description.input_format
 

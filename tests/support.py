@@ -15,7 +15,7 @@ import torch
 from PIL import Image
 
 from ecoc_tune.inputs.checks import warn_of_doubts
-from ecoc_tune.inputs.dataset import make_dataset
+from ecoc_tune.inputs.dataset import make_dataset, stored_dataset
 from ecoc_tune.inputs.sources.labelled import read_parts
 from ecoc_tune.inputs.sources.unlabelled import encoded_pieces
 from ecoc_tune.learners.families import family_of
@@ -88,7 +88,7 @@ def write_pictures(folder, names="abc", rows=8, seed=0):
 
 def load_dataset(spec, given=None, stored=None):
     with read_parts(spec, given) as parts:
-        dataset = make_dataset(parts, spec, stored)
+        dataset = stored_dataset(parts, spec, stored) if stored else make_dataset(parts, spec)
     warn_of_doubts(dataset, parts)
     return dataset
 
@@ -104,7 +104,7 @@ def assert_read_alike(first, second):
 
 
 def encoded_matrix(*arguments):
-    return np.concatenate([blocks.side_by_side() for blocks, _ in encoded_pieces(*arguments)])
+    return np.concatenate([blocks.side_by_side() for blocks, *_ in encoded_pieces(*arguments)])
 
 
 def recipe_for(dataset, training, image_size=None, functions=None):

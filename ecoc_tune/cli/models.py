@@ -5,7 +5,18 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from ecoc_tune.cli.options import DayFirst, Decimal, Device, Encoding, Keep, Label, ModelPath, Network
+from ecoc_tune.cli.options import (
+    AllowShift,
+    DayFirst,
+    Decimal,
+    Device,
+    Encoding,
+    Keep,
+    Label,
+    ModelPath,
+    Network,
+    Sheet,
+)
 from ecoc_tune.errors import InputError
 from ecoc_tune.inputs.table import ReadOptions
 from ecoc_tune.interface.functions import create_app
@@ -24,6 +35,8 @@ def predict(
     decimal: Decimal = None,
     day_first: DayFirst = None,
     encoding: Encoding = None,
+    sheet: Sheet = None,
+    allow_shift: AllowShift = False,
     network: Network = None,
     device: Device = None,
 ) -> None:
@@ -31,8 +44,9 @@ def predict(
     from ecoc_tune.model.folder import read_model_folder
     from ecoc_tune.report.predictions import write_predictions
 
-    options = _read_options(decimal, day_first, encoding)
+    options = _read_options(decimal, day_first, encoding, sheet)
     predictor = read_model_folder(model, network, device)
+    predictor.allows_shift = allow_shift
     batches = predictor.batches(inputs, min_probability, options, keep or [])
     rows, abstentions = write_predictions(batches, predictor.description.classes, sys.stdout, top)
     if rows == 0:
@@ -49,6 +63,8 @@ def evaluate(
     decimal: Decimal = None,
     day_first: DayFirst = None,
     encoding: Encoding = None,
+    sheet: Sheet = None,
+    allow_shift: AllowShift = False,
     network: Network = None,
     device: Device = None,
 ) -> None:
@@ -56,8 +72,10 @@ def evaluate(
     from ecoc_tune.model.folder import read_model_folder
     from ecoc_tune.tasks import evaluate as evaluating
 
-    options = _read_options(decimal, day_first, encoding)
-    evaluation = evaluating.evaluate(read_model_folder(model, network, device), data, label, options)
+    options = _read_options(decimal, day_first, encoding, sheet)
+    predictor = read_model_folder(model, network, device)
+    predictor.allows_shift = allow_shift
+    evaluation = evaluating.evaluate(predictor, data, label, options)
     print(evaluation.model_dump_json(indent=2) if as_json else evaluation)
 
 
@@ -75,6 +93,6 @@ def serve(
     uvicorn.run(app, host=host, port=port, access_log=False, timeout_graceful_shutdown=_SECONDS_TO_FINISH)
 
 
-def _read_options(decimal: Decimal, day_first: DayFirst, encoding: Encoding) -> ReadOptions:
+def _read_options(decimal: Decimal, day_first: DayFirst, encoding: Encoding, sheet: Sheet) -> ReadOptions:
     load_space({"data": {"encoding": encoding}})  # refuses an unknown encoding
-    return ReadOptions(decimal=decimal, day_first=day_first, encoding=encoding)
+    return ReadOptions(decimal=decimal, day_first=day_first, encoding=encoding, sheet=sheet)

@@ -16,6 +16,8 @@ DayFirst = Annotated[
     Option("--day-first/--month-first", help="How to read dates such as 03/04/2025. Default: as in training."),
 ]
 Encoding = Annotated[str | None, Option(help="A text file's encoding. Default: as in training.")]
+Sheet = Annotated[str | None, Option(metavar="NAME", help="A workbook's sheet, or all. Default: its only table.")]
+AllowShift = Annotated[bool, Option("--allow-shift", help="Answer even if the input is unlike the training data.")]
 Device = Annotated[
     str | None, Option(help="A torch device, such as cpu or cuda:1. Default: the ONNX graph, else a GPU if any.")
 ]

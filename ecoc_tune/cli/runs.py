@@ -125,7 +125,10 @@ def show(
     snapshots = [RunSnapshot.of(run) for run in runs]
     if len(snapshots) == 1:
         results = snapshots[0].results
-        figures = results.as_shown() | {"columns": snapshots[0].column_kinds()}
+        figures = results.as_shown() | {
+            "columns": snapshots[0].column_kinds(),
+            "grouped_by": snapshots[0].manifest.grouped_by,
+        }
         print(json.dumps(figures, indent=2) if as_json else leaderboard(results))
         return
     from ecoc_tune.report.seeds import summary_of_seeds

@@ -156,6 +156,33 @@ def paired_difference(
     return Difference(difference=float(gains.mean()), low=low, high=high, outcome=outcome)
 
 
+def accuracy_interval(
+    is_right: np.ndarray, weights: np.ndarray | None, groups: np.ndarray | None
+) -> tuple[float, float]:
+    """Returns Wilson's 95% interval. Weighted or related rows count as fewer independent ones."""
+    from scipy.special import stdtrit
+
+    weights = np.ones(len(is_right)) if weights is None else weights
+    accuracy = float(np.average(is_right, weights=weights))
+    units = np.arange(len(is_right)) if groups is None else np.unique(groups, return_inverse=True)[1]
+    shares = np.bincount(units, weights) / weights.sum()
+    independent_units = 1 / np.square(shares).sum()
+    rows = weights.sum() ** 2 / np.square(weights).sum()
+    z = 1.96
+    if len(shares) < len(is_right):
+        residuals = np.bincount(units, weights * (is_right - accuracy)) / weights.sum()
+        variance = np.square(residuals / np.maximum(1 - shares, 1e-9)).sum()
+        rows = (
+            np.clip(accuracy * (1 - accuracy) / variance, independent_units, rows)
+            if variance > 1e-18
+            else independent_units
+        )
+        z = float(stdtrit(max(independent_units - 1, 1), 0.975))
+    centre = (accuracy + z**2 / (2 * rows)) / (1 + z**2 / rows)
+    margin = z * math.sqrt(accuracy * (1 - accuracy) / rows + z**2 / (4 * rows**2)) / (1 + z**2 / rows)
+    return float(max(centre - margin, 0)), float(min(centre + margin, 1))
+
+
 class ClassFigures(BaseModel):
     label: bool | int | float | str
     rows: int

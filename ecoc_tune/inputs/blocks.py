@@ -73,6 +73,23 @@ def slots_of_matrix(x: np.ndarray, train: np.ndarray) -> list[Slot]:
     return [Slot(centre, width, robust=pair) for centre, width, pair in zip(mean, scale, pairs, strict=True)]
 
 
+def made_up_indices(levels: int, rows: int, width: int, rng: np.random.Generator) -> np.ndarray:
+    """Returns [rows, width]. Each row has from one to `width` of them, padded with -1."""
+    is_filled = np.arange(width) <= rng.integers(width, size=(rows, 1))
+    return np.where(is_filled, rng.integers(levels, size=is_filled.shape), -1).astype(np.float32)
+
+
+def made_up_values(slots: list[Slot], rows: int, rng: np.random.Generator) -> np.ndarray:
+    """Returns a block of values that are roughly like those of training."""
+
+    def values(slot: Slot) -> np.ndarray:
+        if slot.levels:
+            return made_up_indices(slot.levels, rows, slot.width, rng)
+        return rng.normal(*slot.robust or (slot.mean, slot.scale), (rows, 1)).astype(np.float32)
+
+    return np.hstack([values(slot) for slot in slots])
+
+
 def mean_and_scale(x: np.ndarray, train: np.ndarray) -> tuple[list[float], list[float]]:
     """Returns those of each feature or channel, which is the last axis."""
     pieces = in_pieces(x, train)

@@ -1,6 +1,7 @@
 """Warnings about data that would make a search's figures misleading."""
 
 import logging
+from collections.abc import Collection
 
 import numpy as np
 import pandas as pd
@@ -11,28 +12,28 @@ from ecoc_tune.errors import some_of
 from ecoc_tune.inputs.dataset import Dataset
 from ecoc_tune.inputs.examples import Examples
 from ecoc_tune.inputs.table import Cells
-from ecoc_tune.inputs.values import folded, text_of, warn_of_respellings
+from ecoc_tune.inputs.values import folded, text_of
 from ecoc_tune.space.keys import has_many_classes
 
 log = logging.getLogger(__name__)
 _FEWEST_ROWS = 30
 _MOST_ROWS = 50_000
-_NEARLY_ALL = 0.98
+_NEARLY_ALL = 0.95
+_MOST_NUMBERS_OF_A_CLASS = 3
 _MOST_ROWS_SHARE = 0.8
 _SHORTEST_NAME = 3
 
 
-def warn_of_doubts(dataset: Dataset, parts: dict[str, Examples]) -> list[str]:
-    """Returns the names of the columns that give the label away."""
+def warn_of_doubts(dataset: Dataset, parts: dict[str, Examples], vouched_for: Collection[str] = ()) -> list[str]:
+    """Returns the names of the columns that give the label away, but for those that the user has `vouched_for`."""
     names = [str(name) for name in dataset.classes]
-    warn_of_respellings(names, "There are classes")
     _warn_of_thin_classes(dataset)
-    _warn_of_duplicates(dataset, parts)
-    leaking = _leaking_columns(dataset, parts["train"], names)
+    _warn_of_copies_in_two_classes(dataset)
+    leaking = [name for name in _leaking_columns(dataset, parts["train"], names) if name not in vouched_for]
     if leaking:
         log.warning(
             f"The label can be read off {some_of(leaking)} alone. "
-            "If that is not known when you predict, list it in data.drop."
+            "If that is not known when you predict, list it in data.drop. If it is, name its kind in data.columns."
         )
     return leaking
 
@@ -43,11 +44,18 @@ def _leaking_columns(dataset: Dataset, train: Examples, names: list[str]) -> lis
         return []
     rows = dataset.splits.training(None)
     rows = rows[rows < len(table)]
+    if (groups := dataset.splits.groups_of(rows)) is not None:  # relatives agree in everything
+        rows = rows[np.sort(np.unique(groups, return_index=True)[1])]
     labels = dataset.splits.labels[rows]
     leaking = []
-    for column in dataset.input_format.columns:
+    for column in {column.name: column for column in dataset.input_format.columns}.values():
         cells = table.cells(column.name)
-        if pa.types.is_nested(cells.values.type):
+        if cells.is_array or pa.types.is_nested(cells.values.type):
+            continue
+        # A measurement whose ranges part the classes is what a model is for.
+        if not column.has_vocabulary and pc.count_distinct(cells.values).as_py() > _MOST_NUMBERS_OF_A_CLASS * len(
+            names
+        ):
             continue
         is_prose = column.has_vocabulary and cells.is_text
         if _gives_label_away(cells, rows, labels, names, is_prose=is_prose):
@@ -79,40 +87,24 @@ def _warn_of_thin_classes(dataset: Dataset) -> None:
         log.warning(f"These classes occur only in test rows, where they count as mistakes: {listed(is_unseen)}.")
 
 
-def _row_identities(dataset: Dataset, parts: dict[str, Examples]) -> np.ndarray:
-    """Returns [m] numbers, the same for equal rows.
-
-    Encoding leaves out ids and rare values, so a table's own cells are compared too.
-    """
-    assert dataset.splits.digests is not None
-    identities = dataset.splits.digests.astype(np.int64)
-    if dataset.input_format.is_bare:
-        return identities
-    is_repeated = pd.Series(identities).duplicated(keep=False).to_numpy()
-    exact = {column.name for column in dataset.input_format.columns if column.shown_as in ("number", "boolean", "date")}
-    start = 0
-    for table in (examples.inputs for examples in parts.values()):
-        rows = np.flatnonzero(is_repeated[start : start + len(table)])
-        others = table.without(exact)[rows].columns
-        texts = [[text_of(value) for value in others[name].to_pylist()] for name in sorted(others)]
-        identities[start + rows] = [hash(row) for row in zip(identities[start + rows].tolist(), *texts, strict=True)]
-        start += len(table)
-    return identities
-
-
-def _warn_of_duplicates(dataset: Dataset, parts: dict[str, Examples]) -> None:
+def _warn_of_copies_in_two_classes(dataset: Dataset) -> None:
+    """Names the classes that are mostly copies of another, as when a folder was copied."""
     splits = dataset.splits
-    identities = _row_identities(dataset, parts)
-
-    def count_among(rows: np.ndarray, training_rows: np.ndarray) -> int:
-        return int(np.isin(identities[rows], identities[training_rows]).sum())
-
-    validation = sum(count_among(splits.held_out(fold), splits.training(fold)) for fold in splits.folds)
-    test = count_among(splits.test, splits.fitting)
-    if validation or test:
+    if splits.groups is None or splits.digests is None:
+        return
+    rows = pd.DataFrame({"digest": splits.digests, "group": splits.groups, "label": splits.labels})
+    rows = rows[rows.label < len(dataset.classes)].drop_duplicates()
+    rows["first_label"] = rows.groupby(["digest", "group"]).label.transform("min")
+    shared = rows[rows.label != rows.first_label].groupby(["first_label", "label"]).size()
+    sizes = rows.label.value_counts()
+    pairs = [
+        f"{dataset.classes[first]} and {dataset.classes[second]}"
+        for (first, second), count in shared.items()
+        if count >= max(min(sizes[first], sizes[second]) / 2, 3)
+    ]
+    if pairs:
         log.warning(
-            f"{validation:,} validation rows and {test:,} test rows are identical to training rows, which can "
-            "flatter every score. Remove duplicates, or keep them together with data.group."
+            f"These classes hold the same examples: {some_of(pairs)}. Remove one, or merge them with data.relabel."
         )
 
 
@@ -129,15 +121,15 @@ def _gives_label_away(cells: Cells, rows: np.ndarray, labels: np.ndarray, names:
 
 
 def _value_tells_label(codes: np.ndarray, labels: np.ndarray) -> bool:
-    """Compares each row with another that has the same value. A value that occurs once proves nothing."""
-    order = np.argsort(codes, kind="stable")
-    is_pair = np.diff(codes[order]) == 0
+    """Whether nearly every row has its value's commonest class. A value that occurs once proves nothing."""
     has_partner = np.bincount(codes)[codes] > 1
-    if has_partner.mean() < _MOST_ROWS_SHARE or is_pair.mean() < 0.6:  # fewer pairs may be repeated rows
+    if has_partner.mean() < _MOST_ROWS_SHARE or len(np.unique(codes)) > 0.4 * len(codes):
         return False
-    disagreement = (np.diff(labels[order]) != 0)[is_pair].mean()
-    by_chance = 1 - np.square(np.bincount(labels) / len(labels)).sum()
-    return bool(disagreement < (1 - _NEARLY_ALL) * by_chance)
+    commonest = pd.Series(labels[has_partner]).groupby(codes[has_partner]).value_counts().groupby(level=0).max()
+    # Each value's first row agrees with itself, so it does not count.
+    wrong = (has_partner.sum() - commonest.sum()) / (has_partner.sum() - len(commonest))
+    wrong_without_it = 1 - np.bincount(labels).max() / len(labels)
+    return bool(wrong <= min(1 - _NEARLY_ALL, wrong_without_it / 4))
 
 
 def _spells_label(texts: list[str | None], labels: np.ndarray, names: list[str]) -> bool:

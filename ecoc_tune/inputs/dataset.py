@@ -3,20 +3,23 @@
 import dataclasses
 import hashlib
 import logging
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
 from ecoc_tune.errors import InputError, OtherRunError, some_of
 from ecoc_tune.inputs.blocks import PIXELS, Blocks, Layout, Layouts
-from ecoc_tune.inputs.columns.image import ImageNeeds, Images
+from ecoc_tune.inputs.columns.image import DecodedImages, ImageNeeds, Images
 from ecoc_tune.inputs.examples import Examples
-from ecoc_tune.inputs.input_format import InputFormat, Label, fit_format
-from ecoc_tune.inputs.labels import number_classes, number_groups
+from ecoc_tune.inputs.fitting import Kinds, fit_format, kinds_of
+from ecoc_tune.inputs.input_format import InputFormat, Label
+from ecoc_tune.inputs.labels import number_classes
+from ecoc_tune.inputs.profiling import profile_of
+from ecoc_tune.inputs.related.groups import Grouping, find_groups, named_groups
 from ecoc_tune.inputs.spelling import as_spelled_in
-from ecoc_tune.inputs.splits import Splits, split
-from ecoc_tune.inputs.table import Cells, ReadOptions, Table
+from ecoc_tune.inputs.splits import EarlierSides, Splits, split
+from ecoc_tune.inputs.table import Cells, ReadOptions, Table, is_unnamed
 from ecoc_tune.inputs.tokens import Tokenizer
 from ecoc_tune.space.keys import Data
 
@@ -31,6 +34,8 @@ class Dataset:
     classes: list[Label]
     input_format: InputFormat
     fingerprint: str  # of the raw cells, so that it outlasts changes to how they are encoded
+    labels_content: bytes  # the fingerprint's last part
+    grouped_by: list[str] = dataclasses.field(default_factory=list)  # where the rows were split just now
 
     def with_block(self, name: str, block: Any, layout: Layout) -> "Dataset":
         blocks = Blocks(self.blocks | {name: block})
@@ -46,49 +51,104 @@ class Preprocessing:
     splits: Splits | None  # None if they have to be drawn again
 
 
+# Given a part's table and its rows' keys, it says which of them an earlier run had.
+Earlier = Callable[[Table, np.ndarray], EarlierSides]
+
+
 def make_dataset(
     parts: dict[str, Examples],
     spec: Data,
-    stored: Preprocessing | None = None,
     *,
     image_needs: ImageNeeds | None = None,
     tokenizer: Tokenizer | None = None,
+    earlier: Earlier | None = None,
 ) -> Dataset:
     """`image_needs` and the `tokenizer` are those of the search's pretrained networks."""
-    classes, labels = number_classes(parts, stored.classes if stored else None)
-    groups = number_groups(parts, spec)
-    if stored and stored.splits and len(stored.splits.labels) == len(labels):
-        splits = dataclasses.replace(stored.splits, labels=labels, groups=groups)
-    else:
-        sizes = {part: len(examples.labels) for part, examples in parts.items()}
-        splits = split(sizes, labels, groups, _times(parts, spec), spec, parts["train"].origin)
-
+    classes, labels = number_classes(parts, None, is_exact=spec.exact_labels)
     tables = [examples.inputs for examples in parts.values()]
     _refuse_keys_of_columns(tables[0], spec)
-    if stored:
-        input_format = stored.input_format
-        _refuse_new_columns(tables[0], input_format, spec)
-        images = input_format.images
-        pixels = images.encode_parts(_cells_of(images.name, map(input_format.matched, tables))) if images else None
-    else:
-        images, pixels = _fit_and_encode_images(tables, splits, image_needs or ImageNeeds(spec.image_size))
-        # With a split by time, the latest rows bring new categories and words, which the refit must be able to learn.
-        vocabulary_rows = splits.training(None) if spec.time else splits.fitting
-        vocabulary_rows = vocabulary_rows[vocabulary_rows < len(tables[0])]
-        input_format = fit_format(tables[0], splits.fitting, vocabulary_rows, spec, tokenizer, images)
+    kinds = kinds_of(tables[0], spec)
+    decoded = _decoded_images(tables, kinds, image_needs or ImageNeeds(spec.image_size))
+    pixels = decoded.block if decoded else None
 
-    tables = [input_format.matched(table) for table in tables]
+    grouping = find_groups(parts, labels, kinds, pixels, spec)
+    sides = _sides_of(earlier, tables, grouping.keys) if earlier else None
+    splits, grouped_by = _split_by_groups(parts, labels, grouping, spec, sides)
+    training_keys = np.setdiff1d(grouping.keys[splits.training(None)], [np.uint64(0)])
+    splits = dataclasses.replace(
+        splits, training_keys=training_keys, is_seen_before=_with_relatives(sides.is_trained, splits) if sides else None
+    )
+
+    images = Images.of_decoded(decoded, splits.fitting) if decoded else None
+    input_format = fit_format(tables[0], kinds, splits, spec, tokenizer, images)
+    dataset = _encoded(parts, spec, Preprocessing(input_format, classes, splits), pixels)
+    input_format.profile = profile_of(input_format.positions(), images, dataset.blocks, splits, spec.time)
+    return dataclasses.replace(dataset, grouped_by=grouped_by)
+
+
+def stored_dataset(parts: dict[str, Examples], spec: Data, stored: Preprocessing) -> Dataset:
+    """Returns the parts as an earlier invocation split and encoded them."""
+    classes, labels = number_classes(parts, stored.classes, is_exact=spec.exact_labels)
+    if stored.splits and len(stored.splits.labels) == len(labels):
+        splits = dataclasses.replace(stored.splits, labels=labels)
+    else:
+        splits = _split(parts, labels, named_groups(parts, spec), spec, None)
+
+    input_format = stored.input_format
+    tables = [examples.inputs for examples in parts.values()]
+    _refuse_new_columns(tables[0], input_format, spec)
+    images = input_format.images
+    pixels = images.encode_parts(_cells_of(images.name, map(input_format.matched, tables))) if images else None
+    return _encoded(parts, spec, Preprocessing(input_format, classes, splits), pixels)
+
+
+def _encoded(parts: dict[str, Examples], spec: Data, decided: Preprocessing, pixels: Any) -> Dataset:
+    input_format = decided.input_format
+    tables = [input_format.matched(examples.inputs) for examples in parts.values()]
     blocks = encode_parts(tables, input_format, spec)
-    if images:
+    if pixels is not None:
         blocks[PIXELS] = pixels
-    splits = dataclasses.replace(splits, weights=_weights(parts), digests=blocks.row_digests())
-    fingerprint = _fingerprint(tables, input_format, classes, splits)
-    return Dataset(blocks, input_format.layouts(), splits, classes, input_format, fingerprint)
+    assert decided.splits
+    splits = dataclasses.replace(decided.splits, weights=_weights(parts), digests=blocks.row_digests())
+    content = _labels_content(decided.classes, splits, named_groups(parts, spec))
+    fingerprint = _fingerprint(tables, input_format, content)
+    return Dataset(blocks, input_format.layouts(), splits, decided.classes, input_format, fingerprint, content)
+
+
+def _split(
+    parts: dict[str, Examples], labels: np.ndarray, groups: np.ndarray | None, spec: Data, earlier: EarlierSides | None
+) -> Splits:
+    sizes = {part: len(examples.labels) for part, examples in parts.items()}
+    return split(sizes, labels, groups, _times(parts, spec), spec, parts["train"].origin, earlier)
+
+
+def _split_by_groups(
+    parts: dict[str, Examples], labels: np.ndarray, grouping: Grouping, spec: Data, earlier: EarlierSides | None
+) -> tuple[Splits, list[str]]:
+    """Returns the splits, and what kept their rows together."""
+    try:
+        return _split(parts, labels, grouping.numbers, spec, earlier), grouping.reasons
+    except InputError as error:
+        if spec.group_column or spec.time or not grouping.reasons:
+            raise
+        raise InputError(
+            f"{error} Its rows are kept together by {some_of(grouping.reasons)}, because a score on the relatives of "
+            "training rows would flatter. Add rows of other kinds, or set data.group to none."
+        ) from None
+
+
+def _sides_of(earlier: Earlier, tables: list[Table], keys: np.ndarray) -> EarlierSides:
+    keys_of_parts = np.split(keys, np.cumsum([len(table) for table in tables])[:-1])
+    return EarlierSides(*map(np.concatenate, zip(*map(earlier, tables, keys_of_parts), strict=True)))
+
+
+def _with_relatives(is_marked: np.ndarray, splits: Splits) -> np.ndarray:
+    return is_marked if splits.groups is None else np.isin(splits.groups, splits.groups[is_marked])
 
 
 def encode_parts(tables: Sequence[Table], input_format: InputFormat, spec: Data) -> Blocks:
     """Returns all blocks but pixels. The first table is the training part; another may be spelled otherwise."""
-    options = ReadOptions(decimal=spec.decimal)
+    options = ReadOptions(decimal=spec.decimal, day_first=spec.day_first)
     formats = [input_format, *(as_spelled_in([table], input_format, options) for table in tables[1:])]
     first, *others = (spelled.encode_all_but_images(table) for spelled, table in zip(formats, tables, strict=True))
     if not others:
@@ -96,31 +156,31 @@ def encode_parts(tables: Sequence[Table], input_format: InputFormat, spec: Data)
     return Blocks({name: np.concatenate([blocks[name] for blocks in (first, *others)]) for name in first})
 
 
-def _fit_and_encode_images(tables: list[Table], splits: Splits, needs: ImageNeeds) -> tuple[Images | None, Any]:
-    for cells in map(tables[0].cells, tables[0].columns):
-        if Images.recognises(cells):
-            if not all(cells.name in table.columns for table in tables):
+def _decoded_images(tables: list[Table], kinds: Kinds, needs: ImageNeeds) -> DecodedImages | None:
+    for name, kind in kinds.items():
+        if kind.column is Images:
+            if not all(name in table.columns for table in tables):
                 raise InputError("The training part holds images, so the other parts should too.")
-            return Images.fit_and_encode(_cells_of(cells.name, tables), splits.fitting, needs)
-    return None, None
+            return DecodedImages.of(_cells_of(name, tables), needs)
+    return None
 
 
 def _cells_of(name: str, tables: Iterable[Table]) -> list[Cells]:
     return [table.cells(name) for table in tables]
 
 
-def _fingerprint(tables: list[Table], input_format: InputFormat, classes: list[Label], splits: Splits) -> str:
+def _fingerprint(tables: list[Table], input_format: InputFormat, labels_content: bytes) -> str:
     digest = hashlib.sha256()
     for column in input_format.columns:
         for cells in _cells_of(column.name, tables):
             digest.update(column.raw_content(cells))
-    digest.update(labels_content(classes, splits))
+    digest.update(labels_content)
     return digest.hexdigest()
 
 
-def labels_content(classes: list[Label], splits: Splits) -> bytes:
-    """Returns the part of a fingerprint that is no input: the classes, labels, groups and weights."""
-    arrays = [array.astype("<i8") for array in (splits.labels, splits.groups) if array is not None]
+def _labels_content(classes: list[Label], splits: Splits, groups: np.ndarray | None) -> bytes:
+    """Returns the part of a fingerprint that is no input: the classes, labels, weights and named groups."""
+    arrays = [array.astype("<i8") for array in (splits.labels, groups) if array is not None]
     if splits.weights is not None:
         arrays.append(splits.weights.astype("<f8"))
     return repr([str(name) for name in classes]).encode() + b"".join(array.tobytes() for array in arrays)
@@ -157,7 +217,7 @@ def _refuse_keys_of_columns(table: Table, spec: Data) -> None:
 
 def _refuse_new_columns(table: Table, fitted: InputFormat, spec: Data) -> None:
     known = {*fitted.names, *fitted.unused, *spec.drop}
-    new = [name for name in table.respelled(known).columns if name not in known]
+    new = [name for name in table.respelled(known).columns if name not in known and not is_unnamed(name)]
     if new and not table.is_bare and not fitted.is_bare:
         raise OtherRunError(
             f"{table.source.origin} has gained columns since this run began: {some_of(new)}. Choose another --out."

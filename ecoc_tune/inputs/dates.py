@@ -2,6 +2,7 @@
 
 import calendar
 import datetime
+import functools
 import re
 from collections import Counter
 from dataclasses import dataclass
@@ -114,6 +115,7 @@ def order_evidence(cells: Cells, dots_follow_order: bool) -> Evidence:
     if not cells.is_text:
         return evidence
     candidates = cells.values.filter(pc.match_substring_regex(cells.values, r"^\s*\d\d?[/.-]"))
+    first_texts: dict[str, str] = {}
     for text, count in Counter(candidates.to_pylist()).items():
         parts = parts_of(text)
         if not parts or "first" not in parts or _clock_seconds(parts) is None:
@@ -123,9 +125,14 @@ def order_evidence(cells: Cells, dots_follow_order: bool) -> Evidence:
         year = _year(parts, (2000, 2099))
         day_first, month_first = _days_in_both_orders(parts, year)
         if (day_first is None) != (month_first is None):
-            evidence.cells_for[DAY_FIRST if month_first is None else MONTH_FIRST] += count
+            order = DAY_FIRST if month_first is None else MONTH_FIRST
+            evidence.cells_for[order] += count
+            first_texts.setdefault(order, text)
         elif day_first != month_first:
             evidence.doubtful = evidence.doubtful or text
+    for order, text in first_texts.items():
+        row = pc.index(cells.values, text).as_py()
+        evidence.examples[order] = text, functools.partial(cells.source.row_name, int(cells.rows[row]))
     return evidence
 
 

@@ -8,14 +8,15 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from ecoc_tune.errors import InputError
 from ecoc_tune.inputs.columns.date import Date, training_times
 from ecoc_tune.inputs.columns.number import decimal_mark, rough_numbers
-from ecoc_tune.inputs.numerals import numbers_in
+from ecoc_tune.inputs.numerals import MISSING, is_numeral, numbers_in
 from ecoc_tune.inputs.sources.unlabelled import Passed, as_table, passed_columns
-from ecoc_tune.inputs.table import Cells, Table
-from ecoc_tune.inputs.values import as_arrow, as_text, canonical, distinct_texts, folded, text_of
+from ecoc_tune.inputs.table import SUMMARY_WORDS, Cells, Table, is_unnamed
+from ecoc_tune.inputs.values import as_arrow, as_text, canonical, distinct_texts, folded, spelling_key, text_of
 from ecoc_tune.space.keys import Data
 
 log = logging.getLogger(__name__)
@@ -25,7 +26,6 @@ PART_OF_NAME = {
     **dict.fromkeys(["val", "valid", "validation"], "validation"),
     **dict.fromkeys(["test", "testing"], "test"),
 }
-_SUMMARY_LABELS = ("total", "totals", "grand total", "sum")
 _RULE_OF_WEIGHTS = "A weight is a number of 0 or more."
 
 
@@ -39,6 +39,7 @@ class Examples:
     times: np.ndarray | None = None  # in any unit, NaN if empty
     weights: np.ndarray | None = None
     whole_table: Table | None = None  # with the columns that are no inputs
+    saved_indices: Sequence[str] = ()  # the columns that were left out as such
 
     def __getitem__(self, rows: np.ndarray) -> "Examples":
         indexed = {name: values for name, values in vars(self).items() if isinstance(values, np.ndarray | Table)}
@@ -72,12 +73,14 @@ def from_table(table: Table, spec: Data, labels: np.ndarray | None = None, weigh
     origin = table.source.origin
     label = label_column(spec, origin) if labels is None else None
     weight = spec.weight if weights is None else None
-    not_inputs = [name for name in (label, spec.group, weight) if name]
+    not_inputs = [name for name in (label, spec.group_column, weight) if name]
     table = table.respelled([*not_inputs, *spec.drop, *spec.columns, *filter(None, [spec.time])])
-    table = table.with_source(decimal=spec.decimal)
+    table = table.with_source(decimal=spec.decimal, day_first=spec.day_first)
+    saved_indices = _saved_indices(table)
+    table = table.without(saved_indices)
 
     cells = table.cells(label) if label else Cells("", as_arrow(labels), table.rows, table)
-    is_labelled = _labelled_rows(cells)
+    is_labelled = _labelled_rows(cells, is_exact=spec.exact_labels)
     labels = cells.texts[is_labelled]
     if not cells.is_text and (typed := np.asarray(cells.values.filter(is_labelled))).dtype.kind in "biuf":
         labels = typed
@@ -94,10 +97,11 @@ def from_table(table: Table, spec: Data, labels: np.ndarray | None = None, weigh
         labels=labels,
         origin=origin,
         rows=table.rows,
-        groups=table.cells(spec.group).texts if spec.group else None,
+        groups=table.cells(spec.group_column).texts if spec.group_column else None,
         times=_times(table.cells(spec.time)) if spec.time else None,
         weights=weights,
         whole_table=table,
+        saved_indices=saved_indices,
     )
 
 
@@ -123,13 +127,14 @@ def from_pair(x: Any, y: Any, spec: Data, origin: str, groups: Any = None, weigh
     )
 
 
-def relabelled(labels: np.ndarray, new_names: Mapping[str, str]) -> np.ndarray:
+def relabelled(labels: np.ndarray, new_names: Mapping[str, str], *, is_exact: bool = False) -> np.ndarray:
     """Renames each label once. Labels that are whole numbers stay so, if their new names are too."""
     if not new_names or len(labels) == 0:
         return labels
     by_meaning = {canonical(text_of(old)): text_of(new) for old, new in new_names.items()}
     codes, texts = distinct_texts(as_arrow(labels))
-    renamed = [by_meaning.get(canonical(text), text) for text in texts]
+    by_spelling = {} if is_exact else {spelling_key(old): new for old, new in by_meaning.items()}
+    renamed = [by_meaning.get(canonical(text), by_spelling.get(spelling_key(text), text)) for text in texts]
     if renamed == texts:
         return labels
     if labels.dtype.kind in "iuf" and all(name.removeprefix("-").isdecimal() for name in renamed):
@@ -145,11 +150,15 @@ def without_weightless_rows(examples: Examples) -> Examples:
     return examples[np.flatnonzero(examples.weights)]
 
 
-def _labelled_rows(labels: Cells) -> np.ndarray:
+def _labelled_rows(labels: Cells, *, is_exact: bool) -> np.ndarray:
     """Returns [m] which rows are examples, and warns of the others unless they are blank."""
     origin = labels.source.origin
     texts = labels.texts
     is_labelled = texts != ""
+    distinct = set(labels.distinct[1])
+    words_for_none = {text for text in distinct if text.lower() in MISSING}
+    if not is_exact and len(distinct - words_for_none) > 1 and all(map(is_numeral, distinct - words_for_none)):
+        is_labelled &= ~np.isin(texts, np.array(list(words_for_none), object))  # as R writes a missing number
     unlabelled = np.flatnonzero(~is_labelled)
     is_lost = np.zeros(len(unlabelled), bool)
     for values in labels.table[unlabelled].columns.values() if len(unlabelled) else []:
@@ -160,7 +169,7 @@ def _labelled_rows(labels: Cells) -> np.ndarray:
 
     if is_labelled.any():
         last = np.flatnonzero(is_labelled)[-1]
-        if folded(texts[last]) in _SUMMARY_LABELS and (texts == texts[last]).sum() == 1:
+        if folded(texts[last]) in SUMMARY_WORDS and (texts == texts[last]).sum() == 1:
             log.warning(f"{origin}: left out the last row, {texts[last]!r}, as a summary of the others.")
             is_labelled[last] = False
     return is_labelled
@@ -198,3 +207,14 @@ def _weights_in_array(values: Any, rows: int, origin: str) -> np.ndarray:
 
 def _is_weight(numbers: np.ndarray) -> np.ndarray:
     return np.isfinite(numbers) & (numbers >= 0)
+
+
+def _saved_indices(table: Table) -> list[str]:
+    """Returns the columns with no name that are empty, or only count the rows."""
+    indices = []
+    for cells in map(table.cells, filter(is_unnamed, table.columns)):
+        if not pa.types.is_nested(cells.values.type):
+            is_whole = all(text.isdecimal() for text in cells.sample)
+            if cells.different_values <= 1 or (is_whole and cells.different_values > len(table) / 10):
+                indices.append(cells.name)
+    return indices

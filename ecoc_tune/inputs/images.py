@@ -1,7 +1,9 @@
 """Image files, read as they look in a viewer."""
 
+import functools
 import io
 import logging
+import math
 import os
 import struct
 from collections.abc import Iterator, Sequence
@@ -9,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 from PIL import ExifTags, Image, ImageOps
@@ -25,10 +27,12 @@ log = logging.getLogger(__name__)
 
 
 class Fitting(BaseModel):
-    """How an image file of another size is brought to the stored one."""
+    """How an image file becomes pixels of the stored size."""
 
     crops: bool = False  # to the middle, in place of stretching
     interpolation: Literal["bilinear", "bicubic"] = "bilinear"
+    ground: int = 255  # the grey that transparent pixels lie on
+    white: int = 65_535  # the 16-bit value that becomes 255
 
 
 @dataclass(frozen=True)
@@ -53,18 +57,18 @@ class UnreadableImagesError(InputError):
 
 Picture = str | Image.Image | ImageBytes  # a string is a file's path or address
 IMAGE_SUFFIXES = (
-    *(".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".avif"),
+    *(".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".avif", ".heic", ".heif", ".jp2"),
     *(".ppm", ".pgm", ".pbm"),
 )
 DEFAULT_LONGEST_SIDE = 64
-_FORMATS_OF_REQUESTS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM")  # some others run programs
+_FORMATS_OF_REQUESTS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM", "HEIF")  # some others run programs
 _CLUTTER = ("__macosx", "__pycache__", "thumbs.db", "desktop.ini")
 _GREY_MODES = ("1", "L", "LA", "I", "I;16", "I;16B", "I;16L", "F")
 _UNREADABLE = (OSError, SyntaxError, ValueError, Image.DecompressionBombError)
 _SAMPLE = 1000
-_DIM_PEAK = 1 << 13
+_NEARLY_WHITE = 225
 # A few kilobytes could otherwise take a gigabyte. The decoders of WebP and TIFF hold several copies.
-_MOST_PIXELS_OF_A_REQUEST = {"WEBP": 25_000_000, "TIFF": 25_000_000}
+_MOST_PIXELS_OF_A_REQUEST = {"WEBP": 25_000_000, "HEIF": 25_000_000, "TIFF": 25_000_000}
 _MOST_PIXELS_OF_OTHER_REQUESTS = 50_000_000
 _LONGEST_SIDE_OF_A_REQUEST = 65_535
 _PIXELS_IN_A_STRIP = 1 << 20
@@ -130,6 +134,27 @@ def choose_shape(pictures: Sequence[Picture], side: int | None, fitting: Fitting
     return height, width, channels
 
 
+def fitted_to_content(pictures: Sequence[Picture], fitting: Fitting) -> Fitting:
+    """Returns it with a ground and a range on which the content of these pictures can be seen."""
+    peak = 0.0
+    greys = []  # of the visible pixels of each transparent image
+    for picture in pictures[:: max(1, len(pictures) // _SAMPLE)]:
+        with suppress(*_UNREADABLE), _opened(picture) as image:
+            if image.mode.startswith("I"):
+                peak = max(peak, _checked_peak(image, picture))
+            elif image.has_transparency_data:
+                image.thumbnail((64, 64))
+                grey, opacity = np.asarray(image.convert("RGBA").convert("LA"), float).reshape(-1, 2).T
+                if opacity.any() and opacity.min() < 128:
+                    greys.append(np.average(grey, weights=opacity))
+
+    ground = 255
+    if np.mean(np.array(greys or [0]) > _NEARLY_WHITE) > 0.05:
+        ground = 0 if min(greys) > 255 - _NEARLY_WHITE else 128
+    white = max(2 ** math.ceil(math.log2(peak + 1)) - 1, 255) if peak else fitting.white
+    return fitting.model_copy(update={"ground": ground, "white": white})
+
+
 def decode_images(
     pictures: Sequence[Picture], shape: tuple[int, int, int], fitting: Fitting, threads: int | None = None
 ) -> np.ndarray:
@@ -137,13 +162,11 @@ def decode_images(
     require_room(len(pictures) * int(np.prod(shape)), f"{len(pictures):,} images of {shape[0]}×{shape[1]}")
     pixels = np.empty((len(pictures), *shape), np.uint8)
 
-    deep_peaks: list[int] = []
-
     def decode_from(start: int) -> list[str]:
         unreadable = []
         for index in range(start, min(start + _CHUNK, len(pictures))):
             try:
-                pixels[index] = _decode(pictures[index], shape, fitting, deep_peaks)
+                pixels[index] = _decode(pictures[index], shape, fitting)
             except InputError:
                 raise
             except Image.DecompressionBombError:
@@ -162,11 +185,6 @@ def decode_images(
         broken = [file for found in pool.map(decode_from, range(0, len(pictures), _CHUNK)) for file in found]
     if broken:
         raise UnreadableImagesError(broken)
-    if deep_peaks and (peak := max(deep_peaks)) < _DIM_PEAK:
-        log.warning(
-            f"{len(deep_peaks):,} images have 16-bit pixels that reach only {peak:,} of 65,535, as with 12-bit data, "
-            "so they are read as nearly black. Scale them to the full range, in training and in prediction."
-        )
     return pixels
 
 
@@ -199,6 +217,7 @@ def content_of(picture: Picture) -> bytes:
 
 
 def _opened(picture: Picture) -> AbstractContextManager[Image.Image]:
+    _register_heic()
     if isinstance(picture, ImageBytes):
         return Image.open(io.BytesIO(picture.content), formats=None if picture.file else _FORMATS_OF_REQUESTS)
     if isinstance(picture, str) and is_remote(picture):
@@ -206,19 +225,34 @@ def _opened(picture: Picture) -> AbstractContextManager[Image.Image]:
     return Image.open(picture) if isinstance(picture, str) else nullcontext(picture.copy())
 
 
-def _decode(picture: Picture, shape: tuple[int, int, int], fitting: Fitting, deep_peaks: list[int]) -> np.ndarray:
+@functools.cache
+def _register_heic() -> None:
+    import pi_heif
+
+    pi_heif.register_heif_opener()
+
+
+def _has_several_pages(tiff: Any) -> bool:
+    """A second image that is marked as a smaller version of the first, as a thumbnail is, is no page."""
+    tiff.seek(1)
+    is_reduced = tiff.tag_v2.get(ExifTags.Base.NewSubfileType, 0) & 1
+    tiff.seek(0)
+    return not is_reduced
+
+
+def _decode(picture: Picture, shape: tuple[int, int, int], fitting: Fitting) -> np.ndarray:
     height, width, channels = shape
     with _opened(picture) as image:
         if isinstance(picture, ImageBytes) and not picture.file:
             _require_size_of_a_request(image)
+        if image.format == "TIFF" and getattr(image, "n_frames", 1) > 1 and _has_several_pages(image):
+            raise InputError(f"{picture} has several pages. Save the one that is meant as a file of its own.")
         image.draft(None, (2 * max(shape), 2 * max(shape)))  # a large JPEG decodes faster at a smaller scale
         image.load()
         turn = _turn_of(image)  # only now, because Pillow turns a TIFF itself as it loads
         if image.mode == "F" or image.mode.startswith("I"):
-            peak = _checked_peak(image, picture)
-            if image.mode != "F":
-                deep_peaks.append(int(peak))
-        shown = _as_shown(image, "L" if channels == 1 else "RGB")
+            _checked_peak(image, picture)
+        shown = _as_shown(image, "L" if channels == 1 else "RGB", fitting)
     del image  # a large one should be gone before the turn makes another copy
     if turn is not None:
         shown = shown.transpose(turn)
@@ -239,16 +273,18 @@ def _turn_of(image: Image.Image) -> Image.Transpose | None:
         return None
 
 
-def _as_shown(image: Image.Image, mode: str) -> Image.Image:
-    """Returns it with 8 bits and on white. It goes strip by strip, since each step makes a copy."""
+def _as_shown(image: Image.Image, mode: str, fitting: Fitting) -> Image.Image:
+    """Returns it with 8 bits and on its ground. It goes strip by strip, since each step makes a copy."""
     if image.mode == mode and not image.has_transparency_data:
         return image
     shown = Image.new(mode, image.size)
     for top, strip in _strips(image):
         if strip.mode.startswith("I"):  # Pillow's own conversion clips 16 bits instead of scaling them
-            strip = Image.fromarray(np.rint(np.clip(np.asarray(strip) / 257, 0, 255)).astype(np.uint8))
+            strip = Image.fromarray(
+                np.rint(np.clip(np.asarray(strip) / (fitting.white / 255), 0, 255)).astype(np.uint8)
+            )
         if strip.has_transparency_data:
-            strip = Image.alpha_composite(Image.new("RGBA", strip.size, "white"), strip.convert("RGBA"))
+            strip = Image.alpha_composite(Image.new("RGBA", strip.size, (fitting.ground,) * 3), strip.convert("RGBA"))
         shown.paste(strip.convert(mode), (0, top))
     return shown
 

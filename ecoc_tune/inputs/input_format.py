@@ -3,25 +3,25 @@
 The format travels with every export, so training and prediction read a cell alike.
 """
 
+import itertools
 import math
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 from pydantic import BaseModel
 
-from ecoc_tune.errors import InputError, counted, some_of
+from ecoc_tune.errors import InputError, counted
 from ecoc_tune.inputs.blocks import PIXELS, TOKENS, VALUES, Blocks, Layouts, Slot
-from ecoc_tune.inputs.columns import KINDS
+from ecoc_tune.inputs.columns.category import Category
 from ecoc_tune.inputs.columns.column import AnyColumn, Column
+from ecoc_tune.inputs.columns.date import relate_dates
 from ecoc_tune.inputs.columns.image import Images
-from ecoc_tune.inputs.columns.number import forget_last_column
 from ecoc_tune.inputs.columns.text import Text
 from ecoc_tune.inputs.limits import require_room
+from ecoc_tune.inputs.profile import Profile
 from ecoc_tune.inputs.sources.arrays import numeric_array
 from ecoc_tune.inputs.table import BARE, Cells, Table
 from ecoc_tune.inputs.tokens import Tokenizer
-from ecoc_tune.space.keys import Data
 
 Label = bool | int | float | str
 
@@ -38,12 +38,14 @@ class InputFormat(BaseModel):
     unused: list[str] = []  # ids, and columns with nothing to learn from
     findings: dict[str, Finding] = {}  # of named columns
     tokenizer: Tokenizer | None = None
+    profile: Profile | None = None
     encoding: str | None = None  # of the file that it was trained on
     separator: str | None = None  # of the same
 
     @property
     def names(self) -> list[str]:
-        return [column.name for column in self.columns]
+        """A column that is read in two ways is among `columns` twice."""
+        return list(dict.fromkeys(column.name for column in self.columns))
 
     @property
     def is_bare(self) -> bool:
@@ -76,17 +78,22 @@ class InputFormat(BaseModel):
     def values_in_a_row(self) -> int:
         return sum(map(math.prod, self.shapes().values()))
 
+    def positions(self) -> list[tuple[Column, slice]]:
+        """Returns where each column lies in the block of values."""
+        ends = itertools.accumulate(column.width for column in self.columns)
+        return [
+            (column, slice(end - column.width, end))
+            for column, end in zip(self.columns, ends, strict=True)
+            if column.width
+        ]
+
     def places(self) -> dict[str, list[tuple[str, slice]]]:
-        """Returns where each column lies: some blocks, with a range of positions in each. Pixels have no positions."""
+        """Returns all the blocks and positions that each name fills. Pixels have no positions."""
         places: dict[str, list[tuple[str, slice]]] = {}
-        start = 0
-        for column in self.columns:
-            if width := column.width:
-                places[column.name] = [(VALUES, slice(start, start + width))]
-                start += width
-        if tokenizer := self.tokenizer:
-            for index, name in enumerate(tokenizer.columns):
-                places[name].append((TOKENS, slice(index * tokenizer.width, (index + 1) * tokenizer.width)))
+        for column, positions in self.positions():
+            places.setdefault(column.name, []).append((VALUES, positions))
+        for name, positions in self._token_positions().items():
+            places[name].append((TOKENS, positions))
         return places
 
     def places_to_shuffle(self) -> dict[str, list[tuple[str, slice]]]:
@@ -97,9 +104,12 @@ class InputFormat(BaseModel):
 
     def summary(self) -> str:
         if not self.is_bare:
-            return counted(len(self.columns), "column")
+            return counted(len(self.names), "column")
         (shape,) = self.shapes().values()
         return f"{'×'.join(map(str, shape))} {'pixels' if self.images else 'features'}"
+
+    def knows_category(self, text: str) -> bool:
+        return any(isinstance(column, Category) and column.place_of(text) >= 0 for column in self.columns)
 
     def matched(self, table: Table) -> Table:
         """Returns the table with its columns named as here. Where no names are known, a frame is an array."""
@@ -125,89 +135,34 @@ class InputFormat(BaseModel):
         widths = {name: shape[0] for name, shape in self.shapes().items() if name != PIXELS}
         require_room(4 * len(table) * sum(widths.values()), f"The {len(table):,} encoded rows of {table.source.origin}")
         blocks = Blocks({name: np.empty((len(table), width), np.float32) for name, width in widths.items()})
-        places = self.places()
-        for column in self.columns:
-            for block, positions in places.get(column.name, []):
-                for rows, cells in table.cells_by_type(column.name):
-                    blocks[block][rows, positions] = self._encoded(column, cells, block)
+        token_positions = self._token_positions()
+        for column, positions in self.positions():
+            for rows, cells in table.cells_by_type(column.name):
+                _require_single_values(column, cells)
+                blocks[VALUES][rows, positions] = column.encode(cells)
+                if self.tokenizer and isinstance(column, Text):
+                    blocks[TOKENS][rows, token_positions[column.name]] = self.tokenizer.encode(column, cells)
+        if VALUES in blocks:
+            relate_dates(self.positions(), blocks[VALUES])
         return blocks
 
-    def _encoded(self, column: Column, cells: Cells, block: str) -> np.ndarray:
-        if not cells.is_array and pa.types.is_nested(cells.values.type) and not column.takes_lists:
-            raise InputError(
-                f"{cells.quoted(0)} holds several values, where the training rows have one. "
-                "Give each row on its own, or give a frame."
-            )
-        if block == TOKENS and self.tokenizer and isinstance(column, Text):
-            return self.tokenizer.encode(column, cells)
-        return column.encode(cells)
+    def _token_positions(self) -> dict[str, slice]:
+        if not self.tokenizer:
+            return {}
+        width = self.tokenizer.width
+        return {name: slice(index * width, (index + 1) * width) for index, name in enumerate(self.tokenizer.columns)}
 
     def unknown_values(self, blocks: Blocks) -> tuple[int, int]:
         """Returns how many cells of categories, lists and texts hold nothing known, and how many there are."""
-        places = self.places()
-        first_positions = [places[column.name][0][1].start for column in self.columns if column.has_vocabulary]
+        first_positions = [positions.start for column, positions in self.positions() if column.has_vocabulary]
         if not first_positions:
             return 0, 0
         return int((blocks[VALUES][:, first_positions] < 0).sum()), blocks.rows * len(first_positions)
 
 
-def fit_format(
-    table: Table,
-    train: np.ndarray,
-    vocabulary_rows: np.ndarray,
-    spec: Data,
-    tokenizer: Tokenizer | None,
-    images: Images | None,
-) -> InputFormat:
-    """Scales and ranges come from the `train` rows. Categories, items and terms come from the `vocabulary_rows`.
-
-    A column of `images` has been fitted already, as it was decoded.
-    """
-    for name in spec.columns:
-        table.cells(name)  # refuses a name that the table lacks
-    table = table.without(spec.drop)
-    fitted: dict[str, Any] = {}
-    findings = {}
-    text_names = []
-    for cells in map(table.cells, table.columns):
-        kind, reason = _kind_of(cells, spec.columns.get(cells.name))
-        findings[cells.name] = Finding(kind=kind.shown_as, reason=reason)
-        if kind is Text:
-            text_names.append(cells.name)
-        elif images and images.name == cells.name:
-            fitted[cells.name] = images
-        else:
-            fitted[cells.name] = kind.fit(cells, vocabulary_rows if kind.has_vocabulary else train)
-    forget_last_column()
-    for name in text_names:  # they share one budget of terms, so their number must be known
-        fitted[name] = Text.fit(table.cells(name), vocabulary_rows, len(text_names))
-
-    columns = [fitted[name] for name in findings if fitted[name]]
-    unused = [name for name in findings if not fitted[name]]
-    for name in unused:
-        if findings[name].kind != "id":
-            findings[name].reason = "empty"
-    if not columns:
-        advice = f" Ids and empty columns are left out: {some_of(unused)}. data.columns can give one another kind."
+def _require_single_values(column: Column, cells: Cells) -> None:
+    if not cells.is_array and pa.types.is_nested(cells.values.type) and not column.takes_lists:
         raise InputError(
-            f"{table.source.origin} has no column to learn from, beside the label.{advice if unused else ''}"
+            f"{cells.quoted(0)} holds several values, where the training rows have one. "
+            "Give each row on its own, or give a frame."
         )
-    texts = [name for name in text_names if fitted[name]]
-    if tokenizer and not texts:
-        raise InputError("data.encoder needs a column of text, and there is none. Name one in data.columns.")
-    return InputFormat(
-        columns=columns,
-        unused=unused,
-        findings={} if table.is_bare else findings,
-        tokenizer=tokenizer and tokenizer.model_copy(update={"columns": texts}),
-        encoding=spec.encoding,
-        separator=table.source.separator,
-    )
-
-
-def _kind_of(cells: Cells, named: str | None) -> tuple[type[Column], str]:
-    """Returns the kind, and the reason for it."""
-    if named:
-        *special_kinds, general_kind = (kind for kind in KINDS if kind.shown_as == named)
-        return next((kind for kind in special_kinds if kind.recognises(cells)), general_kind), "as you set"
-    return next((kind, reason) for kind in KINDS if (reason := kind.recognises(cells)))

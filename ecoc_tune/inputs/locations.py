@@ -99,10 +99,14 @@ def _download(address: str, folder: Path) -> Path:
 
 def _unzip(path: Path, folder: Path) -> Path:
     try:
-        with zipfile.ZipFile(path) as archive:
+        with zipfile.ZipFile(path, metadata_encoding="utf-8") as archive:
             require_room(sum(entry.file_size for entry in archive.infolist()), f"{path.name}, unpacked,")
             folder.mkdir()
             archive.extractall(folder)
+    except UnicodeDecodeError as error:
+        raise InputError(
+            f"{path} has an entry whose name is not UTF-8: {error.object!r}. Unpack it yourself."
+        ) from None
     except zipfile.BadZipFile as error:
         raise InputError(f"{path} is not a whole zip file ({error}).") from None
     return folder

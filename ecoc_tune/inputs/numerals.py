@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -10,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ecoc_tune.inputs.table import Decimal
-from ecoc_tune.inputs.values import distinct_texts, is_string
+from ecoc_tune.inputs.values import FULL_WIDTH, distinct_texts, is_string
 
 MISSING = frozenset(
     ["", "na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "none", "nil", "\\n", "?", "-", "–", "—", "."]
@@ -27,13 +28,19 @@ _ISO_4217 = (
 _SIGNS = "".join(sign for sign in map(chr, range(0x2100)) if unicodedata.category(sign) == "Sc") + "円元원￥"
 _MONEY = rf"[A-Z]{{0,3}}[{_SIGNS}]|{'|'.join(_ISO_4217.split())}|(?:[Kk]r|Rs|Rp|Fr|руб)\.?|zł|Kč|Ft|lei|RM|S/|R(?= )"  # noqa: RUF001
 _WRAPPED = re.compile(
-    rf"(?P<before>[-+−(]?\s*(?:{_MONEY})?\s*[-+−(]?)(?P<digits>[\d.,](?:.*[\d.,])?)"
+    rf"(?:[<>≤≥]=?\s*)?(?P<before>[-+−(]?\s*(?:{_MONEY})?\s*[-+−(]?)(?P<digits>[\d.,](?:.*[\d.,])?)"
     rf"(?P<after>\)?\s*(?:{_MONEY}|%)?\s*[-)]?)"
 )
 _PLAIN = r"^-?(\d+(\{mark}\d*)?|\{mark}\d+)([eE][+-]?\d+)?$"
-_FULL_WIDTH = {code + 0xFEE0: code for code in range(0x21, 0x7F)}  # NFKC would also make 52 of 5²
 _PLAIN_WITH_MARK = r"^-?\d*\{mark}\d+$"
 _GROUPED_ONCE = r"^-?[1-9]\d{0,2}[.,]\d{3}$"
+
+_CODE_OF_SIGN = {"€": "EUR", "£": "GBP", "US$": "USD", "₹": "INR", "₩": "KRW", "円": "JPY", "₽": "RUB", "zł": "PLN"}
+_CODES_OF_SIGN = {
+    "$": ("USD", "CAD", "AUD", "NZD", "MXN", "SGD", "HKD"),
+    "¥": ("JPY", "CNY"),
+    "kr": ("SEK", "NOK", "DKK"),
+}
 
 OTHER_MARK: dict[Decimal, Decimal] = {".": ",", ",": "."}
 
@@ -44,10 +51,13 @@ class Evidence:
 
     cells_for: Counter[str | None] = field(default_factory=Counter)  # that only this spelling can read
     doubtful: str | None = None  # a cell that the two read differently
+    # A cell in each spelling, with what finds the name of its row. That may have to read the file again.
+    examples: dict[str, tuple[str, Callable[[], object]]] = field(default_factory=dict)
 
     def add(self, other: "Evidence") -> None:
         self.cells_for += other.cells_for
         self.doubtful = self.doubtful or other.doubtful
+        self.examples = other.examples | self.examples
 
     @property
     def majority(self) -> str | None:
@@ -67,10 +77,10 @@ _DIGITS = {".": _digits_pattern(".", ","), ",": _digits_pattern(",", ".")}
 
 
 def parse_number(text: str, mark: Decimal) -> float | None:
-    """Returns NaN for an empty cell, and None for a word."""
+    """Returns NaN for an empty cell, and None for a word. A bound such as `<5` is its number."""
     if text.lower() in MISSING:
         return np.nan
-    parts = _WRAPPED.fullmatch(text if text.isascii() else text.translate(_FULL_WIDTH))
+    parts = _WRAPPED.fullmatch(text if text.isascii() else text.translate(FULL_WIDTH))
     if not parts or not _DIGITS[mark].fullmatch(parts["digits"]):
         return None
     around = parts["before"] + parts["after"]
@@ -87,6 +97,18 @@ def parse_number(text: str, mark: Decimal) -> float | None:
 
 def is_numeral(text: str) -> bool:
     return parse_number(text, ".") is not None or parse_number(text, ",") is not None
+
+
+def unit_of(numeral: str) -> str:
+    """Returns its per cent sign or its currency, or else an empty text."""
+    parts = _WRAPPED.fullmatch(numeral if numeral.isascii() else numeral.translate(FULL_WIDTH))
+    unit = re.sub(r"[-+−()\s.]", "", parts["before"] + parts["after"]) if parts else ""
+    return _CODE_OF_SIGN.get(unit, unit)
+
+
+def are_one_unit(first: str, second: str) -> bool:
+    """A sign such as `$` stands for several currencies."""
+    return first == second or second in _CODES_OF_SIGN.get(first, ()) or first in _CODES_OF_SIGN.get(second, ())
 
 
 def plain_numbers(texts: pa.Array) -> pa.Array | None:

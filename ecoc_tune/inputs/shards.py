@@ -97,6 +97,10 @@ class ShardedImages:
             pixels[absent] = missing.decoded(missing.contents())
         return pixels
 
+    def at_size(self, size: tuple[int, int]) -> np.ndarray:
+        """Decodes all the images here, at a size that fits in memory."""
+        return decode_images([os.fsdecode(file) for file in self.files], (*size, self.image_shape[2]), self.fitting)
+
     def rows_as_shard(self, rows: np.ndarray, name: str = "") -> Shard:
         files = [os.fsdecode(file) for file in self.files[rows]]
         return Shard(name, files, self.digests[rows], self.image_shape, self.fitting)

@@ -8,6 +8,7 @@ import logging
 from collections.abc import Iterable
 
 from ecoc_tune.inputs.columns.column import Spelled
+from ecoc_tune.inputs.columns.date import Date
 from ecoc_tune.inputs.input_format import InputFormat
 from ecoc_tune.inputs.numerals import Evidence
 from ecoc_tune.inputs.table import ReadOptions, Source, Table
@@ -20,36 +21,38 @@ _USUAL_SEPARATOR = ","
 
 def as_spelled_in(pieces: Iterable[Table], input_format: InputFormat, options: ReadOptions) -> InputFormat:
     """Returns the format to read this table by."""
-    columns = {column.name: column for column in input_format.columns}
-    undecided: dict[str, Spelled] = {}
-    for column in input_format.columns:
-        if not isinstance(column, Spelled):
-            continue
-        chosen = column.spelling_in(options)
-        if chosen is None:
-            undecided[column.name] = column
-        else:
-            columns[column.name] = column.with_spelling(chosen)
+    spelled = {column.name: column for column in input_format.columns if isinstance(column, Spelled)}
+    chosen = {name: spelling for name, column in spelled.items() if (spelling := column.spelling_in(options))}
+    evidence = {name: Evidence() for name in spelled if name not in chosen}
 
-    evidence = {name: Evidence() for name in undecided}
+    undecided = set(evidence)
     source = None
-    for piece in pieces:
+    for piece in pieces if undecided else []:
         source = piece.source
         if source.is_records:
             break
-        piece = piece.respelled(columns)
-        for name in undecided.keys() & piece.columns.keys():
+        piece = piece.respelled(input_format.names)
+        for name in undecided & piece.columns.keys():
             for _, cells in piece.cells_by_type(name):
-                evidence[name].add(undecided[name].evidence_in(cells))
-            if evidence[name].cells_for[undecided[name].spelling]:
-                del undecided[name]  # a single cell in the stored spelling keeps it
+                evidence[name].add(spelled[name].evidence_in(cells))
+            if evidence[name].cells_for[spelled[name].spelling] and not isinstance(spelled[name], Date):
+                undecided.remove(name)  # a single cell with the stored decimal mark keeps it
         if not undecided:
             break
 
-    for name, spelled in undecided.items():
-        if source and (shown := _other_spelling(spelled, evidence[name], source, input_format.separator)):
-            columns[name] = spelled.with_spelling(shown)
-    return input_format.model_copy(update={"columns": list(columns.values())})
+    for name in sorted(undecided):
+        if source is None:
+            break
+        spelled[name].refuse_mixed_spellings(evidence[name], source.origin)
+        if shown := _other_spelling(spelled[name], evidence[name], source, input_format.separator):
+            chosen[name] = shown
+    if not chosen:
+        return input_format
+    columns = [
+        column.with_spelling(chosen[column.name]) if isinstance(column, Spelled) and column.name in chosen else column
+        for column in input_format.columns
+    ]
+    return input_format.model_copy(update={"columns": columns})
 
 
 def _other_spelling(column: Spelled, evidence: Evidence, source: Source, trained_separator: str | None) -> str | None:

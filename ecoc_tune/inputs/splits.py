@@ -1,7 +1,9 @@
 """Split: stratified parts that keep each group on one side and each class in training."""
 
+import logging
 import warnings
 from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -9,9 +11,13 @@ import pandas as pd
 from ecoc_tune.errors import InputError
 from ecoc_tune.space.keys import Data, has_many_classes
 
+log = logging.getLogger(__name__)
+
+_LEAST_SHARE_OF_NEW_GROUPS = 0.25
 DEFAULT_FRACTIONS = {"test": 0.2, "validation": 0.15}
 # With many classes, scoring a row costs far more than training on it.
 _MOST_DEFAULT_ROWS_AMONG_MANY = {"test": 20_000, "validation": 5000}
+_MOST_GROUPS_TO_BALANCE = 2000  # more are small enough to be split as if each were a row
 _MOST_PAIRS_TO_STRATIFY = 20_000_000
 _FOLDS_BELOW_ROWS = {2500: 5, 6000: 3}  # one split would leave under 900 rows to choose on
 
@@ -31,6 +37,8 @@ class Splits:
     fold_starts: np.ndarray | None = None  # in `validation`, of each fold but the first
     weights: np.ndarray | None = None  # of all rows, as the user gave them
     digests: np.ndarray | None = None  # of all encoded rows, by which a later run knows what this one saw
+    training_keys: np.ndarray | None = None  # by which it knows the relatives of the training and validation rows
+    is_seen_before: np.ndarray | None = None  # in a retrained run: by the previous model, or a relative was
 
     @property
     def folds(self) -> range:
@@ -65,6 +73,19 @@ class Splits:
     def groups_of(self, rows: np.ndarray) -> np.ndarray | None:
         return None if self.groups is None else self.groups[rows]
 
+    def related_to_training(self, rows: np.ndarray, fold: int | None = None) -> np.ndarray:
+        """Returns which of these rows have a relative among the training rows. Only the source's own parts can."""
+        if self.groups is None:
+            return np.zeros(len(rows), bool)
+        return np.isin(self.groups[rows], self.groups[self.training(fold)])
+
+
+class EarlierSides(NamedTuple):
+    """Which rows an earlier run had, each as [m]."""
+
+    is_trained: np.ndarray  # or is related to a row that was
+    is_test: np.ndarray
+
 
 def split(
     sizes: dict[str, int],
@@ -73,6 +94,7 @@ def split(
     times: np.ndarray | None,
     spec: Data,
     origin: str,
+    earlier: EarlierSides | None = None,
 ) -> Splits:
     """`sizes` are those of the source's own parts, in order. The others are taken from its training part."""
     rows = dict(zip(sizes, np.split(np.arange(len(labels)), np.cumsum([*sizes.values()])[:-1]), strict=True))
@@ -92,9 +114,13 @@ def split(
         if has_many:
             default = min(default, _MOST_DEFAULT_ROWS_AMONG_MANY[part] / len(rows["train"]))
         if part not in rows and times is not None:
-            rows["train"], rows[part] = _latest(rows["train"], times, groups, getattr(spec, part) or default)
+            rows["train"], rows[part] = _latest(rows["train"], times, getattr(spec, part) or default)
+            if groups is not None:
+                rows[part] = _of_new_groups(rows[part], rows["train"], groups, part)
             if len(rows[part]) == 0:
                 raise InputError(f"{origin} has too few different times in {spec.time!r} to set any aside for {part}.")
+        elif part == "test" and part not in rows and earlier:
+            rows["train"], rows[part] = _as_before(rows["train"], earlier, labels, groups, spec.test or default, rng)
         elif part not in rows:
             rows["train"], rows[part] = hold_out(rows["train"], labels, groups, getattr(spec, part) or default, rng)
         if len(rows[part]) == 0:
@@ -143,6 +169,10 @@ def _deal_groups(classes: np.ndarray, groups: np.ndarray, folds: int) -> np.ndar
     from sklearn.model_selection import GroupKFold, StratifiedGroupKFold
 
     groups = pd.factorize(groups)[0]
+    if groups.max() >= _MOST_GROUPS_TO_BALANCE:
+        _, first_rows = np.unique(groups, return_index=True)
+        return (np.argsort(np.argsort(classes[first_rows], kind="stable")) % folds)[groups]
+
     counts = np.bincount(classes)
     # Stratifying takes time and memory for each pair of a group and a class.
     can_stratify = counts.max() >= folds and len(counts) * (groups.max() + 1) <= _MOST_PAIRS_TO_STRATIFY
@@ -161,22 +191,55 @@ def _members_of(groups: np.ndarray) -> list[np.ndarray]:
     return np.split(by_group, np.flatnonzero(np.diff(groups[by_group])) + 1)
 
 
-def _latest(
-    rows: np.ndarray, times: np.ndarray, groups: np.ndarray | None, fraction: float
-) -> tuple[np.ndarray, np.ndarray]:
+def _latest(rows: np.ndarray, times: np.ndarray, fraction: Any) -> tuple[np.ndarray, np.ndarray]:
     """Returns the rows that are kept and those that are held out.
 
-    Rows of one time stay together. A group has the time of its first row. Rows without a time are kept.
+    Rows of one time stay together, and rows without a time are kept.
     """
-    row_times = pd.Series(times[rows])
-    if groups is not None:
-        row_times = row_times.groupby(groups[rows]).transform("min")
-    ordered = row_times.fillna(-np.inf).to_numpy()
+    ordered = np.nan_to_num(times[rows], nan=-np.inf)
     values, counts = np.unique(ordered, return_counts=True)
     rows_after = len(rows) - np.cumsum(counts)[:-1]
     last_kept = np.abs(rows_after - fraction * len(rows)).argmin() if len(rows_after) else 0
     held = ordered > values[last_kept]
     return rows[~held], rows[held]
+
+
+def _of_new_groups(late: np.ndarray, early: np.ndarray, groups: np.ndarray, part: str) -> np.ndarray:
+    """Returns the late rows that have no relative among the early ones. The others can be on neither side."""
+    unrelated = late[~np.isin(groups[late], groups[early])]
+    if len(unrelated) < _LEAST_SHARE_OF_NEW_GROUPS * len(late):
+        raise InputError(
+            f"The {part} rows cannot be both later (data.time) and of new groups (data.group): "
+            f"only {len(unrelated):,} of the latest {len(late):,} rows are of new groups. If the same ones will come "
+            "back, set data.group to none; otherwise remove data.time."
+        )
+    if len(unrelated) < len(late):
+        log.warning(
+            f"Left out {len(late) - len(unrelated):,} of the latest rows, whose groups begin before the {part} rows do."
+        )
+    return unrelated
+
+
+def _as_before(
+    rows: np.ndarray,
+    earlier: EarlierSides,
+    labels: np.ndarray,
+    groups: np.ndarray | None,
+    fraction: Any,
+    rng: np.random.Generator,
+) -> tuple[np.ndarray, np.ndarray]:
+    """Returns the rows that are kept and the test rows. Earlier ones keep their sides, and only new ones are drawn."""
+    units = np.arange(len(labels)) if groups is None else groups
+    is_trained = np.isin(units[rows], units[earlier.is_trained])
+    is_test = np.isin(units[rows], units[earlier.is_test]) & ~is_trained
+    new = rows[~is_trained & ~is_test]
+    test = np.union1d(rows[is_test], hold_out(new, labels, groups, fraction, rng)[1] if len(new) else new)
+
+    has_no_training_rows = ~np.isin(labels[test], labels[np.setdiff1d(rows, test)])
+    test = test[~np.isin(units[test], units[test[has_no_training_rows]])]
+    if len(test) < fraction * len(rows) / 4:  # as where few rows differ at all
+        return hold_out(rows, labels, groups, fraction, rng)
+    return np.setdiff1d(rows, test), test
 
 
 def hold_out(
@@ -186,12 +249,15 @@ def hold_out(
     # Numbering classes by first appearance makes the split independent of their names.
     _, first, classes = np.unique(labels[rows], return_index=True, return_inverse=True)
     classes = np.argsort(np.argsort(first))[classes]
-    if groups is not None:
+    by_row = _at_random if has_many_classes(len(first)) else _by_row
+    if groups is None:
+        held = by_row(classes, fraction, rng)
+    elif len(np.unique(groups[rows])) <= _MOST_GROUPS_TO_BALANCE:
         held = _by_group(classes, groups[rows], fraction, rng)
-    elif has_many_classes(len(first)):
-        held = _at_random(classes, fraction, rng)
     else:
-        held = _by_row(classes, fraction, rng)
+        _, first_rows, places = np.unique(groups[rows], return_index=True, return_inverse=True)
+        held = by_row(np.unique(classes[first_rows], return_inverse=True)[1], fraction, rng)[places]
+        held &= ~np.isin(places, places[~np.isin(classes, classes[~held])])  # each class keeps a training row
     return rows[~held], rows[held]
 
 

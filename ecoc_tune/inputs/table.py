@@ -36,6 +36,7 @@ Record = Mapping[Any, Any]
 
 BARE = ""  # the name of the only column, where a caller gives its values alone. No other column can have it.
 
+SUMMARY_WORDS = ("total", "totals", "grand total", "sum")
 _SAMPLE = 500
 _ROWS_TO_NAME = 3
 _UNNAMED = re.compile(r"|Unnamed: \d+")  # a saved row index, or from a separator at the end of each line
@@ -48,6 +49,7 @@ class ReadOptions:
     decimal: Decimal | None = None
     day_first: bool | None = None
     encoding: str | None = None
+    sheet: str | None = None
 
 
 @dataclass(frozen=True)
@@ -58,6 +60,7 @@ class Source:
     row_name: Callable[[int], object] = int  # what messages call a row: its line, in a text file
     separator: str | None = None
     decimal: Decimal | None = None  # as the user set it
+    day_first: bool | None = None  # the same
     is_records: bool = False  # each row is read as if it were alone
     warned: set[tuple[str, str]] = field(default_factory=set)  # columns, and what was said of them
 
@@ -85,12 +88,12 @@ class Table:
     @staticmethod
     def of(named_columns: Iterable[tuple[object, Any]], rows: np.ndarray, source: Source) -> "Table":
         """A column is an Arrow array, a pandas Series or a list."""
-        columns = {}
+        columns: dict[str, Any] = {}
         mixed = {}
         for given_name, values in named_columns:
             name = str(given_name).strip()
             if _UNNAMED.fullmatch(name):
-                continue
+                name = f"(unnamed {sum(map(is_unnamed, columns)) + 1})"
             if name in columns:
                 raise InputError(f"{source.origin} has more than one column named {name!r}. Rename them.")
             if isinstance(values, pa.Array | pa.ChunkedArray):
@@ -184,6 +187,10 @@ def respelled(names: list[str], wanted: Collection[str]) -> list[str]:
     counts = Counter(keys.values())
     new_names = {name: absent[key] for name, key in keys.items() if key in absent and counts[key] == 1}
     return [new_names.get(name, name) for name in names]
+
+
+def is_unnamed(name: str) -> bool:
+    return name.startswith("(unnamed ")
 
 
 @dataclass(frozen=True, eq=False)

@@ -4,14 +4,11 @@ import datetime
 import logging
 import re
 import unicodedata
-from collections import Counter
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-
-from ecoc_tune.errors import some_of
 
 log = logging.getLogger(__name__)
 
@@ -22,6 +19,7 @@ _OPTIONAL_MARKS = re.compile(
     "\u0730-\u074a\u00ad\u200c-\u200f\u2060\ufe0e\ufe0f\ufeff]"
 )
 _LONGEST_NAME = 10_000  # normalising can make a text 18 times as long
+FULL_WIDTH = {code + 0xFEE0: code for code in range(0x21, 0x7F)}  # NFKC would also make 52 of 5²
 _DOTLESS_I = "\u0131"
 
 
@@ -77,11 +75,15 @@ def without_marks(lowered: str) -> str:
     return unicodedata.normalize("NFC", letters).replace(_DOTLESS_I, "i")
 
 
-def warn_of_respellings(texts: list[str], subject: str) -> None:
-    """They stay apart, since `a` and `A` may well be two things. Single letters usually are."""
-    counts = Counter(map(folded, texts))
-    if alike := [text for text in texts if counts[folded(text)] > 1 and len(text) > 2]:
-        log.warning(f"{subject} that differ only in spelling, and are kept apart: {some_of(alike, 6)}.")
+def spelling_key(name: str) -> str:
+    """Returns one text for spellings of a name that differ only in case, spacing or the width of their letters.
+
+    Very short names and irregular ones keep their case, since `a` and `A`, or `hid` and `hId`, may be two things.
+    """
+    plain = " ".join((name if name.isascii() else name.translate(FULL_WIDTH)).split())
+    words = re.findall(r"[^\W\d_]+", plain[:_LONGEST_NAME])
+    is_regular = all(word in (word.lower(), word.upper(), word.capitalize()) for word in words)
+    return plain.casefold() if is_regular and sum(map(len, words)) > 2 else plain
 
 
 def type_of(value: object) -> object:

@@ -41,6 +41,7 @@ class EcocTuneClassifier(ClassifierMixin, BaseEstimator):
         out: The run's folder. A fit on other data or settings, as in cross-validation, gets a folder inside it.
             By default, a temporary one that lasts as long as `run_`.
         address: A Ray cluster to join. By default, Ray starts here at the first fit, and stays for the next.
+        allow_shift: Whether to answer, with a warning, rows that are unlike those of `fit`.
 
     Attributes:
         run_: The search's results.
@@ -49,13 +50,20 @@ class EcocTuneClassifier(ClassifierMixin, BaseEstimator):
 
     __module__ = "ecoc_tune"  # so that pickles name the public class
     _model: Model
+    allow_shift = False
 
     def __init__(
-        self, space: SpaceLike | None = None, *, out: PathLike | None = None, address: str | None = None
+        self,
+        space: SpaceLike | None = None,
+        *,
+        out: PathLike | None = None,
+        address: str | None = None,
+        allow_shift: bool = False,
     ) -> None:
         self.space = space
         self.out = out
         self.address = address
+        self.allow_shift = allow_shift
 
     def __getstate__(self) -> dict[str, Any]:
         if self.out is None and hasattr(self, "run_"):
@@ -105,20 +113,20 @@ class EcocTuneClassifier(ClassifierMixin, BaseEstimator):
             self.run_ = self._search(data, {"weight": "sample_weight"})
         self.classes_ = classes
         self._model = self.run_.model()
-        self._columns, _ = match_labels(names, self._model.classes_.tolist())  # of each class, in the model's output
+        self._columns, _ = match_labels(
+            names, self._model.classes_.tolist(), is_exact=True
+        )  # of each class, in the model's output
         return self
 
     def predict_proba(self, X: Any) -> np.ndarray:
-        check_is_fitted(self)
-        probabilities = self._model.predict_proba(self._inputs(X, "no_validation", reset=False))
+        probabilities = self._fitted_model().predict_proba(self._inputs(X, "no_validation", reset=False))
         # A class that the model lacks, as when all its rows were test rows, reads an added column of zeros.
         with_zeros = np.pad(probabilities, ((0, 0), (0, 1)))
         return with_zeros[:, self._columns.clip(max=probabilities.shape[1])]
 
     def predict(self, X: Any) -> np.ndarray:
         """It never abstains."""
-        check_is_fitted(self)
-        labels, _ = self._model.predict_top(self._inputs(X, "no_validation", reset=False), 1)
+        labels, _ = self._fitted_model().predict_top(self._inputs(X, "no_validation", reset=False), 1)
         in_the_model, _ = match_labels(labels[:, 0], self._model.classes_.tolist())
         class_of_column = np.argsort(self._columns)  # classes that the model lacks come last
         return self.classes_[class_of_column[in_the_model]]
@@ -127,6 +135,11 @@ class EcocTuneClassifier(ClassifierMixin, BaseEstimator):
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = tags.input_tags.three_d_array = True
         return tags
+
+    def _fitted_model(self) -> Model:
+        check_is_fitted(self)
+        self._model._predictor.allows_shift = self.allow_shift
+        return self._model
 
     def _executor(self) -> AbstractContextManager[Executor]:
         return TuneExecutor(self.address, keeps_ray=True)
@@ -137,7 +150,14 @@ class EcocTuneClassifier(ClassifierMixin, BaseEstimator):
 
     def _search(self, data: Any, data_keys: dict[str, Any]) -> Run:
         keys = self._space_keys()
-        keys["data"] = {"test": 0, **(keys.get("data") or {}), "source": None, "label": None, **data_keys}
+        keys["data"] = {
+            "test": 0,
+            "exact_labels": True,
+            **(keys.get("data") or {}),
+            "source": None,
+            "label": None,
+            **data_keys,
+        }
         if keys["data"].get("relabel"):
             raise InputError("data.relabel would make the model's classes differ from y. Rename them in y instead.")
         with self._executor() as executor:

@@ -157,6 +157,7 @@ def load_model(
     *,
     network: Networks | None = None,
     device: str | None = None,
+    allow_shift: bool = False,
 ) -> "Model":
     """Returns an exported model.
 
@@ -165,15 +166,19 @@ def load_model(
         network: The function of a network of your own, or "module:function", or a list of these. A function that
             the model names runs only if it is given here.
         device: torch's, such as `cuda:1`. By default, the folder's ONNX graph runs, or else torch on any GPU.
+        allow_shift: Whether to answer, with a warning, a file or a frame that is unlike the training data.
     """
     from ecoc_tune.model.folder import predictor_from, read_model_folder
     from ecoc_tune.model.model import Model
 
     if isinstance(path, Model):
-        return path._with_networks(network, device)
-    if isinstance(path, Mapping):  # the files of a pickled model
-        return Model(predictor_from(path, network, device))
-    return Model(read_model_folder(path, network, device))
+        model = path._with_networks(network, device)
+    elif isinstance(path, Mapping):  # the files of a pickled model
+        model = Model(predictor_from(path, network, device))
+    else:
+        model = Model(read_model_folder(path, network, device))
+    model._predictor.allows_shift = allow_shift
+    return model
 
 
 def evaluate(model: "PathLike | Model", data: Any, *, label: str | None = None) -> Figures:

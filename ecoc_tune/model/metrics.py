@@ -9,6 +9,12 @@ from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
 from ecoc_tune.inputs.blocks import Blocks
 from ecoc_tune.inputs.input_format import InputFormat
 
+_SHARES = (
+    ("abstention", "abstentions", "rows"),
+    ("unlike_row", "unlike_rows", "rows"),
+    ("unknown_value", "unknown_values", "values"),
+)
+
 
 class Metrics:
     def __init__(self, input_format: InputFormat) -> None:
@@ -21,13 +27,14 @@ class Metrics:
             for name, meaning in {
                 "rows": "Rows that were predicted.",
                 "abstentions": "Rows that got no label.",
+                "unlike_rows": "Rows that were unlike the training data, in requests that were mostly so.",
                 "values": "Cells of categories, lists and texts.",
                 "unknown_values": "Those of them that hold nothing which the model knows.",
             }.items()
         }
         self._totals: Tally[str] = Tally()
         self._lock = threading.Lock()
-        for name, part, whole in (("abstention", "abstentions", "rows"), ("unknown_value", "unknown_values", "values")):
+        for name, part, whole in _SHARES:
             gauge = Gauge(f"{name}_share", f"{part} over {whole}, since the start.", **shared)  # type: ignore[arg-type]
             gauge.set_function(lambda part=part, whole=whole: self._totals[part] / max(self._totals[whole], 1))  # type: ignore[misc]
         self._input_format = input_format

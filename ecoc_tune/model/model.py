@@ -31,7 +31,9 @@ class Model:
         networks = [predictor.functions.get(name) for name in user_networks(predictor.description.recipes)]
         # Found at run time, because the public function lies on a floor above this one.
         load_model = importlib.import_module("ecoc_tune").load_model
-        load = functools.partial(load_model, network=networks, device=predictor.device)
+        load = functools.partial(
+            load_model, network=networks, device=predictor.device, allow_shift=predictor.allows_shift
+        )
         return load, (model_files(predictor.description, predictor.weights, predictor.graph),)
 
     def _with_networks(self, networks: Networks | None, device: str | None) -> "Model":
@@ -48,7 +50,7 @@ class Model:
         batches = self._predictor.batches(inputs, min_probability)
         numbers = np.concatenate([np.zeros(0, int), *(batch.classes for batch in batches)])
         labels = self.classes_[numbers]
-        if min_probability or self._predictor.description.combiner == "majority":
+        if min_probability or self._predictor.description.combiner == "majority" or (numbers == ABSTAIN).any():
             labels = labels.astype(object)
             labels[numbers == ABSTAIN] = None
         return labels

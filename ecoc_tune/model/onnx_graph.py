@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from ecoc_tune.errors import EcocTuneError, InputError, first_line
-from ecoc_tune.inputs.blocks import PIXELS, TOKENS, VALUES, Blocks, Slot
+from ecoc_tune.inputs.blocks import PIXELS, TOKENS, VALUES, Blocks, made_up_indices, made_up_values
 from ecoc_tune.inputs.input_format import InputFormat
 from ecoc_tune.learners.ensemble_network import EnsembleNetwork
 from ecoc_tune.model.predictor import Predictor
@@ -73,7 +73,7 @@ def _require_same_answers(with_graph: Predictor, network: EnsembleNetwork, rows:
 
 def _described(input_format: InputFormat) -> dict[str, Any]:
     """Returns the graph's metadata about its inputs, under the names that docs/models.md gives."""
-    described = input_format.model_dump(mode="json")
+    described = input_format.model_dump(mode="json", exclude={"profile"})
     described["encoder"] = described.pop("tokenizer")
     if images := input_format.images:
         described |= {"shape": images.shape, "dtype": images.dtype}
@@ -87,20 +87,13 @@ def _made_up_rows(input_format: InputFormat) -> Blocks:
         pixels = rng.normal(images.mean, images.scale, (_TRIAL_IMAGES, *images.shape))
         return Blocks({PIXELS: (pixels.clip(0, 255) if images.dtype == "uint8" else pixels).astype(images.dtype)})
 
-    def indices(levels: int, width: int) -> np.ndarray:
-        is_filled = np.arange(width) < rng.integers(width + 1, size=(_TRIAL_ROWS, 1))
-        return np.where(is_filled, rng.integers(levels, size=is_filled.shape), -1)
-
-    def values(slot: Slot) -> np.ndarray:
-        if slot.levels:
-            return indices(slot.levels, slot.width)
-        numbers = rng.normal(slot.mean, slot.scale, (_TRIAL_ROWS, 1))
-        return np.where(rng.random(numbers.shape) < 0.1, np.nan, numbers)
-
-    blocks = Blocks(
-        {VALUES: np.hstack([values(slot) for slot in input_format.slots()], dtype=np.float32, casting="unsafe")}
-    )
+    slots = input_format.slots()
+    values = made_up_values(slots, _TRIAL_ROWS, rng)
+    empty_row = np.repeat([-1 if slot.levels else np.nan for slot in slots], [slot.width for slot in slots])
+    blocks = Blocks({VALUES: np.where(rng.random(values.shape) < 0.1, empty_row, values).astype(np.float32)})
     if tokenizer := input_format.tokenizer:
-        texts = [indices(tokenizer.vocabulary_size, tokenizer.width) for _ in tokenizer.columns]
-        blocks[TOKENS] = np.hstack(texts).astype(np.float32)
+        texts = [
+            made_up_indices(tokenizer.vocabulary_size, _TRIAL_ROWS, tokenizer.width, rng) for _ in tokenizer.columns
+        ]
+        blocks[TOKENS] = np.hstack(texts)
     return blocks

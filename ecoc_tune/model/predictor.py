@@ -2,7 +2,8 @@
 
 import json
 import math
-from collections.abc import Iterator, Sequence
+import os
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -13,16 +14,18 @@ from ecoc_tune.encoders.hub import Weights
 from ecoc_tune.ensemble.combiners import ABSTAIN
 from ecoc_tune.errors import EcocTuneError, InputError, first_line, is_out_of_memory
 from ecoc_tune.inputs.blocks import TOKENS, Blocks
-from ecoc_tune.inputs.sources.unlabelled import Passed, encoded_pieces
-from ecoc_tune.inputs.table import ReadOptions
+from ecoc_tune.inputs.sources.unlabelled import Passed, Piece, encoded_pieces
+from ecoc_tune.inputs.table import ReadOptions, Table
 from ecoc_tune.learners.description import Description
 from ecoc_tune.learners.user_code import Functions, require_named
+from ecoc_tune.model.shift import ShiftCheck
 from ecoc_tune.space.loading import user_networks
 
 if TYPE_CHECKING:
     from ecoc_tune.learners.ensemble_network import EnsembleNetwork
 
 _PROBABILITIES_AT_ONCE = 1 << 21
+_MOST_PIECES_HELD_BACK = 32
 _VALUES_IN_A_GRAPH_RUN = 1 << 16
 _TOKENS_IN_A_GRAPH_RUN = 2048
 _FEWEST_ROWS_IN_A_GRAPH_RUN = 8
@@ -64,6 +67,7 @@ class Predictor:
         self.functions = functions
         self.graph = graph
         self.device = device
+        self.allows_shift = False  # whether a file that is unlike the training data is answered all the same
 
     @cached_property
     def _engine(self) -> "_OnnxEngine | EnsembleNetwork":
@@ -79,11 +83,33 @@ class Predictor:
     ) -> Iterator[Batch]:
         if not 0 <= min_probability <= 1:
             raise InputError(f"The least probability should be from 0 to 1; got {min_probability}.")
-        for blocks, passed in encoded_pieces(inputs, self.description.input_format, options, keep):
+        origin = os.fspath(inputs) if isinstance(inputs, str | os.PathLike) else "The input"
+        if isinstance(inputs, Table):
+            origin = inputs.source.origin
+        may_refuse = not self.allows_shift and not isinstance(inputs, list | tuple | Mapping)
+        check = self.shift_check()
+        held_back: list[Piece] = []  # while the input may yet be refused
+        for piece in encoded_pieces(inputs, self.description.input_format, options, keep):
+            check.add(piece.blocks)
+            held_back.append(piece)
+            if not (may_refuse and check.unlike_rows()):
+                yield from self._batches_of_pieces(held_back, min_probability)
+                held_back.clear()
+            elif len(held_back) > _MOST_PIECES_HELD_BACK:
+                break
+        check.conclude(origin, may_refuse=may_refuse)
+        yield from self._batches_of_pieces(held_back, min_probability)
+
+    def shift_check(self) -> ShiftCheck:
+        return ShiftCheck(self.description.input_format, lambda blocks: self._engine.predict(blocks)[1])
+
+    def _batches_of_pieces(self, pieces: list[Piece], min_probability: float) -> Iterator[Batch]:
+        for piece in pieces:
             start = 0
-            for batch in self.batches_of_encoded(blocks, min_probability):
+            for batch in self.batches_of_encoded(piece.blocks, min_probability):
                 end = start + len(batch.classes)
-                yield replace(batch, passed={name: cells[start:end] for name, cells in passed.items()})
+                batch.classes[[row - start for row in piece.summary_rows if start <= row < end]] = ABSTAIN
+                yield replace(batch, passed={name: cells[start:end] for name, cells in piece.passed.items()})
                 start = end
 
     def batches_of_encoded(self, blocks: Blocks, min_probability: float = 0.0) -> Iterator[Batch]:

@@ -74,7 +74,7 @@ def app_for(predictor: Predictor) -> FastAPI:
     description = predictor.description
     metrics = Metrics(description.input_format)
     logging.getLogger("ecoc_tune.inputs.table").addFilter(_divert_to_response)
-    logging.getLogger("ecoc_tune.inputs.images").addFilter(_divert_to_response)
+    logging.getLogger("ecoc_tune.model.shift").addFilter(_divert_to_response)
     app = FastAPI(title="ecoc-tune", summary=f"Predicts one of {len(description.classes):,} classes.")
 
     # Work on a request can take hundreds of megabytes, so requests take turns. Small ones have a queue of their own,
@@ -167,13 +167,17 @@ def _predictions(request: PredictRequest, predictor: Predictor, metrics: Metrics
     answers = _Answers([], [], [], [])
     _warnings_of_request.set(answers.warnings)
     counts: Counter[str] = Counter()
+    check = predictor.shift_check()
     for blocks in encoded_rows(request.rows, input_format):
+        check.add(blocks)
         counts.update(metrics.counts_in(blocks))
         for batch in predictor.batches_of_encoded(blocks, request.min_probability):
             likeliest, probabilities = batch.top(top)
             answers.labels.extend(None if number == ABSTAIN else classes[number] for number in batch.classes.tolist())
             answers.top_classes.extend(likeliest.astype(np.int32))
             answers.top_probabilities.extend(probabilities)
+    check.conclude("The request", may_refuse=False)
+    counts["unlike_rows"] = max(check.unlike_rows().values(), default=0)
     counts["abstentions"] = answers.labels.count(None)
     metrics.add(counts)
     return answers

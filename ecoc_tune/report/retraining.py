@@ -1,5 +1,6 @@
 """What changed since the previous run, and whether to replace its model."""
 
+import math
 from typing import Any
 
 from ecoc_tune.errors import some_of
@@ -18,7 +19,13 @@ def recommendation(changes: Retraining, previous: Comparison, own_figures: dict[
         f"(95% interval {low} to {high})."
     )
     replace: bool | None = True
-    if previous.outcome == "better":
+    if 2 * len(changes.lost_classes) > (changes.previous_classes or math.inf):
+        advice = (
+            "Keep the previous model: the new data lack most of its classes, which the new one can never predict. "
+            "Give retrain the old rows too."
+        )
+        replace = False
+    elif previous.outcome == "better":
         advice = "Replace the previous model."
     elif previous.outcome == "worse":
         advice = "Keep the previous model."

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import numpy as np
+
 from ecoc_tune.errors import counted, some_of
 from ecoc_tune.inputs.splits import Splits
 from ecoc_tune.learners.recipe import training_keys
@@ -29,6 +31,16 @@ def overview(manifest: Manifest, splits: Splits) -> str:
     lines = [f"Data: {len(manifest.classes):,} classes, {inputs}; {rows} and {len(splits.test):,} test rows"]
     if input_format.unused:
         lines.append(f"Left out, as ids or empty: {some_of(input_format.unused, 12)}")
+
+    if manifest.grouped_by and splits.groups is not None:
+        sizes = np.bincount(splits.groups)
+        sizes = sizes[sizes > 1]
+        lines.append(
+            f"Kept on one side of every split: {sizes.sum():,} related rows in {len(sizes):,} groups, "
+            f"by {some_of(manifest.grouped_by)}. Set data.group to none to split them all the same."
+        )
+        if related := int(splits.related_to_training(splits.test).sum()):
+            lines.append(f"{related:,} of your test rows are related to training rows, so they are also scored apart.")
 
     if isinstance(space.training, TrainingRanges):
         lines.append(f"Recipes: searched within {space.training.model_dump_json()}")
@@ -67,8 +79,11 @@ def pick_summary(results: Results) -> list[str]:
     else:
         sentences = [f"The pick is a code: {networks}, each trained on the classes merged into {best.n} groups."]
     if results.verdict:
+        interval = ""
+        if best.test_accuracy_low is not None:
+            interval = f" (95% interval {percent(best.test_accuracy_low)} to {percent(best.test_accuracy_high)})"
         sentences.append(
-            f"It is right on {percent(best.test_accuracy)} of {results.rows['test']:,} test rows, "
+            f"It is right on {percent(best.test_accuracy)} of {results.rows['test']:,} test rows{interval}, "
             "which nothing was fitted to."
         )
     else:

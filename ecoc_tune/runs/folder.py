@@ -69,6 +69,7 @@ class Manifest(BaseModel):
     encoder_bytes: dict[str, int] = {}  # of each in an export, by its name
     default_network: str  # for keys that name none
     portfolio: dict[str, RecipeKeys] = {}  # the default recipes, where the user named none
+    grouped_by: list[str] = []  # what keeps related rows together
     leaking_columns: list[str] = []  # those that give the label away
     usual_learners: int | None = None  # the largest L, before the user's budget raised it
     sampler: str | None = None  # the class of a sampler that was given in place of `strategy`

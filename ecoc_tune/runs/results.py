@@ -30,6 +30,8 @@ class Scored(Record):
     log_loss: float | None = None
     calibration_error: float | None = None
     test_accuracy: float | None = None
+    test_accuracy_low: float | None = None  # its 95% interval
+    test_accuracy_high: float | None = None
     test_balanced_accuracy: float | None = None
     test_macro_f1: float | None = None
     test_coverage: float | None = None
@@ -100,7 +102,7 @@ class LossCurve(Record):
 
 
 class Verdict(Record):
-    ship: str = "pick"  # or the baseline that beats it most, or "commonest_class" if it does not beat that
+    ship: str = "pick"  # or the baseline that beats it most; "commonest_class"; or "nothing", with a leaked label
     sentence: str
 
 
@@ -108,6 +110,7 @@ class Retraining(BaseModel):
     """What changed since the run that this one was retrained from, and whether to replace that run's model."""
 
     previous_run: str
+    previous_classes: int | None = None  # how many there were
     new_classes: list[bool | int | float | str]
     lost_classes: list[bool | int | float | str]
     renamed_classes: dict[str, str]

@@ -6,12 +6,13 @@ import numpy as np
 
 from ecoc_tune.ensemble.statistics import (
     Predictions,
+    accuracy_interval,
     class_figures,
     coverage_curve,
     lead_of,
     most_confused,
 )
-from ecoc_tune.errors import EcocTuneError
+from ecoc_tune.errors import EcocTuneError, some_of
 from ecoc_tune.runs.results import Comparison, LossCurve, Results
 from ecoc_tune.searching.baselines import baselines_of
 from ecoc_tune.searching.evaluation import EvaluatedEnsemble, Evaluator
@@ -44,7 +45,7 @@ def final_results(plan: Plan) -> Results:
         for name, baseline in baselines_of(choice.pick, state.manifest).items()
         if all(learner in state.bank for learner in baseline.learners([*state.folds, choice.fold]))
     }
-    best = results.best.model_copy(update=pick.scored.figures())
+    best = results.best.model_copy(update=pick.scored.figures() | _interval(state, pick))
     comparisons = _comparisons(state, pick, baselines)
     n_classes = state.grid.n_classes
     findings = Findings(
@@ -65,6 +66,7 @@ def final_results(plan: Plan) -> Results:
             "baseline": results.baseline.model_copy(update={"refit": pick.scored.refit}),
             "comparisons": comparisons,
             "advice": advice,
+            "notes": [*_notes_on_related_rows(state, pick), *results.notes],
             "verdict": verdict_of(best, comparisons, findings, advice, results.score) if comparisons else None,
             "model_rows": len(state.splits.training(choice.fold)),
             "per_class": class_figures(predictions.classes, labels, state.manifest.classes),
@@ -93,6 +95,31 @@ def _comparisons(
             )
             comparisons.append(Comparison(name=name, **baseline.scored.figures(), **lead.model_dump()))
     return comparisons
+
+
+def _interval(state: SearchState, pick: EvaluatedEnsemble) -> dict[str, float]:
+    if not pick.on_test:
+        return {}
+    splits = state.splits
+    is_right = pick.on_test.classes == splits.labels[splits.test]
+    low, high = accuracy_interval(is_right, splits.weights_of(splits.test), splits.groups_of(splits.test))
+    return {"test_accuracy_low": low, "test_accuracy_high": high}
+
+
+def _notes_on_related_rows(state: SearchState, pick: EvaluatedEnsemble) -> list[str]:
+    splits = state.splits
+    notes = []
+    if grouped_by := state.manifest.grouped_by:
+        notes.append(f"Related rows were kept on one side of each split that was drawn, by {some_of(grouped_by)}.")
+    is_related = splits.related_to_training(splits.test)
+    if pick.on_test and is_related.any():
+        note = f"{is_related.sum():,} of the test rows that you gave are related to training rows"
+        if is_related.all():
+            return [*notes, f"{note}. That is all of them, so the score says nothing of new ones."]
+        rows = splits.test[~is_related]
+        accuracy = np.average(pick.on_test.classes[~is_related] == splits.labels[rows], weights=splits.weights_of(rows))
+        notes.append(f"{note}. Without them, the pick is right on {accuracy:.2%} of {len(rows):,} rows.")
+    return notes
 
 
 def _final_predictions(state: SearchState, pick: EvaluatedEnsemble) -> tuple[Predictions, np.ndarray]:

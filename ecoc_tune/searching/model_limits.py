@@ -159,8 +159,7 @@ class ModelLimits:
         try:
             while len(timings) < _FEWEST_TIMINGS or sum(timings) < _TIMED_SECONDS:
                 began = time.thread_time()  # not the clock, since Ray or trials may be using the cores too
-                encoded, _ = next(encoded_pieces(self._example_row, description.input_format))
-                network.predict(encoded)
+                network.predict(next(encoded_pieces(self._example_row, description.input_format)).blocks)
                 timings.append(time.thread_time() - began)
         finally:
             torch.set_num_threads(threads_before)

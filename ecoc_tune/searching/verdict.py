@@ -43,9 +43,10 @@ def advice_for(comparisons: list[Comparison], findings: Findings, score: str) ->
     if findings.leaking_columns:
         doubts.append(
             Advice(
-                headline="Check for a leaked label before you ship.",
+                headline="Do not ship the pick: a column may leak the label.",
                 cautions=[f"The label can be read off {some_of(findings.leaking_columns)} alone."],
-                next_step="If that is not known when you predict, list it in data.drop and search again.",
+                next_step="If that is not known when you predict, list it in data.drop and search again. "
+                "If it is, name its kind in data.columns.",
             )
         )
     if winner := _strongest_winner(comparisons):
@@ -87,6 +88,8 @@ def verdict_of(
     ship = "pick" if findings.beats_commonest_class else "commonest_class"
     if winner := _strongest_winner(comparisons):
         ship = winner.name
+    if findings.leaking_columns:
+        ship = "nothing"
     return Verdict(ship=ship, sentence=" ".join(sentences))
 
 

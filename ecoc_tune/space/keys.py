@@ -116,7 +116,15 @@ class Data(Section):
     encoder: Location | None = None
     encoding: Annotated[str, AfterValidator(_known_encoding)] | None = None
     weight: str | None = None
+    day_first: bool | None = None
+    sheet: str | None = None
+    exact_labels: bool = False
     relabel: dict[str, Annotated[str, Field(min_length=1)]] = {}
+
+    @property
+    def group_column(self) -> str | None:
+        """What `group` names, unless it is one of its two words."""
+        return None if self.group in ("auto", "none") else self.group
 
     @model_validator(mode="after")
     def _rows_to_choose_on(self) -> Self:

@@ -13,7 +13,7 @@ from ecoc_tune.errors import InputError, first_line
 MAX_VALUES = 10_000
 MAX_CHARACTERS = 100_000
 _TEXT = "tag:yaml.org,2002:str"
-_COLUMN_KEYS = ("data.label", "data.group", "data.drop", "data.weight", "data.time")
+_COLUMN_KEYS = ("data.label", "data.group", "data.drop", "data.weight", "data.time", "data.sheet")
 # No-break spaces from a web page, where YAML needs plain ones. Within a name they stay.
 _PASTED_SPACES = re.compile("(?:^|[-:,{[])[ \u00a0]+|[ \u00a0]+(?=$|[#}\\]])", re.MULTILINE)
 

@@ -9,6 +9,7 @@ from ecoc_tune.ensemble.measuring import figures_of, joined, predictions_from_pr
 from ecoc_tune.ensemble.statistics import Predictions, class_figures, coverage_curve, most_confused
 from ecoc_tune.errors import InputError
 from ecoc_tune.inputs.labels import match_labels
+from ecoc_tune.inputs.numerals import MISSING
 from ecoc_tune.inputs.sources.labelled import read_parts
 from ecoc_tune.inputs.table import ReadOptions
 from ecoc_tune.model.predictor import Batch, Predictor
@@ -27,6 +28,8 @@ def evaluate(predictor: Predictor, data: Any, label: str | None, options: ReadOp
         label=label or description.label,
         decimal=options.decimal,
         encoding=encoding,
+        sheet=options.sheet,
+        exact_labels=any(str(name).lower() in MISSING for name in description.classes),
         weight=description.weight,
         # New data may use the model's names already, and those must not be renamed a second time.
         relabel={old: new for old, new in description.relabel.items() if old not in map(str, description.classes)},

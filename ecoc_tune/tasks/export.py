@@ -41,6 +41,7 @@ _SERVING_REQUIREMENTS = (
     "numpy>=2.0",
     "onnxruntime>=1.20,<1.27",
     "pandas>=2.2.3",
+    "pi-heif>=1.0",
     "pillow>=11.3",
     "prometheus-client>=0.20",
     "psutil>=6",

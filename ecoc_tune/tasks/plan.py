@@ -60,13 +60,25 @@ def describe_plan(space: SearchSpace, functions: Functions, data: Any) -> str:
         f"Classes: {some_of(dataset.classes, 12)}; {class_rows.min():,} to {class_rows.max():,} training rows each",
     ]
     if dataset.input_format.findings:
-        lines.append(f"\n{aligned(column_table(dataset.input_format), words=True)}")
+        header, rows = column_table(dataset.input_format)
+        lines.append(f"\n{aligned((header, rows + _other_columns(prepared)), words=True)}")
         lines.append(
             "To read a column as another kind, set data.columns, as in --set 'data.columns={NAME: category}'.\n"
         )
     points = sum(map(len, grid.sizes.values()))
     lines.append(f"Points: {points:,}; scoring them all takes {grid.whole_cost * manifest.folds:,} trainings")
     return "\n".join([*lines, *_time_and_disk(prepared, costs)])
+
+
+def _other_columns(prepared: PreparedSearch) -> list[list[str]]:
+    """Returns a row for each of the table's columns that is no input."""
+    keys = prepared.manifest.given.data
+    uses = {keys.label: "the label", keys.group_column: "the groups", keys.weight: "the weights"}
+    rows = [[name, "", use] for name, use in uses.items() if name]
+    rows += [[name, "", "in data.drop; left out"] for name in keys.drop]
+    return rows + [
+        [name, "", "no name, and empty or a count; left out"] for name in prepared.parts["train"].saved_indices
+    ]
 
 
 def _time_and_disk(prepared: PreparedSearch, costs: SearchCosts) -> list[str]:

@@ -12,7 +12,7 @@ from ecoc_tune.encoders.encoder import LoadedEncoder
 from ecoc_tune.ensemble.scoring import scoring_for
 from ecoc_tune.errors import InputError, OtherRunError
 from ecoc_tune.inputs.checks import warn_of_doubts
-from ecoc_tune.inputs.dataset import Dataset, make_dataset
+from ecoc_tune.inputs.dataset import Dataset, Earlier, make_dataset
 from ecoc_tune.inputs.examples import Examples
 from ecoc_tune.inputs.sources.labelled import read_parts
 from ecoc_tune.learners.classic import CLASSIC_MODELS
@@ -26,11 +26,11 @@ from ecoc_tune.searching.model_limits import ModelLimits
 from ecoc_tune.searching.screening import RecipeSpace
 from ecoc_tune.space.keys import Data, SearchSpace
 from ecoc_tune.tasks.recipes import RecipeResolver
-from ecoc_tune.tasks.resuming import StoredRun, changed_settings, refuse_changes
+from ecoc_tune.tasks.resuming import StoredRun, as_the_run_reads, changed_settings, refuse_changes
 from ecoc_tune.tasks.sizing import SearchSizer
 from ecoc_tune.temporary import log_level
 
-ReadParts = Callable[[], dict[str, Examples]]
+ReadParts = Callable[[Data], dict[str, Examples]]
 
 
 @dataclass(frozen=True)
@@ -40,26 +40,34 @@ class PreparedSearch:
     recipe_space: RecipeSpace | None
     problem: Problem
     loaded_encoders: Callable[[], list[LoadedEncoder]]  # those of the manifest, with their published weights
+    parts: dict[str, Examples]
     workload: Workload  # of encoded inputs
     limits: ModelLimits
 
 
 def prepare_afresh(space: SearchSpace, functions: Functions | None = None, data: Any = None) -> PreparedSearch:
     with read_parts(space.data, data) as parts:
-        return prepare(space, lambda: parts, functions or {}, None)
+        return prepare(space, lambda _: parts, functions or {}, None)
 
 
-def prepare(space: SearchSpace, read: ReadParts, functions: Functions, stored: StoredRun | None) -> PreparedSearch:
+def prepare(
+    space: SearchSpace, read: ReadParts, functions: Functions, stored: StoredRun | None, earlier: Earlier | None = None
+) -> PreparedSearch:
     """`stored` is the run that is resumed, if any. The data are `read` only once the keys have passed their checks."""
     before = stored.manifest if stored else None
     if before:
         refuse_changes(changed_settings(before, space))
+        space = space.model_copy(update={"data": as_the_run_reads(space.data, before)})
     resolver = RecipeResolver(space, functions, before)
-    dataset = _stored_dataset(space, read, stored) if stored else _new_dataset(space, read, resolver)
+    parts = read(space.data)
+    dataset = _stored_dataset(space, parts, stored) if stored else _new_dataset(space, parts, resolver, earlier)
     problem = resolver.problem(dataset)
     recipes, recipe_space = resolver.resolve(problem)
     _refuse_what_cannot_scale(space, dataset, recipes[0].blocks(problem.layouts))
-    leaking_columns = before.leaking_columns if before else warn_of_doubts(dataset, read())
+    if before:
+        leaking_columns = [name for name in before.leaking_columns if name not in space.data.columns]
+    else:
+        leaking_columns = warn_of_doubts(dataset, parts, vouched_for=space.data.columns)
     sized = SearchSizer(space, dataset.splits, problem, recipes, recipe_space).with_defaults(stored)
 
     encoders = resolver.encoders(recipes, dataset)
@@ -82,15 +90,16 @@ def prepare(space: SearchSpace, read: ReadParts, functions: Functions, stored: S
         default_network=resolver.default_network(problem),
         data_fingerprint=dataset.fingerprint,
         leaking_columns=leaking_columns,
+        grouped_by=before.grouped_by if before else dataset.grouped_by,
         portfolio=resolver.portfolio,
     )
 
     assets = resolver.assets
     latencies = stored.ledger.latencies if stored else {}
-    limits = ModelLimits(manifest, loaded_encoders, assets.functions, read()["train"].first_input(), latencies)
+    limits = ModelLimits(manifest, loaded_encoders, assets.functions, parts["train"].first_input(), latencies)
     limits.require_a_point(sized.grid, [[recipe] for recipe in recipes] if recipe_space else [recipes])
     workload = Workload(dataset, assets.pretrained, assets.functions)
-    return PreparedSearch(manifest, sized.grid, recipe_space, problem, loaded_encoders, workload, limits)
+    return PreparedSearch(manifest, sized.grid, recipe_space, problem, loaded_encoders, parts, workload, limits)
 
 
 def _refuse_what_cannot_scale(space: SearchSpace, dataset: Dataset, blocks_of_baselines: list[str]) -> None:
@@ -104,11 +113,15 @@ def _refuse_what_cannot_scale(space: SearchSpace, dataset: Dataset, blocks_of_ba
             dataset.blocks.require_in_memory(blocks_of_baselines, f"compare: {name}", "Remove it.")
 
 
-def _new_dataset(space: SearchSpace, read: ReadParts, resolver: RecipeResolver) -> Dataset:
+def _new_dataset(
+    space: SearchSpace, parts: dict[str, Examples], resolver: RecipeResolver, earlier: Earlier | None
+) -> Dataset:
     """Splits the data, and splits them again into fewer folds if the default number would cost too much."""
 
     def made_with(keys: Data) -> Dataset:
-        return make_dataset(read(), keys, image_needs=resolver.image_needs, tokenizer=resolver.tokenizer)
+        return make_dataset(
+            parts, keys, image_needs=resolver.image_needs, tokenizer=resolver.tokenizer, earlier=earlier
+        )
 
     dataset = made_with(space.data)
     if space.data.folds or len(dataset.splits.folds) == 1:
@@ -122,10 +135,10 @@ def _new_dataset(space: SearchSpace, read: ReadParts, resolver: RecipeResolver) 
         return made_with(space.data.model_copy(update={"folds": folds}))
 
 
-def _stored_dataset(space: SearchSpace, read: ReadParts, stored: StoredRun) -> Dataset:
+def _stored_dataset(space: SearchSpace, parts: dict[str, Examples], stored: StoredRun) -> Dataset:
     """Encodes the data as the run did, and refuses them if they have changed."""
-    dataset = stored.dataset(read(), space.data)
-    if not stored.has_same_data(dataset, read()):
+    dataset = stored.dataset(parts, space.data)
+    if not stored.has_same_data(dataset, parts):
         refuse_changes([f"the data in {space.data.source or 'the `data` argument'}"])
     return dataset
 
@@ -147,7 +160,7 @@ def data_of_run(
                 stored = StoredRun(
                     manifest, folder.splits(), folder.bank(manifest), run.results.ledger, folder.stored_manifest()
                 )
-                prepared = prepare(manifest.given, lambda: parts, functions, stored)
+                prepared = prepare(manifest.given, lambda _: parts, functions, stored)
         except OtherRunError as error:
             raise InputError(f"This needs what the run was trained on. {str(error).splitlines()[0]}") from None
         yield prepared, parts

@@ -10,7 +10,8 @@ from typing import Any
 from ecoc_tune.ensemble.pools import Failed, Learner
 from ecoc_tune.errors import InputError, OtherRunError, some_of
 from ecoc_tune.files import DamagedError, Json
-from ecoc_tune.inputs.dataset import Dataset, Preprocessing, make_dataset
+from ecoc_tune.inputs.columns.date import Date
+from ecoc_tune.inputs.dataset import Dataset, Preprocessing, stored_dataset
 from ecoc_tune.inputs.examples import Examples
 from ecoc_tune.inputs.splits import Splits
 from ecoc_tune.learners.recipe import Recipe
@@ -61,7 +62,7 @@ class StoredRun:
         """Encodes the parts as this run did."""
         manifest = self.manifest
         preprocessing = Preprocessing(manifest.input_format, manifest.classes, self.splits)
-        return make_dataset(parts, keys.model_copy(update={"folds": manifest.folds}), preprocessing)
+        return stored_dataset(parts, keys.model_copy(update={"folds": manifest.folds}), preprocessing)
 
     def has_same_data(self, dataset: Dataset, parts: dict[str, Examples]) -> bool:
         if dataset.fingerprint == self.manifest.data_fingerprint:
@@ -95,8 +96,9 @@ def same_search_elsewhere(runs: Path, manifest: Manifest, parts: dict[str, Examp
             folder = RunFolder(path)
             other = folder.manifest()
             has_same_keys = all(
-                getattr(other.given, key) == getattr(manifest.given, key) for key in ("seed", "data", "training")
+                getattr(other.given, key) == getattr(manifest.given, key) for key in ("seed", "training")
             )
+            has_same_keys &= other.given.data == as_the_run_reads(manifest.given.data, other)
             if not has_same_keys or _argument_digests(other) != _argument_digests(manifest):
                 continue
             stored = StoredRun(other, folder.splits(), folder.bank(other), Ledger(), folder.stored_manifest())
@@ -146,7 +148,21 @@ def changed_settings(manifest: Manifest, now: SearchSpace) -> list[str]:
     """Returns the changes to the data's keys and the seed. Files may move, so their content is compared later."""
     old = _fixed_settings(manifest.given) | {"data.folds": manifest.folds}
     new = _fixed_settings(now) | {"data.folds": now.data.folds or manifest.folds}
+    # Naming the kind that a column has anyway changes nothing. It is how a user vouches for a telling column.
+    if (
+        now.data.columns.items() <= manifest.column_kinds().items()
+        and manifest.given.data.columns.items() <= now.data.columns.items()
+    ):
+        new["data.columns"] = old["data.columns"]
+    orders = {column.day_first for column in manifest.input_format.columns if isinstance(column, Date)} - {None}
+    if now.data.day_first not in (None, *orders) and orders:
+        old["data.day_first"], new["data.day_first"] = not now.data.day_first, now.data.day_first
     return [f"{key} ({old[key]} before, {new[key]} now)" for key in old if old[key] != new[key]]
+
+
+def as_the_run_reads(keys: Data, manifest: Manifest) -> Data:
+    """A run that keeps the spellings of its labels apart goes on doing so."""
+    return keys.model_copy(update={"exact_labels": keys.exact_labels or manifest.given.data.exact_labels})
 
 
 def changed_ranges(before: SearchSpace, now: SearchSpace) -> list[str]:
@@ -207,6 +223,8 @@ def _fixed_settings(space: SearchSpace) -> dict[str, object]:
             value = "not set"
         elif key in ("test", "validation") and isinstance(value, str):
             value = "a file"
+        elif (key, value) == ("group", "auto"):
+            value = "not set"
         elif key == "encoder":
             value = os.path.basename(value)
         settings[f"data.{key}"] = value

@@ -14,9 +14,10 @@ from ecoc_tune.ensemble.combiners import ABSTAIN
 from ecoc_tune.ensemble.measuring import figures_of, taken
 from ecoc_tune.ensemble.statistics import Predictions, lead_of
 from ecoc_tune.errors import InputError
-from ecoc_tune.inputs.examples import Examples, relabelled
+from ecoc_tune.inputs.examples import relabelled
 from ecoc_tune.inputs.labels import match_labels
-from ecoc_tune.inputs.sources.unlabelled import is_among
+from ecoc_tune.inputs.sources.unlabelled import possible_digests
+from ecoc_tune.inputs.splits import EarlierSides, Splits
 from ecoc_tune.inputs.table import Table
 from ecoc_tune.learners.user_code import Functions, require_named
 from ecoc_tune.model.predictor import Batch, Predictor
@@ -73,8 +74,18 @@ def retraining_request(
     new_names = {old: new for old, new in space.data.relabel.items() if earlier_names.get(old) != new}
     all_names = {old: new_names.get(new, new) for old, new in earlier_names.items()} | new_names
     space = space.model_copy(update={"data": space.data.model_copy(update={"relabel": all_names})})
-    amend = functools.partial(_with_comparison, previous, models.predictor(pick), new_names)
-    return SearchRequest(space, command, out, data=None if is_path else data, functions=functions, amend=amend)
+    previous_model = models.predictor(pick)
+    previous_model.allows_shift = True  # a shift is a reason to retrain, and the comparison shows what it costs
+    amend = functools.partial(_with_comparison, previous, previous_model, new_names)
+    return SearchRequest(
+        space,
+        command,
+        out,
+        data=None if is_path else data,
+        functions=functions,
+        earlier=functools.partial(_earlier_sides, previous, functions),
+        amend=amend,
+    )
 
 
 def _with_shared_keys_winning(space: SearchSpace) -> SearchSpace:
@@ -95,13 +106,13 @@ def _with_comparison(
     new_names: Mapping[str, str],
     run: RunSnapshot,
     prepared: PreparedSearch,
-    parts: dict[str, Examples],
 ) -> Results:
     changes = _changes(previous, run.manifest, new_names)
     comparisons = run.results.comparisons
     try:
-        with log_level("ecoc_tune.inputs", logging.ERROR):  # about the previous model's reading of the new rows
-            comparison, own_figures = _comparison(previous, previous_model, new_names, run, prepared, parts)
+        # These warnings would be about the previous model's reading of the new rows.
+        with log_level("ecoc_tune.inputs", logging.ERROR), log_level("ecoc_tune.model", logging.ERROR):
+            comparison, own_figures = _comparison(previous, previous_model, new_names, run, prepared)
         comparisons = [*comparisons, comparison]
         retraining = recommendation(changes, comparison, own_figures, run.results.score)
     except _NoComparisonError as reason:
@@ -118,6 +129,7 @@ def _changes(previous: RunSnapshot, manifest: Manifest, new_names: Mapping[str, 
     kinds = manifest.column_kinds()
     return Retraining(
         previous_run=previous.path,
+        previous_classes=len(before),
         new_classes=[name for number, name in enumerate(manifest.classes) if number not in known_before],
         lost_classes=list(lost),
         renamed_classes={str(old): str(new) for old, new in zip(before, renamed, strict=True) if str(old) != str(new)},
@@ -137,7 +149,6 @@ def _comparison(
     new_names: Mapping[str, str],
     run: RunSnapshot,
     prepared: PreparedSearch,
-    parts: dict[str, Examples],
 ) -> tuple[Comparison, dict[str, float]]:
     """Returns the previous model's figures with the new one's lead, and the new one's figures on the same rows."""
     splits = prepared.workload.dataset.splits
@@ -147,9 +158,13 @@ def _comparison(
     assert splits.digests is not None
     if len(splits.test) == 0:
         raise _NoComparisonError("no test rows were kept back")
+    parts = prepared.parts
     test = parts["test"] if "test" in parts else parts["train"][splits.test]
-    trained_digests = _trained_digests(previous, previous_model.functions)
-    is_seen = _is_among(trained_digests, previous, test)
+    # This also raises the reason, where the previous run's rows cannot be told.
+    is_seen = _sides_before(previous, previous_model.functions, test.inputs).is_trained
+    if splits.is_seen_before is not None:
+        is_seen |= splits.is_seen_before[splits.test]
+    is_seen |= splits.related_to_training(splits.test)
     is_seen |= np.isin(splits.digests[splits.test], splits.digests[splits.training(exported_fold(pick))])
     unseen = np.flatnonzero(~is_seen)
     if len(unseen) < _FEWEST_ROWS_TO_COMPARE:
@@ -174,16 +189,34 @@ def _comparison(
     return Comparison.model_validate(figures), figures_of(ours, labels, len(classes), weights)
 
 
-def _is_among(digests: np.ndarray, previous: RunSnapshot, examples: Examples) -> np.ndarray:
-    """Returns [m] which of the examples the previous run would have given one of these digests."""
+def _earlier_sides(previous: RunSnapshot, functions: Functions, table: Table, keys: np.ndarray) -> EarlierSides:
+    """Where the previous run's rows cannot be told, all count as new. The comparison then says why there is none."""
     try:
-        return is_among(digests, examples.inputs, previous.manifest.input_format)
+        with log_level("ecoc_tune.inputs", logging.ERROR):
+            sides = _sides_before(previous, functions, table)
+    except _NoComparisonError:
+        return EarlierSides(np.zeros(len(table), bool), np.zeros(len(table), bool))
+    trained_keys = previous.folder.splits().training_keys
+    has_a_trained_relative = trained_keys is not None and np.isin(keys, trained_keys).any(axis=1)
+    return EarlierSides(sides.is_trained | has_a_trained_relative, sides.is_test)
+
+
+def _sides_before(previous: RunSnapshot, functions: Functions, table: Table) -> EarlierSides:
+    """Returns which of these very rows the previous model was trained or chosen on, and which it was tested on."""
+    splits = _splits_with_digests(previous, functions)
+    assert splits.digests is not None
+    try:
+        with_own_source = table.with_source(warned=set())  # so that the new model still gives its own warnings
+        digests = possible_digests(with_own_source, previous.manifest.input_format)
     except InputError as error:
         raise _NoComparisonError(f"it cannot read the new data ({str(error).rstrip('.')})") from None
+    trained, tested = (
+        np.isin(digests, splits.digests[rows]).any(axis=1) for rows in (splits.training(None), splits.test)
+    )
+    return EarlierSides(np.asarray(trained), np.asarray(tested))
 
 
-def _trained_digests(previous: RunSnapshot, functions: Functions) -> np.ndarray:
-    """Returns those of the rows that the previous model was trained or chosen on."""
+def _splits_with_digests(previous: RunSnapshot, functions: Functions) -> Splits:
     splits = previous.folder.splits()
     if splits.digests is None or not previous.folder.has_digests_of_content():
         try:
@@ -194,8 +227,7 @@ def _trained_digests(previous: RunSnapshot, functions: Functions) -> np.ndarray:
                 "its run is older than the digests of rows, and its data are gone or have changed, "
                 "so the rows that it was trained on cannot be known"
             ) from None
-    assert splits.digests is not None
-    return splits.digests[splits.training(None)]
+    return splits
 
 
 def _relabelled_predictions(

@@ -1,7 +1,6 @@
 """One invocation of a search, which starts, resumes or extends a run."""
 
 import dataclasses
-import functools
 import hashlib
 import logging
 import os
@@ -15,6 +14,7 @@ from typing import Any
 
 from ecoc_tune.cluster.job_driver import COMMAND_VARIABLE, current_job, with_submitted_paths
 from ecoc_tune.errors import EcocTuneError, first_line, is_disk_full
+from ecoc_tune.inputs.dataset import Earlier
 from ecoc_tune.inputs.examples import Examples
 from ecoc_tune.inputs.sources.labelled import read_parts
 from ecoc_tune.learners.user_code import Functions
@@ -31,10 +31,10 @@ from ecoc_tune.searching.reporting import interim_results
 from ecoc_tune.searching.samplers import Sampler, sampler_name
 from ecoc_tune.searching.state import SearchState
 from ecoc_tune.searching.training_plan import Plan
-from ecoc_tune.space.keys import SearchSpace
+from ecoc_tune.space.keys import Data, SearchSpace
 from ecoc_tune.space.loading import is_remote
 from ecoc_tune.tasks.features import ready_to_train
-from ecoc_tune.tasks.preparing import PreparedSearch, ReadParts, prepare
+from ecoc_tune.tasks.preparing import PreparedSearch, prepare
 from ecoc_tune.tasks.resuming import StoredRun, carried_over, same_search_elsewhere, stored_run
 from ecoc_tune.tasks.tracking import MlflowTracker, require_mlflow
 
@@ -57,8 +57,9 @@ class SearchRequest:
     data: Any = None
     functions: Functions = dataclasses.field(default_factory=dict)
     sampler: Sampler | None = None
+    earlier: Earlier | None = None  # for rows that should keep their sides from an earlier run
     # Returns the final results with more in them, given the run as it then stands and its data.
-    amend: Callable[[RunSnapshot, PreparedSearch, dict[str, Examples]], Results] | None = None
+    amend: Callable[[RunSnapshot, PreparedSearch], Results] | None = None
 
 
 def run_search(request: SearchRequest, executor: Executor) -> str:
@@ -68,18 +69,25 @@ def run_search(request: SearchRequest, executor: Executor) -> str:
     if request.space.track:
         require_mlflow()
     with Progress() as progress, ExitStack() as stack:
-        read = functools.cache(lambda: stack.enter_context(read_parts(request.space.data, request.data)))
+        parts_by_keys: dict[str, dict[str, Examples]] = {}
+
+        def read(keys: Data) -> dict[str, Examples]:
+            if repr(keys) not in parts_by_keys:
+                parts_by_keys[repr(keys)] = stack.enter_context(read_parts(keys, request.data))
+            return parts_by_keys[repr(keys)]
 
         def prepare_after(stored: StoredRun | None) -> PreparedSearch:
             # A resumed run may have nothing left to train, and so no use for Ray.
             start_ray = None if stored else executor.start
-            return _overlapped(lambda: prepare(request.space, read, request.functions, stored), if_slow=start_ray)
+            return _overlapped(
+                lambda: prepare(request.space, read, request.functions, stored, request.earlier), if_slow=start_ray
+            )
 
         prepared = None
         out = request.out
         if out is None:
             prepared = prepare_after(None)
-            out = _default_folder(request, prepared, read())
+            out = _default_folder(request, prepared)
         mirror = Mirror(out, "runs") if is_remote(out) else None
         folder = mirror.folder if mirror else RunFolder(Path(out).expanduser())
         try:
@@ -99,8 +107,8 @@ def run_search(request: SearchRequest, executor: Executor) -> str:
             log.info(f"{overview(prepared.manifest, state.splits)}\nRun: {out}")
             observers: list[Observer] = [progress, executor]
             if request.space.track:
-                observers.append(MlflowTracker(lambda: read()["train"]))
-            _Invocation(request, read, folder, prepared, plan, executor, observers).run()
+                observers.append(MlflowTracker(prepared.parts["train"]))
+            _Invocation(request, folder, prepared, plan, executor, observers).run()
         except OSError as error:
             if is_disk_full(error):
                 advice = "Every finished learner is kept: free some space and run the same command to resume."
@@ -138,7 +146,7 @@ def _search_state(
     )
 
 
-def _default_folder(request: SearchRequest, prepared: PreparedSearch, parts: dict[str, Examples]) -> str:
+def _default_folder(request: SearchRequest, prepared: PreparedSearch) -> str:
     """Returns one whose name differs whenever two searches could not share learners."""
     manifest = prepared.manifest
     settings = manifest.given.model_dump_json(include={"seed", "data", "training"}, exclude_defaults=True)
@@ -148,7 +156,7 @@ def _default_folder(request: SearchRequest, prepared: PreparedSearch, parts: dic
     folder = Path(request.runs, f"search-{hashlib.sha256(settings.encode()).hexdigest()[:8]}")
     if folder.exists():
         return str(folder)
-    return str(same_search_elsewhere(folder.parent, manifest, parts) or folder)
+    return str(same_search_elsewhere(folder.parent, manifest, prepared.parts) or folder)
 
 
 def _overlapped(work: Callable[[], PreparedSearch], if_slow: Callable[[], None] | None) -> PreparedSearch:
@@ -177,7 +185,6 @@ def _as_submitted(manifest: Manifest) -> Manifest:
 @dataclasses.dataclass
 class _Invocation:
     request: SearchRequest
-    read: ReadParts
     folder: RunFolder
     prepared: PreparedSearch
     plan: Plan
@@ -218,7 +225,7 @@ class _Invocation:
         results = final_results(plan)
         if self.request.amend:
             run = RunSnapshot(str(self.folder.path), self.folder, manifest, results)
-            results = self.request.amend(run, self.prepared, self.read())
+            results = self.request.amend(run, self.prepared)
         return results
 
     def _reserve(self) -> None:

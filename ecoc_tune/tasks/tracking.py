@@ -6,7 +6,7 @@ import os
 import re
 import time
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -57,7 +57,7 @@ def require_mlflow() -> None:
 
 
 class MlflowTracker(Observer):
-    def __init__(self, training_part: Callable[[], Examples]) -> None:
+    def __init__(self, training_part: Examples) -> None:
         """The model's signature is made from the `training_part`."""
         self._training_part = training_part
         self._run: tuple[Manifest, Path] | None = None
@@ -75,7 +75,7 @@ class MlflowTracker(Observer):
 
     def finished(self, results: Results) -> None:
         assert self._run
-        _log_results(*self._run, results, self._training_part())
+        _log_results(*self._run, results, self._training_part)
 
     def stopped(self, state: State) -> None:
         if self._run:
@@ -131,7 +131,7 @@ def _signature(manifest: Manifest, examples: Examples) -> Any:
         # The model reads a cell of any type. But unless a column is declared as text, MLflow reads `007` as 7.
         specs = [
             ColSpec("string" if _must_stay_text(column, table.cells(column.name)) else AnyType(), column.name)
-            for column in input_format.columns
+            for column in {column.name: column for column in input_format.columns}.values()
         ]
     elif images := input_format.images:
         specs = [TensorSpec(np.dtype(images.dtype), (-1, -1, -1, images.shape[2]))]

@@ -5,7 +5,7 @@ import functools
 import hashlib
 import logging
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import cached_property
 from typing import Any
 
@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 from ecoc_tune.files import Json
 from ecoc_tune.inputs.columns.column import Column
 from ecoc_tune.inputs.columns.vocabulary import Vocabulary
-from ecoc_tune.inputs.dataset import Dataset, encode_parts, labels_content
+from ecoc_tune.inputs.dataset import Dataset, encode_parts
 from ecoc_tune.inputs.dates import DateFormat, parts_of, read_times
 from ecoc_tune.inputs.examples import Examples
 from ecoc_tune.inputs.input_format import InputFormat
@@ -40,7 +40,7 @@ def matches_older_fingerprint(stored_manifest: Json, dataset: Dataset, parts: di
     else:
         content = _encoded_as_before(stored_manifest, dataset.input_format, tables).data
     digest = hashlib.sha256(content)
-    digest.update(labels_content(dataset.classes, dataset.splits))
+    digest.update(dataset.labels_content)
     return digest.hexdigest() == stored_manifest["data_fingerprint"]
 
 
@@ -68,25 +68,32 @@ def _encoded_as_before(stored_manifest: Json, input_format: InputFormat, tables:
                 }
             )
         )
+    tables = [_without(_is_new_to_format_4, table, columns) for table in tables]
     if not stored_manifest.get("reads_other_spellings"):
-        tables = [_without_other_spellings(table, columns) for table in tables]
+        tables = [dataclasses.replace(_without(_is_other_spelling, table, columns), mixed={}) for table in tables]
 
     keys = Data(decimal=stored_manifest["given"]["data"].get("decimal"))
     with log_level("ecoc_tune.inputs", logging.ERROR):  # the search's own reading has given the warnings
         return encode_parts(tables, input_format.model_copy(update={"columns": columns}), keys).side_by_side()
 
 
-def _without_other_spellings(table: Table, columns: list[Column]) -> Table:
-    """Formats 1 and 2 took a cell for empty unless its column's own format could read it."""
+def _without(is_unread: Callable[[Any, Cells], np.ndarray], table: Table, columns: list[Column]) -> Table:
+    """Empties the cells that an earlier format could not read."""
     emptied = dict(table.columns)
     for column in columns:
         cells = table.cells(column.name)
         if cells.is_text and column.kind in ("number", "date"):
-            emptied[column.name] = pc.if_else(_is_other_spelling(column, cells), None, cells.values)
-    return dataclasses.replace(table, columns=emptied, mixed={})
+            emptied[column.name] = pc.if_else(is_unread(column, cells), None, cells.values)
+    return dataclasses.replace(table, columns=emptied)
+
+
+def _is_new_to_format_4(column: Any, cells: Cells) -> np.ndarray:
+    """Format 3 read neither bounds such as `<5`, nor a spreadsheet's days."""
+    return pc.match_substring_regex(cells.values, r"^[<>≤≥]" if column.kind == "number" else r"^\d{5}(\.\d*)?$")
 
 
 def _is_other_spelling(column: Any, cells: Cells) -> np.ndarray:
+    """Formats 1 and 2 read a cell only in its column's own format."""
     if column.kind == "number":
         return numbers_in(cells.values, column.decimal)[1]
     date_format = DateFormat(column.day_first, column.dots_follow_order, (1970, 2049))

@@ -26,6 +26,7 @@ def upgraded_manifest(stored: Json, results: Callable[[], Json]) -> Json:
     manifest = _with_recipes_and_inputs(stored)
     manifest["default_network"] = "small_cnn" if stored["input_format"]["kind"] == "image" else "mlp"
     manifest["encoder_bytes"] = {_name_of(encoder): stored.get("shared_bytes", 0) for encoder in manifest["encoders"]}
+    manifest["grouped_by"] = list(filter(None, [stored["given"]["data"].get("group")]))
     for key in ("given", "resolved"):
         manifest[key] = stored[key] | {"data": _upgraded_data_keys(stored[key]["data"])}
 
@@ -109,7 +110,7 @@ def _name_of(encoder: Json) -> str:
 def _upgraded_data_keys(stored: Json) -> Json:
     keys = dict(stored)
     keys["columns"] = dict.fromkeys(keys.pop("categorical", []), "category") | keys.get("columns", {})
-    return keys
+    return keys | {"exact_labels": True}
 
 
 def _standard_error_of_the_best(read_results: Callable[[], Json]) -> float:

@@ -11,7 +11,13 @@ from ecoc_tune.ensemble.calibration import (
 )
 from ecoc_tune.ensemble.combiners import ABSTAIN
 from ecoc_tune.ensemble.scores import Scores
-from ecoc_tune.ensemble.statistics import paired_difference, prediction_scores, row_gains, row_weights
+from ecoc_tune.ensemble.statistics import (
+    accuracy_interval,
+    paired_difference,
+    prediction_scores,
+    row_gains,
+    row_weights,
+)
 
 
 def lead(right, other_right, groups=None):
@@ -131,3 +137,11 @@ def test_faultless_rows_do_not_give_certainty():
     scores = np.eye(3)[np.arange(30) % 3]
     temperature = fit_temperature(Scores(scores, np.arange(30) % 3))
     assert 0.9 < softmax(scores / temperature, axis=1).max() < 0.99
+
+
+@pytest.mark.parametrize("rows_in_a_group", [1, 8])
+def test_the_interval_of_an_accuracy_covers_it_as_often_as_it_should(rows_in_a_group):
+    rng = np.random.default_rng(0)
+    groups = np.arange(320) // rows_in_a_group
+    intervals = [accuracy_interval(rng.random(320) < rng.beta(1.6, 0.4, 320)[groups], None, groups) for _ in range(600)]
+    assert 0.92 < np.mean([low <= 0.8 <= high for low, high in intervals]) < 0.985

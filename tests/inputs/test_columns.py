@@ -161,8 +161,11 @@ def test_day_against_month_is_settled_by_the_column_or_named(caplog):
     with pytest.raises(InputError, match="day or its month first"):
         encoded(row, fitted(frame_with(MOMENTS)))
     assert "month first" not in caplog.text
-    fitted(frame_with([f"{1 + row % 12}/{1 + row % 7}/2024" for row in STEP]))
-    assert "column 'c' could have its day or its month first" in caplog.text
+    doubtful = frame_with([f"{1 + row % 12}/{1 + row % 7}/2024" for row in STEP])
+    with pytest.raises(InputError, match=r"could have its day or its month first.*data\.day_first"):
+        fitted(doubtful)
+    told = fitted(doubtful, day_first=True)
+    np.testing.assert_array_equal(encoded(row, told), encoded(row | {"c": "2023-04-03"}, told))
 
 
 def test_calendar_features_are_those_of_the_calendar():
@@ -182,12 +185,10 @@ def test_values_keep_their_meaning_after_pandas_or_a_spreadsheet():
     np.testing.assert_array_equal(encoded(rows, dataset)[:, 1:], matrix(dataset)[:4, 1:])
 
 
-def test_trouble_at_prediction_is_named(caplog):
+def test_trouble_at_prediction_is_named():
     frame = frame_with(np.array(["red", "green"])[STEP % 2])
     dataset = fitted(frame)
-    encoded(frame.replace({"red": "rot"}), dataset)
-    assert "'rot' in column 'c' was never seen in training, nor were 50%" in caplog.text
-    with pytest.raises(InputError, match=r"row 0: 'high' in column 'a' is not a number, nor is most"):
+    with pytest.raises(InputError, match=r"row 0: 'high' in column 'a' is not a number, nor are many"):
         encoded(frame.assign(a="high"), dataset)
 
 

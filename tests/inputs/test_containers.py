@@ -17,7 +17,7 @@ from PIL import Image
 from ecoc_tune import InputError
 from ecoc_tune.inputs.images import Fitting, decode_images
 from ecoc_tune.space.keys import Data
-from tests.support import encoded_matrix, load_dataset, matrix, table
+from tests.support import assert_read_alike, encoded_matrix, load_dataset, matrix, table
 
 FRAME = table(3, 20).assign(colour=["red", "dark blue"] * 30)
 STEP = np.arange(len(FRAME))
@@ -96,15 +96,25 @@ def test_json_lines_are_read_as_the_same_rows_are_as_dicts(monkeypatch):
         load("t.jsonl")
 
 
-def test_a_workbook_is_read_from_its_first_sheet(caplog):
+def test_a_workbooks_only_visible_table_is_read_and_several_are_asked_about(caplog):
     with pd.ExcelWriter("t.xlsx") as workbook:
+        pd.DataFrame({"About": ["An export", "of today"]}).to_excel(workbook, sheet_name="cover", index=False)
+        FRAME[:20].to_excel(workbook, sheet_name="stale")
+        workbook.sheets["stale"].sheet_state = "hidden"
         FRAME.to_excel(workbook, sheet_name="rows", index=False, startrow=2)
         workbook.sheets["rows"]["A1"] = "A title"
-        FRAME.to_excel(workbook, sheet_name="older rows")
     dataset = load("t.xlsx")
-    assert dataset.fingerprint == load(FRAME).fingerprint
-    assert "These hold data too: 'older rows'" in caplog.text
+    assert_read_alike(dataset, load(FRAME))
+    assert "'stale' is left out, because it is hidden" in caplog.text
     np.testing.assert_array_equal(encoded("t.xlsx", dataset), matrix(dataset))
+
+    with pd.ExcelWriter("months.xlsx") as workbook:
+        FRAME[:30].to_excel(workbook, sheet_name="May", index=False)
+        FRAME[30:].to_excel(workbook, sheet_name="June", index=False)
+    with pytest.raises(InputError, match=r"'May', 'June'.*data\.sheet"):
+        load("months.xlsx")
+    assert_read_alike(load_dataset(Data(source="months.xlsx", label="kind", sheet="all")), dataset)
+    assert load_dataset(Data(source="months.xlsx", label="kind", sheet="May")).blocks.rows == 30
 
 
 def test_small_files_that_decode_to_too_much_are_refused_as_they_are_read(monkeypatch):

@@ -37,20 +37,6 @@ def test_a_group_stays_on_one_side(seed):
     assert 0.1 < len(dataset.splits.test) / 240 < 0.3
 
 
-def test_a_group_across_given_parts_is_refused():
-    frame = table().assign(owner=np.arange(240) % 9)
-    with pytest.raises(InputError, match=r"data\.group.*in both"):
-        load_dataset(Data(label="kind", group="owner"), {"train": frame[:200], "test": frame[200:]})
-
-
-def test_identical_examples_on_both_sides_get_a_warning(caplog):
-    x, y = blobs()
-    load_dataset(Data(), (x, y))
-    assert caplog.text == ""
-    load_dataset(Data(), {"train": (x, y), "validation": blobs(seed=1), "test": (x[:12], y[:12])})
-    assert "0 validation rows and 12 test rows are identical" in caplog.text
-
-
 @pytest.mark.parametrize("names", [[1, 2, 5, 70], ["a", "b", "c", "d"], [0.5, 1.5, 2.5, 3.5]])
 def test_any_labels_work(names):
     x, y = blobs(4)

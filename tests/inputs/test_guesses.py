@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from ecoc_tune.errors import InputError
 from ecoc_tune.inputs.columns.category import Category
 from ecoc_tune.space.keys import Data
 from tests.support import encoded_matrix, load_dataset, matrix, messages
@@ -56,15 +57,13 @@ def test_durations_are_seconds_however_they_are_written(spelled):
     np.testing.assert_array_equal(encoded(spelled, fitted(pd.to_timedelta(SECONDS, "s")))[:, 0], SECONDS)
 
 
-def test_another_unit_gives_the_same_value_or_a_warning(caplog):
+def test_another_unit_of_time_gives_the_same_value_or_an_error():
     minutes = fitted([f"{s // 60} min" for s in SECONDS])
-    caplog.clear()
-    assert encoded(["90 min", "1.5 h", "90"], minutes)[:, 0].tolist() == [5400] * 3
-    assert not caplog.text
-    encoded(SECONDS * 1000, fitted(pd.to_timedelta(SECONDS, "s")))
-    assert "is a duration without a unit" in caplog.text
-    encoded(SECONDS * 1000, fitted(SECONDS))
-    assert "far outside the training rows' range" in caplog.text
+    assert encoded(["90 min", "1.5 h", "90", "1:30:00"], minutes)[:, 0].tolist() == [5400] * 4
+    hours_and_minutes = fitted([f"{s // 3600}h {s // 60 % 60}m" for s in SECONDS])
+    for cell in ("90", "1:30"):
+        with pytest.raises(InputError, match="does not show its unit"):
+            encoded([cell], hours_and_minutes)
 
 
 def test_times_keep_their_local_hour(caplog):

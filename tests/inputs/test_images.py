@@ -1,5 +1,8 @@
+import os
+import re
 import shutil
 import struct
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -10,7 +13,7 @@ from ecoc_tune.inputs.blocks import PIXELS
 from ecoc_tune.inputs.images import Fitting, choose_shape, decode_images
 from ecoc_tune.inputs.sources.unlabelled import encoded_pieces
 from ecoc_tune.space.keys import Data
-from tests.support import load_dataset, matrix, pictures, write_pictures
+from tests.support import encoded_matrix, load_dataset, matrix, pictures, write_pictures
 
 
 def load(folder, **keys):
@@ -83,7 +86,7 @@ def test_mixed_sizes_read_alike_in_training_and_prediction(tmp_path):
     root = write_pictures(tmp_path / "images")
     Image.open(root / "a" / "000.png").resize((90, 40)).save(root / "a" / "000.png")
     dataset = load(root, image_size=12)
-    blocks, files = next(encoded_pieces(root, dataset.input_format))
+    blocks, files, _ = next(encoded_pieces(root, dataset.input_format))
     x = blocks[PIXELS]
     assert x.shape == (24, 12, 12, 3)
     assert (x == matrix(dataset)).all()
@@ -95,15 +98,84 @@ def test_a_folder_without_classes_is_explained(tmp_path):
         load(write_pictures(tmp_path / "images") / "a")
 
 
-@pytest.mark.parametrize(("dtype", "peak"), [("float32", 1), ("float32", 4000), ("int32", 10**6), ("uint16", 4095)])
-def test_pixels_of_an_unknown_range_are_named(dtype, peak, caplog):
+@pytest.mark.parametrize(("dtype", "peak"), [("float32", 1), ("float32", 4000), ("int32", 10**6)])
+def test_pixels_of_an_unknown_range_are_named(dtype, peak):
     Image.fromarray(np.linspace(0, peak, 16).reshape(4, 4).astype(dtype)).save("deep.tif")
-    try:
+    with pytest.raises(InputError, match=re.escape(f"pixels from 0 to {peak:g}")):
         decode_images(["deep.tif"], (4, 4, 1), Fitting())
-    except InputError as error:
-        assert f"pixels from 0 to {peak:g}" in str(error)
-    else:
-        assert "reach only 4,095" in caplog.text
+
+
+def write_classes(folder, image_of, suffix="png"):
+    for index, (image, label) in enumerate(zip(*pictures(channels=1), strict=True)):
+        Path(folder, str(label)).mkdir(parents=True, exist_ok=True)
+        image_of(image[..., 0]).save(f"{folder}/{label}/{index}.{suffix}")
+    return Path(folder)
+
+
+def as_icon(grey):
+    def icon(pixels):
+        return Image.fromarray(np.dstack([np.full_like(pixels, grey), pixels]))
+
+    return icon
+
+
+@pytest.mark.parametrize(
+    "image_of", [lambda pixels: Image.fromarray(pixels.astype(np.uint16) * 4), as_icon(255), as_icon(0)]
+)
+def test_dim_images_and_shapes_on_a_transparent_ground_keep_their_content(image_of):
+    dataset = load(write_classes("images", image_of))
+    assert np.ptp(matrix(dataset)) > 200
+    np.testing.assert_array_equal(encoded_matrix("images", dataset.input_format), matrix(dataset))
+
+
+def test_an_image_that_cannot_be_read_whole_is_named():
+    root = write_classes("images", Image.fromarray)
+    page = Image.new("L", (16, 16))
+    page.save(root / "0/scan.tif", save_all=True, append_images=[page])
+    with pytest.raises(InputError, match=r"scan\.tif has several pages"):
+        load(root)
+    (root / "0/scan.tif").rename(root / "0/scan.dcm")
+    with pytest.raises(InputError, match=r"cannot be read, such as .*scan\.dcm"):
+        load(root)
+
+
+def test_heic_is_a_format_that_is_read():
+    root = write_classes("images", Image.fromarray)
+    (root / "0/0.png").rename(root / "0/0.HEIC")
+    assert load(root).blocks.rows == 48
+    assert Image.registered_extensions()[".heic"] == "HEIF"
+
+
+def test_folders_are_read_by_what_they_are_and_the_rest_is_named(caplog):
+    for folder in ("data/training_set", "data/Validation Data", "data/training_set/0/masks"):
+        write_classes(folder, Image.fromarray)
+    shutil.copytree("data/Validation Data/1", "data/test")
+    dataset = load(Path("data"))
+    assert (dataset.classes, dataset.blocks.rows) == (list("0123"), 96)
+    assert "data/test is left out" in caplog.text.replace(os.sep, "/")
+    assert "folders of masks" in caplog.text
+
+    for folder in ("vehicles/bus", "vehicles/train", "folds/fold1", "folds/fold2"):
+        write_classes(folder, Image.fromarray)
+    assert load(Path("vehicles")).classes == ["bus", "train"]
+    with pytest.raises(InputError, match=r"two ways.*'fold1'.*'0'"):
+        load(Path("folds"))
+
+
+def test_a_zip_files_names_are_utf_8_even_without_the_flag():
+    root = write_classes("images", Image.fromarray)
+    archive = Path(shutil.make_archive("images", "zip", (root / "0").rename(root / "cafXX").parent))
+    archive.write_bytes(archive.read_bytes().replace(b"cafXX", "café".encode()))
+    assert "café" in load(archive).classes
+    archive.write_bytes(archive.read_bytes().replace("café".encode(), "caféx".encode("cp1252")))
+    with pytest.raises(InputError, match="name is not UTF-8"):
+        load(archive)
+
+
+def test_one_image_as_an_array_is_not_taken_for_many():
+    x, y = pictures()
+    with pytest.raises(InputError, match="looks like one image"):
+        encoded_matrix(x[0], load_dataset(Data(), (x, y)).input_format)
 
 
 def test_fractions_are_refused_where_training_had_0_to_255():

@@ -92,6 +92,11 @@ def test_a_damaged_row_changes_no_other_and_is_the_same_alone(table_format, dama
     records[0]["european"] = 1.234  # a typed number must not be read as text because a neighbour is
     clean = encoded(records, table_format)
     damaged = dict.fromkeys([*COLUMNS, "unused"], damage)
+    try:
+        encoded(damaged, table_format)
+    except InputError as error:  # a number without its unit is refused, since it would change its meaning
+        assert "does not show its unit" in str(error)
+        damaged["waited"] = None
     together = encoded([*records, damaged], table_format)
     np.testing.assert_array_equal(together, np.vstack([clean, encoded(damaged, table_format)]))
 

@@ -113,7 +113,9 @@ def test_audit_and_retrain_work_and_what_needs_memory_is_refused(search_here, mo
     with_little_memory(monkeypatch)
     run = search_here(SPACE)
     assert run.audit().rows == 96
-    assert "too few test rows" in str(ecoc_tune.retrain(run, "pictures", out="new", settings={"data.split_seed": 1}))
+    assert "On 24 test rows that neither" in str(
+        ecoc_tune.retrain(run, "pictures", out="new", settings={"data.split_seed": 1})
+    )
     with pytest.raises(InputError, match="all the images in memory"):
         run.export("out", distil=True)
     with pytest.raises(InputError, match="all the images in memory"):

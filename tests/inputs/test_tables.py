@@ -8,9 +8,11 @@ from ecoc_tune import InputError
 from ecoc_tune.inputs.blocks import VALUES
 from ecoc_tune.inputs.columns.category import Category
 from ecoc_tune.inputs.dataset import Preprocessing
+from ecoc_tune.inputs.examples import relabelled
+from ecoc_tune.inputs.labels import match_labels
 from ecoc_tune.inputs.sources.unlabelled import encoded_pieces
 from ecoc_tune.space.keys import Data
-from tests.support import assert_read_alike, encoded_matrix, load_dataset, matrix, table
+from tests.support import assert_read_alike, encoded_matrix, load_dataset, matrix, messages, table
 
 CLEAN = table(3, 8).assign(colour=["red", "dark blue"] * 12).to_csv(index=False, lineterminator="\n")
 SEMICOLONS = CLEAN.replace(",", ";").replace(".", ",")
@@ -177,7 +179,7 @@ def test_prediction_input_is_matched_by_name(monkeypatch):
     frame.iloc[:, ::-1].rename(columns={"c": "C"}).assign(extra="x").drop(columns="kind").to_csv(
         "new.csv", index=False, sep=";", decimal=","
     )
-    pieces = [blocks[VALUES] for blocks, _ in encoded_pieces("new.csv", dataset.input_format)]
+    pieces = [blocks[VALUES] for blocks, _, _ in encoded_pieces("new.csv", dataset.input_format)]
     assert len(pieces) == 3
     assert (np.concatenate(pieces) == matrix(dataset)).all()
     with pytest.raises(InputError, match=r"lacks columns.*'b'"):
@@ -192,10 +194,27 @@ def test_coded_categories_match_however_they_are_typed():
         assert (encoded_matrix(given, dataset.input_format) == matrix(dataset)).all()
 
 
-def test_respelled_classes_and_categories_get_a_warning(caplog):
-    load(CLEAN.replace("class 0", "class\u00a00", 1).replace("red", "Red", 3))
-    assert "classes that differ only in spelling" in caplog.text
-    assert "'colour' has categories that differ" in caplog.text
+def test_spellings_of_one_name_are_one_class_or_level_under_the_commonest():
+    respelled = (
+        CLEAN.replace("class 0", "CLASS\u00a00", 1).replace("class 1", "\uff43lass 1", 2).replace("red", "Red", 3)
+    )
+    assert_read_alike(load(respelled), load(CLEAN))
+    assert len(load(respelled, exact_labels=True).classes) == len(load(CLEAN).classes) + 2
+    apart = ["a", "A", "hid", "hId"]
+    assert load_dataset(Data(label="kind"), table(4, 8, names=apart)).classes == sorted(apart)
+    assert match_labels(np.array(["BILLING"]), ["billing", "returns"])[0].tolist() == [0]
+    assert relabelled(np.array(["Billing-EU"]), {"billing-eu": "billing"}).tolist() == ["billing"]
+
+
+def test_na_is_no_label_among_numbers_and_a_class_among_names():
+    assert load_dataset(Data(label="kind"), table(3, 8, names=["1", "2", "NA"])).classes == ["1", "2"]
+    assert load_dataset(Data(label="kind"), table(3, 8, names=["EU", "US", "NA"])).classes == ["EU", "NA", "US"]
+
+
+def test_a_column_with_no_name_is_used_unless_it_counts_the_rows():
+    frame = messages().assign(size=1.5)
+    assert load(frame.set_index("text").rename_axis(None).to_csv()).input_format.findings["(unnamed 1)"].kind == "text"
+    assert list(load(frame.sample(frac=1, random_state=0).to_csv()).input_format.findings) == ["text", "size"]
 
 
 @pytest.mark.parametrize(
@@ -216,15 +235,6 @@ def test_a_stored_run_keeps_classes_that_would_now_be_one():
 
 def test_bytes_are_labels_too():
     assert load_dataset(Data(label="kind"), table(2, 8, names=[b"ash", b"elm"])).classes == ["ash", "elm"]
-
-
-def test_rows_are_duplicates_only_if_every_cell_is(caplog):
-    frame = pd.DataFrame({"size": [1, 2] * 30, "kind": ["a", "b"] * 30})
-    load_dataset(Data(label="kind"), frame.assign(id=range(60)))
-    load_dataset(Data(label="kind", drop="weight"), frame.assign(weight=np.linspace(0, 1, 60)))
-    assert "identical" not in caplog.text
-    load_dataset(Data(label="kind"), frame)
-    assert "identical" in caplog.text
 
 
 def test_the_latest_rows_are_held_out():

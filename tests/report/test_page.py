@@ -36,7 +36,7 @@ def test_the_verdict_comes_first_and_labels_are_escaped(run):
     body = run.report("elsewhere/r.html").read_text(encoding="utf-8").split("<body>")[1].split("<script>/**")[0]
     places = [
         body.index(words)
-        for words in ["\u201ckind\u201d", "<h1>", "test rows, which", *(f"<h2>{name}" for name in SECTIONS)]
+        for words in ["\u201ckind\u201d", "<h1>", "test rows (95% interval", *(f"<h2>{name}" for name in SECTIONS)]
     ]
     assert places == sorted(places)
     assert "<img" not in body

@@ -68,7 +68,7 @@ def test_a_worse_model_is_not_recommended(previous):
 
 
 def test_it_says_when_there_can_be_no_comparison(previous):
-    same_rows = ecoc_tune.retrain(previous, OLD, out="same", settings={"data.split_seed": 1})
+    same_rows = ecoc_tune.retrain(previous, {"train": OLD, "test": OLD[:60]}, out="same")
     assert "too few test rows are new to both" in str(same_rows)
     assert len(same_rows.comparisons) == 2
     narrower = ecoc_tune.retrain(previous, NEW.drop(columns="a"), out="narrower")
@@ -132,3 +132,30 @@ def test_a_setting_reaches_every_recipe_of_a_mix(search_here, without_ray):
     run = ecoc_tune.retrain(previous, blobs(seed=1), out="new", settings={"training.epochs": 2})
     assert [keys["epochs"] for keys in run.best.recipe["network"]] == [2, 2]
     assert run.best.n == 3
+
+
+def test_rows_keep_their_sides_when_the_data_grow(previous):
+    grown = NEW.sample(frac=1, random_state=0)
+    run = ecoc_tune.retrain(previous, grown, out="new")
+    before, after = (each._snapshot.folder.splits() for each in (previous, run))
+    assert set(grown.index[after.test]) & set(OLD.index) == set(before.test)
+    assert run.comparisons[-1].rows == len(after.test)
+
+
+def test_the_previous_model_is_not_judged_on_relatives_of_its_training_rows(search_here, without_ray):
+    def visits(seed, first_patient):
+        return table(4, 60, seed=seed).assign(patient_id=[f"P{first_patient + row % 60}" for row in range(240)])
+
+    previous = search_here(quick_space(data={"label": "kind"}, space={"n": "all", "learners": [2]}), data=visits(0, 0))
+    later = pd.concat(
+        [visits(1, 0), visits(2, 60)], ignore_index=True
+    )  # none of the old rows, but half of the patients
+    run = ecoc_tune.retrain(previous, later, out="new")
+    trained = set(visits(0, 0).patient_id[previous._snapshot.folder.splits().training(None)])
+    assert trained.isdisjoint(later.patient_id[run._snapshot.folder.splits().test])
+
+
+def test_data_that_lack_most_old_classes_do_not_replace_the_model(previous):
+    run = ecoc_tune.retrain(previous, NEW[NEW.kind >= "class 3"], out="new")
+    assert run.retraining.replace is False
+    assert "lack most of its classes" in run.retraining.sentence

@@ -1,23 +1,21 @@
 """A column of categories."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable
 from functools import cached_property
 from typing import ClassVar, Self
 
 import numpy as np
 
-from ecoc_tune.inputs.blocks import MOST_ONE_HOT_LEVELS, Slot
-from ecoc_tune.inputs.columns.column import Column
+from ecoc_tune.inputs.blocks import Slot
+from ecoc_tune.inputs.columns.column import Column, Probe
 from ecoc_tune.inputs.columns.number import TRUTHS
 from ecoc_tune.inputs.columns.vocabulary import term_hash
 from ecoc_tune.inputs.numerals import MISSING
 from ecoc_tune.inputs.table import Cells
-from ecoc_tune.inputs.values import canonical, folded, warn_of_respellings, without_marks
+from ecoc_tune.inputs.values import canonical, folded, spelling_key, without_marks
 
 _MOST_WITH_LONE_LEVELS = 20_000
-_SURPRISING_SHARE = 0.2  # of new values, beyond those that the training rows foretell
-_SURPRISING_ROWS = 3
 _FEWEST_ROWS_OF_A_COMMON_LEVEL = 10
 _LEAST_SHARE_OF_A_COMMON_LEVEL = 0.01
 
@@ -60,15 +58,13 @@ class Category(Column):
     def fit(cls, cells: Cells, train: np.ndarray) -> Self | None:
         # In order of first appearance, so that respelling a category changes nothing.
         codes, texts = cells.distinct
-        spelling: dict[str, str] = {}
-        counts: Counter[str] = Counter()
+        spellings: dict[str, Counter[str]] = defaultdict(Counter)
         for code, count in Counter(codes[train].tolist()).items():
-            counts[spelling.setdefault(exact_key(texts[code]), texts[code])] += count
+            spellings[spelling_key(exact_key(texts[code]))][texts[code]] += count
+        counts = {of_level.most_common(1)[0][0]: of_level.total() for of_level in spellings.values()}
         if not any(counts):
             return None
         levels = [level for level in counts if counts[level] > 1 or len(counts) <= _MOST_WITH_LONE_LEVELS]
-        if len(levels) <= MOST_ONE_HOT_LEVELS:
-            warn_of_respellings(levels, f"Column {cells.name!r} has categories")
         lone = sum(count == 1 for count in counts.values())
         fewest_rows = max(_FEWEST_ROWS_OF_A_COMMON_LEVEL, _LEAST_SHARE_OF_A_COMMON_LEVEL * len(train))
         stored = [level if counts[level] >= fewest_rows else cls.hashes_of(level) for level in levels]
@@ -80,20 +76,15 @@ class Category(Column):
 
     def encode(self, cells: Cells) -> np.ndarray:
         codes, texts = cells.distinct
-        places = np.array([self._place(text) for text in texts])[codes]
-        is_new = places < 0
-        if is_new.sum() >= _SURPRISING_ROWS and is_new.mean() > self.expected_new + _SURPRISING_SHARE:
-            complaint = (
-                f"was never seen in training, nor were {is_new.mean():.0%} of that column's values. "
-                "They tell the model nothing, so check their spelling."
-            )
-            cells.warn_once("new", is_new, complaint)
-        return places[:, None]
+        return np.array([self.place_of(text) for text in texts])[codes, None]
 
     def slots(self) -> list[Slot]:
         return [Slot(levels=len(self.levels))]
 
-    def _place(self, text: str) -> int:
+    def probes(self) -> list[Probe]:
+        return [Probe(0, is_level=True, empty_level=self.place_of(""), expected_new=self.expected_new)]
+
+    def place_of(self, text: str) -> int:
         for key, places in zip(self.matching_keys, self._places_by_hash, strict=True):
             place = places.get(term_hash(key(text)))
             if place is not None:

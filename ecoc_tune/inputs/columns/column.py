@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Iterable
 from functools import cached_property
-from typing import Annotated, Any, ClassVar, Self
+from typing import Annotated, Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 from pydantic import BaseModel, BeforeValidator, SerializeAsAny
@@ -15,7 +15,18 @@ from ecoc_tune.inputs.table import Cells, ReadOptions
 from ecoc_tune.inputs.values import is_list
 
 STRAY_SHARE = 0.01
+_MOST_UNREADABLE_SHARE = 0.25
 _STORED_KINDS: dict[str, type["Column"]] = {}
+
+
+class Probe(NamedTuple):
+    """A position among a column's values, by which new input is compared with the training rows."""
+
+    position: int
+    is_level: bool = False  # only whether it is known counts
+    is_bounded: bool = True  # its numbers should stay near those of training
+    empty_level: int = -1  # the one that an empty cell has
+    expected_new: float = 0.0  # the share of new rows that will have an unknown level
 
 
 class Column(BaseModel):
@@ -53,6 +64,9 @@ class Column(BaseModel):
     @cached_property
     def width(self) -> int:
         return sum(slot.width for slot in self.slots())
+
+    def probes(self) -> list[Probe]:
+        return [Probe(0, is_level=self.slots()[0].levels > 0)]
 
     def raw_content(self, cells: Cells) -> Any:
         """Returns the cells as bytes, for a run's fingerprint. They owe nothing to how cells are encoded."""
@@ -95,6 +109,9 @@ class Spelled(Column):
     @abstractmethod
     def evidence_in(self, cells: Cells) -> Evidence: ...
 
+    def refuse_mixed_spellings(self, evidence: Evidence, origin: str) -> None:
+        """Is given the evidence of a whole file."""
+
     @abstractmethod
     def with_spelling(self, spelling: Any) -> Any:
         """Returns a copy of the column."""
@@ -104,7 +121,7 @@ class Spelled(Column):
 
 
 def report_unreadable(cells: Cells, is_stray: np.ndarray, what: str, example: str) -> None:
-    """Cells that cannot be read count as empty. A file or a frame is refused if they are most of its column."""
+    """Cells that cannot be read count as empty. A file or a frame is refused if they are over a quarter of a column."""
     strays = int(is_stray.sum())
     if strays == 0:
         return
@@ -113,9 +130,9 @@ def report_unreadable(cells: Cells, is_stray: np.ndarray, what: str, example: st
     if strays > 1 and is_first_piece and not cells.source.is_records:
         column = cells.table.cells(cells.name)
         filled = column.filled_cells if column.is_text else len(column.values) - column.values.null_count
-        if strays > max(STRAY_SHARE * len(cells.table), filled / 2):
+        if strays > max(STRAY_SHARE * len(cells.table), _MOST_UNREADABLE_SHARE * filled):
             raise InputError(
-                f"{cells.quoted(is_stray.argmax())} is not {what}, nor is most of that column. "
+                f"{cells.quoted(is_stray.argmax())} is not {what}, nor are many others in that column. "
                 f"Write those cells as in {example}, or empty them."
             )
     cells.warn_once("strays", is_stray, f"is not {what}, so it counts as empty.")

@@ -1,5 +1,6 @@
 """A column of dates or times, as calendar features."""
 
+import dataclasses
 from collections.abc import Callable
 from typing import Any, NamedTuple, Self
 
@@ -8,18 +9,19 @@ import numpy as np
 from ecoc_tune.errors import InputError
 from ecoc_tune.inputs import dates
 from ecoc_tune.inputs.blocks import Slot
-from ecoc_tune.inputs.columns.column import Spelled, report_unreadable, share
+from ecoc_tune.inputs.columns.column import Column, Probe, Spelled, report_unreadable, share
 from ecoc_tune.inputs.columns.identifier import is_counter, names_an_amount, names_an_id
 from ecoc_tune.inputs.columns.number import rough_numbers
 from ecoc_tune.inputs.dates import DAY, DAY_FIRST, HOUR, MONTH_FIRST, DateFormat, Times
-from ecoc_tune.inputs.numerals import MISSING, Evidence
-from ecoc_tune.inputs.table import Cells, ReadOptions
+from ecoc_tune.inputs.numerals import MISSING, Evidence, numbers_in
+from ecoc_tune.inputs.table import Cells, ReadOptions, Table
 
 _TIME_WORDS = {
     *("time", "timestamp", "ts", "date", "datetime", "dt", "epoch", "unixtime", "utc", "at", "day", "when"),
     *("created", "updated", "modified", "opened", "closed", "posted", "published", "born", "dob"),
 }
-_ORDER_ADVICE = "Write dates as 2024-01-31, or give a model --day-first or --month-first."
+_SERIAL_OF_1970 = 25_569  # in spreadsheets, which count days
+_ORDER_ADVICE = "Set data.day_first (for a model, --day-first or --month-first), or write dates as 2024-01-31."
 
 
 def _month(seconds: np.ndarray) -> np.ndarray:
@@ -57,7 +59,8 @@ class Date(Spelled):
     offsets: list[float] = []  # of the training rows, in seconds, the commonest first
     first: float  # seconds since 1970
     last: float
-    features: dict[str, Slot]  # "days" since the first, which stop at the last; then some of _FEATURES
+    features: dict[str, Slot]  # "days" since the first; then some of _FEATURES
+    since: str | None = None  # another column of dates, whose "days" are taken off its own
 
     @classmethod
     def recognises(cls, cells: Cells) -> str | None:
@@ -106,7 +109,7 @@ class Date(Spelled):
         )
 
     def encode(self, cells: Cells) -> np.ndarray:
-        times = _checked_times(cells, self.date_format)
+        times = _checked_times(cells, self.date_format, self._serial_days)
         if times.is_doubtful.any():
             raise InputError(
                 f"{cells.quoted(times.is_doubtful.argmax())} could have its day or its month first. {_ORDER_ADVICE}"
@@ -114,7 +117,7 @@ class Date(Spelled):
         seconds = self._on_training_clock(cells, times)
         is_known = ~np.isnan(seconds)
         known = seconds[is_known]
-        days = (known.clip(self.first, self.last) - self.first) / DAY  # no training row says what lies beyond
+        days = (known - self.first) / DAY
         calendar = [_FEATURES[name].of(known) for name in self.features if name != "days"]
         empty_row = [-1 if slot.levels else np.nan for slot in self.features.values()]
         encoded = np.tile(empty_row, (len(seconds), 1))
@@ -123,6 +126,21 @@ class Date(Spelled):
 
     def slots(self) -> list[Slot]:
         return list(self.features.values())
+
+    def probes(self) -> list[Probe]:
+        """Later dates are ordinary."""
+        return [Probe(0, is_bounded=False)]
+
+    @property
+    def has_days(self) -> bool:
+        """Whether it holds more than times of day."""
+        return not 0 <= self.first <= self.last < DAY
+
+    @property
+    def _serial_days(self) -> tuple[float, float]:
+        """The numbers that are taken for a spreadsheet's days: those within a few decades of the training rows."""
+        first, last = (seconds / DAY + _SERIAL_OF_1970 for seconds in (self.first, self.last))
+        return (max(first - 10_000, 10_000), last + 10_000) if self.has_days else (0, 0)
 
     @property
     def date_format(self) -> DateFormat:
@@ -137,10 +155,13 @@ class Date(Spelled):
         return _order(options.day_first)
 
     def spelling_for_separator(self, separator: str, doubtful_cell: str) -> str | None:
-        return DAY_FIRST if separator == ";" and self.day_first is None else None
+        return None
 
     def evidence_in(self, cells: Cells) -> Evidence:
         return dates.order_evidence(cells, self.dots_follow_order)
+
+    def refuse_mixed_spellings(self, evidence: Evidence, origin: str) -> None:
+        refuse_both_orders(evidence, origin, self.name)
 
     def with_spelling(self, spelling: Any) -> Self:
         return self.model_copy(update={"day_first": spelling == DAY_FIRST, "dots_follow_order": True})
@@ -171,17 +192,53 @@ class Date(Spelled):
 def training_times(cells: Cells) -> tuple[Times, DateFormat]:
     """Returns the times of a column to train on, and the format that they were read by."""
     date_format, evidence = _format_shown(cells)
-    if date_format.day_first is None and evidence.doubtful:
-        is_monthly = all(text.startswith(("1/", "01/", "01-")) for text in cells.sample)
-        day_first = is_monthly or cells.source.separator == ";"
-        cells.warn_once(
-            "order",
-            cells.texts == evidence.doubtful.strip(),
-            "could have its day or its month first, and no other row tells. "
-            f"The column is read with the {_order(day_first)}. To be sure, write dates as 2024-01-31.",
-        )
-        date_format = DateFormat(day_first, date_format.dots_follow_order, date_format.years)
+    if cells.source.day_first is None:
+        refuse_both_orders(evidence, cells.source.origin, cells.name)
+        if date_format.day_first is None and evidence.doubtful:
+            row = (cells.texts == evidence.doubtful.strip()).argmax()
+            raise InputError(
+                f"{cells.quoted(row)} could have its day or its month first, and no other row tells. {_ORDER_ADVICE}"
+            )
     return _checked_times(cells, date_format), date_format
+
+
+def refuse_both_orders(evidence: Evidence, origin: str, column: str) -> None:
+    """Where some cells show each order, those that allow both cannot be read."""
+    if len(+evidence.cells_for) > 1 and evidence.doubtful:
+        shown = " and ".join(
+            f"the {order} in row {row()} ({text!r})" for order, (text, row) in evidence.examples.items()
+        )
+        raise InputError(
+            f"{origin}: column {column!r} has {shown}, so {evidence.doubtful!r} could be either. {_ORDER_ADVICE}"
+        )
+
+
+def with_gaps_between_dates(columns: list[Column], table: Table, train: np.ndarray) -> list[Column]:
+    """The fullest column of dates keeps its days. Each other one gets its distance from that, which outlasts time."""
+    dated = [column for column in columns if isinstance(column, Date) and column.has_days]
+    if len(dated) < 2:
+        return columns
+    days = {column.name: column.encode(table.cells(column.name))[train, 0] for column in dated}
+    anchor = min(days, key=lambda name: np.isnan(days[name]).sum())
+
+    def related(column: Column) -> Column:
+        if not isinstance(column, Date) or column.name not in days or column.name == anchor:
+            return column
+        features = column.features | {"days": Slot.of_numbers(days[column.name] - days[anchor])}
+        return column.model_copy(update={"since": anchor, "features": features})
+
+    return list(map(related, columns))
+
+
+def relate_dates(columns: list[tuple[Column, slice]], values: np.ndarray) -> None:
+    """Turns days into gaps, and stops the others at the training rows' range: no row says what lies beyond it."""
+    dated = {column.name: (column, place.start) for column, place in columns if isinstance(column, Date)}
+    for column, position in dated.values():
+        if column.since:
+            values[:, position] -= values[:, dated[column.since][1]]
+    for column, position in dated.values():
+        if not column.since:
+            values[:, position] = values[:, position].clip(0, np.float32((column.last - column.first) / DAY))
 
 
 def _format_shown(cells: Cells) -> tuple[DateFormat, Evidence]:
@@ -190,15 +247,22 @@ def _format_shown(cells: Cells) -> tuple[DateFormat, Evidence]:
     every_parts = [parts for text in texts[:: 1 + len(texts) // 20_000] if (parts := dates.parts_of(text))]
     has_dots = share(parts["dot"] for parts in every_parts if "first" in parts) > 0.5
     day_first = None
-    if evidence.majority:
+    if cells.source.day_first is not None and (evidence.majority or evidence.doubtful):
+        day_first = cells.source.day_first
+    elif evidence.majority:
         day_first = evidence.majority == DAY_FIRST
     elif has_dots:
         day_first = True
     return DateFormat(day_first, has_dots, dates.years_shown(every_parts)), evidence
 
 
-def _checked_times(cells: Cells, date_format: DateFormat) -> Times:
+def _checked_times(cells: Cells, date_format: DateFormat, serial_days: tuple[float, float] = (0, 0)) -> Times:
     times = dates.read_times(cells, date_format)
+    if times.is_stray.any():
+        numbers, _ = numbers_in(cells.values, ".")
+        is_serial = times.is_stray & (numbers > serial_days[0]) & (numbers < serial_days[1])
+        times.seconds[is_serial] = ((numbers[is_serial] - _SERIAL_OF_1970) * DAY).round()
+        times = dataclasses.replace(times, is_stray=times.is_stray & ~is_serial)
     report_unreadable(cells, times.is_stray, "a date", "2024-01-31 23:59")
     complaint = f"is a date only with its day and month swapped, so it is read that way. {_ORDER_ADVICE}"
     cells.warn_once("other order", times.has_other_order, complaint)

@@ -5,9 +5,11 @@ from typing import Self
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
+from ecoc_tune.errors import InputError
 from ecoc_tune.inputs.blocks import Slot
-from ecoc_tune.inputs.columns.column import Column, report_unreadable, share
+from ecoc_tune.inputs.columns.column import STRAY_SHARE, Column, report_unreadable, share
 from ecoc_tune.inputs.dates import is_time_of_day
 from ecoc_tune.inputs.numerals import MISSING, numbers_in
 from ecoc_tune.inputs.table import Cells
@@ -39,6 +41,9 @@ class Duration(Column):
     kind: str = "duration"
     seconds: Slot
     unit: str | None  # that of a bare number, where all training cells had the same one
+    # Whether the training cells had these spellings, whose unit is otherwise not certain.
+    takes_bare_numbers: bool = True
+    takes_short_clocks: bool = True  # `1:30` as minutes and seconds
 
     @classmethod
     def recognises(cls, cells: Cells) -> str | None:
@@ -63,9 +68,22 @@ class Duration(Column):
         seconds = _read(cells, unit)[train]
         if np.isnan(seconds).all():
             return None
-        return cls(name=cells.name, seconds=Slot.of_numbers(seconds), unit=unit)
+        is_bare, is_short_clock = _doubtful_cells(cells)
+        if unit is None and is_bare.mean() > STRAY_SHARE:
+            raise _no_unit_error(cells, is_bare)
+        return cls(
+            name=cells.name,
+            seconds=Slot.of_numbers(seconds),
+            unit=unit,
+            takes_bare_numbers=unit is not None or bool(is_bare.any()),
+            takes_short_clocks=bool(is_short_clock.any()),
+        )
 
     def encode(self, cells: Cells) -> np.ndarray:
+        is_bare, is_short_clock = _doubtful_cells(cells)
+        is_doubtful = (is_bare & (not self.takes_bare_numbers)) | (is_short_clock & (not self.takes_short_clocks))
+        if is_doubtful.any():
+            raise _no_unit_error(cells, is_doubtful)
         return _read(cells, self.unit)[:, None]
 
     def slots(self) -> list[Slot]:
@@ -79,7 +97,7 @@ def _read(cells: Cells, unit: str | None) -> np.ndarray:
         return numbers
     if unit is None:
         complaint = "is a duration without a unit, so it is read as seconds. To be sure, write it as 90 min or 1:30:00."
-        cells.warn_once("unit", ~np.isnan(numbers), complaint)
+        cells.warn_once("unit", np.nan_to_num(numbers) != 0, complaint)
     seconds = numbers * _SECONDS_IN[unit or "s"]
     if is_word.any():
         codes, texts = cells.distinct
@@ -87,6 +105,21 @@ def _read(cells: Cells, unit: str | None) -> np.ndarray:
     is_stray = (is_word & np.isnan(seconds)) | (np.abs(seconds) > _LONGEST_SECONDS)
     report_unreadable(cells, is_stray, "a duration", "90 min or 1:30:00")
     return np.where(is_stray, np.nan, seconds)
+
+
+def _doubtful_cells(cells: Cells) -> tuple[np.ndarray, np.ndarray]:
+    """Returns [m] which cells are bare numbers other than zero, and [m] which are such as `1:30`."""
+    nowhere = np.zeros(len(cells.values), bool)
+    if pa.types.is_duration(cells.values.type):
+        return nowhere, nowhere
+    is_bare = np.nan_to_num(numbers_in(cells.values, ".")[0]) != 0
+    if not cells.is_text:
+        return is_bare, nowhere
+    return is_bare, np.asarray(pc.fill_null(pc.match_substring_regex(cells.values, r"^\s*\d+:\d\d\s*$"), False))
+
+
+def _no_unit_error(cells: Cells, is_doubtful: np.ndarray) -> InputError:
+    return InputError(f"{cells.quoted(is_doubtful.argmax())} does not show its unit. Write it as 90 min or 1:30:00.")
 
 
 def _seconds_of(text: str) -> float | None:

@@ -14,10 +14,10 @@ from ecoc_tune.inputs.columns.column import Column
 from ecoc_tune.inputs.images import (
     Fitting,
     Picture,
-    UnreadableImagesError,
     choose_shape,
     content_digests,
     decode_images,
+    fitted_to_content,
 )
 from ecoc_tune.inputs.limits import has_room
 from ecoc_tune.inputs.shards import ShardedImages
@@ -39,6 +39,27 @@ class ImageNeeds:
     statistics: ChannelStatistics | None = None  # that a pretrained network normalises by
 
 
+@dataclass(frozen=True)
+class DecodedImages:
+    """A column of images before it is fitted. The split needs the pixels, since near copies must stay together."""
+
+    name: str
+    block: Any  # of all the parts
+    fitting: Fitting
+    statistics: ChannelStatistics | None  # by which an array may have been normalised already
+
+    @staticmethod
+    def of(parts: list[Cells], needs: ImageNeeds) -> "DecodedImages":
+        first = parts[0]
+        if not first.holds_pictures:
+            of_first_part = Images._of_pixels(first.name, first.values, np.arange(len(first.values)), None, Fitting())
+            block = of_first_part.encode_parts(parts)
+            return DecodedImages(first.name, block, Fitting(), needs.statistics)
+        fitting = fitted_to_content(list(first.values), needs.fitting)
+        shape = choose_shape(list(first.values), needs.side, fitting)
+        return DecodedImages(first.name, _block_of(_pictures_of(parts), shape, fitting), fitting, None)
+
+
 class Images(Column, PixelLayout):
     shown_as = "image"
 
@@ -52,22 +73,15 @@ class Images(Column, PixelLayout):
 
     @classmethod
     def fit(cls, cells: Cells, train: np.ndarray) -> Self:
-        return cls.fit_and_encode([cells], train, ImageNeeds())[0]
+        return cls.of_decoded(DecodedImages.of([cells], ImageNeeds()), train)
 
     @classmethod
-    def fit_and_encode(cls, parts: list[Cells], train: np.ndarray, needs: ImageNeeds) -> tuple[Self, Any]:
-        """Returns the column, and the block of all the parts. It does both at once, so pictures are decoded once."""
-        first = parts[0]
-        if not first.holds_pictures:
-            column = cls._of_pixels(first.name, first.values, train, needs.statistics, Fitting())
-            return column, column.encode_parts(parts)
-        pictures = _pictures_of(parts)
-        shape = choose_shape(list(first.values), needs.side, needs.fitting)
-        block = _block_of(pictures, shape, needs.fitting)
-        if isinstance(block, np.ndarray):
-            return cls._of_pixels(first.name, block, train, None, needs.fitting), block
-        sample = _readable_sample([pictures[row] for row in train], shape, needs.fitting)
-        return cls._of_pixels(first.name, sample, np.arange(len(sample)), None, needs.fitting), block
+    def of_decoded(cls, decoded: DecodedImages, train: np.ndarray) -> Self:
+        pixels = decoded.block
+        if isinstance(pixels, ShardedImages):
+            pixels = pixels[np.sort(train[:: 1 + len(train) // _SAMPLE_IMAGES])]
+            train = np.arange(len(pixels))
+        return cls._of_pixels(decoded.name, pixels, train, decoded.statistics, decoded.fitting)
 
     @classmethod
     def _of_pixels(
@@ -98,6 +112,10 @@ class Images(Column, PixelLayout):
         if cells.holds_pictures:
             self._require_pictures_can_be_read(origin)
             return decode_images(list(x), self.shape, self.fitting)
+        if x.ndim == 4 and x.shape[3] == 1 and x.shape[2] in (1, 3, 4) and self.shape[1] > 4:
+            raise InputError(
+                f"{origin} looks like one image of shape {x.shape[:3]}. Give a list of images, as in [image]."
+            )
         if x.size:
             self._require_same_range(x, origin)
         if x.shape[1:] in (self.shape, (math.prod(self.shape),)):
@@ -171,17 +189,3 @@ def _block_of(pictures: list[Picture], shape: tuple[int, int, int], fitting: Fit
     if has_room(len(pictures) * math.prod(shape)) or len(files) < len(pictures):
         return decode_images(pictures, shape, fitting)
     return ShardedImages.of(files, shape, fitting)
-
-
-def _readable_sample(pictures: list[Picture], shape: tuple[int, int, int], fitting: Fitting) -> np.ndarray:
-    """Returns enough images for the mean and scale of the channels. Unreadable ones are all named later."""
-    count = min(_SAMPLE_IMAGES, len(pictures))
-    while count > 1 and not has_room(4 * count * math.prod(shape)):
-        count //= 2
-    sample = [pictures[row] for row in np.random.default_rng(0).choice(len(pictures), count, replace=False)]
-    try:
-        return decode_images(sample, shape, fitting)
-    except UnreadableImagesError as error:
-        if len(error.files) == len(sample):
-            raise
-        return decode_images([picture for picture in sample if picture not in error.files], shape, fitting)

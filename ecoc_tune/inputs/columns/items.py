@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from ecoc_tune.inputs.blocks import Slot
-from ecoc_tune.inputs.columns.column import Column, share
+from ecoc_tune.inputs.columns.column import Column, Probe, share
 from ecoc_tune.inputs.columns.text import has_markup
 from ecoc_tune.inputs.columns.vocabulary import Vocabulary
 from ecoc_tune.inputs.table import Cells
@@ -16,6 +16,7 @@ from ecoc_tune.inputs.values import canonical, folded, is_list, text_of, without
 _SEPARATOR = re.compile(r"[,;|]")
 _QUOTED = re.compile(r"""'([^']*)'|"([^"]*)"|([^\s,'"]+)""")
 _MOST_ITEMS = 10_000
+_USUAL_NEW_SHARE = 0.01  # of rows, with no known item
 _MOST_WORDS_IN_AN_ITEM = 3
 
 
@@ -46,12 +47,12 @@ class Items(Column):
 
     @classmethod
     def fit(cls, cells: Cells, train: np.ndarray) -> Self | None:
-        codes, rows = cls._distinct_lists(cells)
+        codes, rows = cls.distinct_lists(cells)
         trained = [rows[code] for code in codes[train]]
         return cls(name=cells.name, items=Vocabulary.fit(trained, _MOST_ITEMS)) if any(trained) else None
 
     def encode(self, cells: Cells) -> np.ndarray:
-        codes, rows = self._distinct_lists(cells)
+        codes, rows = self.distinct_lists(cells)
         block, is_cut = self.items.padded([self.items.places_of(row) for row in rows])
         self.items.warn_of_cuts(cells, is_cut[codes], "items")
         return block[codes]
@@ -59,8 +60,11 @@ class Items(Column):
     def slots(self) -> list[Slot]:
         return [self.items.slot()]
 
+    def probes(self) -> list[Probe]:
+        return [Probe(0, is_level=True, expected_new=_USUAL_NEW_SHARE)]
+
     @classmethod
-    def _distinct_lists(cls, cells: Cells) -> tuple[np.ndarray, list[set[str]]]:
+    def distinct_lists(cls, cells: Cells) -> tuple[np.ndarray, list[set[str]]]:
         """Returns [m] the place of each cell among some sets of items, and those sets."""
         if _is_flat_list(cells.values.type):
             rows = [[text_of(item) for item in row or []] for row in cells.values.to_pylist()]

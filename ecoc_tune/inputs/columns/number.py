@@ -1,6 +1,7 @@
 """Columns of numbers, and of yes and no."""
 
 import functools
+import re
 from collections import Counter
 from typing import Any, Self, cast
 
@@ -8,18 +9,20 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ecoc_tune.errors import InputError
+from ecoc_tune.errors import InputError, some_of
 from ecoc_tune.inputs.blocks import MOST_ONE_HOT_LEVELS, Slot
 from ecoc_tune.inputs.columns.column import STRAY_SHARE, Spelled, report_unreadable, share
 from ecoc_tune.inputs.numerals import (
     MISSING,
     OTHER_MARK,
     Evidence,
+    are_one_unit,
     is_numeral,
     is_numeric,
     mark_evidence,
     numbers_in,
     plain_numbers,
+    unit_of,
 )
 from ecoc_tune.inputs.table import Cells, Decimal, ReadOptions, Table
 from ecoc_tune.inputs.values import canonical
@@ -32,7 +35,6 @@ _LONG_CODE = 1e10
 _MOST_WORDS_AMONG_NUMBERS = 0.1
 _MOST_BLANK_WORDS = 3
 _SPREADS_THAT_FLOAT32_HOLDS = 10_000
-_FAR_DEVIATIONS = 20
 _MARK_OF_SEPARATOR: dict[str, Decimal] = {",": ".", ";": ","}
 _MARK_ADVICE = 'Set data.decimal (for a model, --decimal) to "." or ",".'
 TRUTHS = dict.fromkeys(["true", "t", "yes", "y", "1"], 1) | dict.fromkeys(["false", "f", "no", "n", "0"], 0)
@@ -51,6 +53,8 @@ class Number(Spelled):
     offset: float = 0.0  # subtracted first, where float32 could not tell the values apart
     decimal: Decimal | None = None
     blanks: list[str] = []  # the column's own words for an empty cell
+    # Those of the training rows: "%", currencies, or "" for bare numbers. Where they are not known, it is empty.
+    units: list[str] = []
 
     @classmethod
     def recognises(cls, cells: Cells) -> str | None:
@@ -75,7 +79,14 @@ class Number(Spelled):
     def fit(cls, cells: Cells, train: np.ndarray) -> Self | None:
         mark = decimal_mark(cells)
         numbers, is_word = cls._read(cells, mark)
-        report_unreadable(cells, is_word, "a number", "1234.5")
+        words = Counter(cells.texts[is_word] if is_word.any() else []).most_common(_MOST_BLANK_WORDS)
+        blanks = [word for word, count in words if count > max(1, STRAY_SHARE * len(is_word))]
+        if is_word.any():
+            report_unreadable(cells, is_word & ~np.isin(cells.texts, np.array(blanks, object)), "a number", "1234.5")
+            cells.warn_once(
+                "blanks", np.isin(cells.texts, np.array(blanks, object)), "is not a number, so it counts as empty."
+            )
+        units = _training_units(cells, numbers)
         numbers = numbers[train]
         known = numbers[~np.isnan(numbers)]
         if len(known) == 0:
@@ -83,7 +94,6 @@ class Number(Spelled):
         is_far = abs(known.mean()) > _SPREADS_THAT_FLOAT32_HOLDS * known.std() and known.max() > known.min()
         offset = float(np.median(known)) if is_far else 0.0
         slot = Slot.of_numbers(numbers - offset)
-        words = Counter(cells.texts[is_word] if is_word.any() else []).most_common(_MOST_BLANK_WORDS)
         return cls(
             name=cells.name,
             mean=slot.mean,
@@ -92,24 +102,27 @@ class Number(Spelled):
             robust=slot.robust,
             offset=offset,
             decimal=mark,
-            blanks=[word for word, count in words if count > max(1, STRAY_SHARE * len(is_word))],
+            blanks=blanks,
+            units=units,
         )
 
     def encode(self, cells: Cells) -> np.ndarray:
         if self.decimal is None and cells.is_text:
             _refuse_doubtful_commas(cells)
         numbers, is_word = self._read(cells, self.decimal)
-        if is_word.any():
-            is_blank = np.isin(cells.texts, np.array(self.blanks, object)) if self.blanks else False
-            report_unreadable(cells, is_word & np.logical_not(is_blank), "a number", "1234.5")
-        numbers = numbers - self.offset
-        is_far = np.abs(numbers - self.mean) > _FAR_DEVIATIONS * self.scale
-        if 2 * is_far.sum() > len(numbers):
-            cells.warn_once("far", is_far, "is far outside the training rows' range. Check its unit.")
-        return numbers[:, None]
+        if self.blanks and cells.is_text:
+            is_blank = np.isin(cells.texts, np.array(self.blanks, object))
+            numbers[is_blank] = np.nan
+            is_word &= ~is_blank
+        report_unreadable(cells, is_word, "a number", "1234.5")
+
+        places = self._places_of_units(cells, numbers)
+        return np.column_stack([numbers - self.offset, places] if len(self.units) > 1 else [numbers - self.offset])
 
     def slots(self) -> list[Slot]:
-        return [Slot(self.mean, self.scale, self.has_gaps, robust=self.robust)]
+        """Amounts in several currencies are followed by the currency."""
+        number = Slot(self.mean, self.scale, self.has_gaps, robust=self.robust)
+        return [number, Slot(levels=len(self.units))] if len(self.units) > 1 else [number]
 
     @property
     def spelling(self) -> str | None:
@@ -133,6 +146,23 @@ class Number(Spelled):
     def describe_spelling(self, spelling: str | None) -> str:
         return "with a decimal comma" if spelling == "," else "with a decimal point"
 
+    def _places_of_units(self, cells: Cells, numbers: np.ndarray) -> np.ndarray:
+        """Returns [m] places among `units`, or -1. It refuses a unit that would change what a number means."""
+        places = np.full(len(numbers), -1)
+        for unit, rows in _rows_of_units(cells, numbers).items() if self.units else []:
+            matching = [place for place, known in enumerate(self.units) if are_one_unit(unit, known)]
+            places[rows] = matching[0] if matching else -1
+            # A currency's sign may be left out, or be added where training had none. Its place is then unknown.
+            is_harmless = "%" not in (unit, *self.units) and (unit == "" or self.units == [""])
+            if not matching and not is_harmless and numbers[rows].any():
+                trained = f"are in {some_of(self.units)}" if any(self.units) else "have none"
+                has = f"has the unit {unit}" if unit else "has no unit"
+                raise InputError(
+                    f"{cells.quoted(rows[numbers[rows] != 0][0])} {has}, but the training rows {trained}. "
+                    "Write it as they do."
+                )
+        return places
+
     @classmethod
     def _read(cls, cells: Cells, mark: Decimal | None) -> tuple[np.ndarray, np.ndarray]:
         """Returns [m] the numbers, with NaN elsewhere, and [m] which cells are neither numbers nor empty."""
@@ -149,6 +179,34 @@ class Number(Spelled):
             )
         is_word |= np.abs(numbers) > _LARGEST
         return np.where(is_word, np.nan, numbers), is_word
+
+
+def _rows_of_units(cells: Cells, numbers: np.ndarray) -> dict[str, np.ndarray]:
+    """Returns the rows of the numbers that have each unit."""
+    rows = np.flatnonzero(~np.isnan(numbers))
+    if not cells.is_text or not pc.any(pc.match_substring_regex(cells.values, r"[^\d.,\s+eE-]")).as_py():
+        return {"": rows}
+    codes, texts = cells.distinct
+    units = np.array([unit_of(text) for text in texts], object)[codes[rows]]
+    return {unit: rows[units == unit] for unit in dict.fromkeys(units)}
+
+
+def _training_units(cells: Cells, numbers: np.ndarray) -> list[str]:
+    """Zero is the same in any unit."""
+    by_unit = {
+        unit: rows for unit, rows in _rows_of_units(cells, np.where(numbers == 0, np.nan, numbers)).items() if len(rows)
+    }
+    if "%" in by_unit and len(by_unit) > 1:
+        other = next(rows[0] for unit, rows in by_unit.items() if unit != "%")
+        raise InputError(
+            f"{cells.quoted(other)} has no per cent sign, unlike {cells.row_names(by_unit['%'][:1])}. "
+            "Write them all with it or all without, or read the column as a category with data.columns."
+        )
+    units: list[str] = []
+    for unit in by_unit:
+        if unit and not any(are_one_unit(unit, known) for known in units):
+            units.append(unit)
+    return units or [""]
 
 
 @functools.lru_cache(maxsize=1)  # several kinds ask in turn
@@ -186,11 +244,15 @@ def decimal_mark(cells: Cells) -> Decimal | None:
     if evidence.majority or not evidence.doubtful:
         return cast(Decimal | None, evidence.majority)
     has_point = "," not in evidence.doubtful
-    if has_point and source.separator == ",":
+    # Beside 950, 1.250 may well be in thousands. Money seldom has three decimals.
+    may_be_thousands = has_point and any(re.fullmatch(r"[^\d.]*[1-9]\d{0,2}[^\d.]*", text) for text in cells.sample)
+    if may_be_thousands and unit_of(evidence.doubtful.strip()) not in ("", "%"):
+        raise _doubtful_mark_error(cells, evidence.doubtful)
+    if has_point and source.separator == "," and not may_be_thousands:
         return "."
     if mark := _mark_of_table(cells.table):
         return mark
-    if has_point and source.separator != ";":
+    if has_point and source.separator != ";" and not may_be_thousands:
         return "."
     raise _doubtful_mark_error(cells, evidence.doubtful)
 

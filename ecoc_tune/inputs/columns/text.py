@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 
 from ecoc_tune.errors import counted
 from ecoc_tune.inputs.blocks import Slot
-from ecoc_tune.inputs.columns.column import Column, share
+from ecoc_tune.inputs.columns.column import Column, Probe, share
 from ecoc_tune.inputs.columns.vocabulary import MANY_ROWS_CUT, Vocabulary
 from ecoc_tune.inputs.table import Cells
 from ecoc_tune.inputs.values import without_marks
@@ -99,6 +99,10 @@ class Text(Column):
 
     def slots(self) -> list[Slot]:
         return [self.words.slot(), self.characters.slot()]
+
+    def probes(self) -> list[Probe]:
+        """A new text may well have no known word, but it has some known characters."""
+        return [Probe(self.words.width, is_level=True)]
 
     @staticmethod
     def readable(text: str) -> str:

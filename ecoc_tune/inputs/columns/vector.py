@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from ecoc_tune.errors import InputError
 from ecoc_tune.inputs.blocks import Slot, slots_of_matrix
-from ecoc_tune.inputs.columns.column import Column, report_unreadable
+from ecoc_tune.inputs.columns.column import Column, Probe, report_unreadable
 from ecoc_tune.inputs.numerals import is_numeric, numbers_in
 from ecoc_tune.inputs.table import Cells
 from ecoc_tune.inputs.values import is_list
@@ -55,6 +55,9 @@ class Vector(Column):
 
     def slots(self) -> list[Slot]:
         return self.places
+
+    def probes(self) -> list[Probe]:
+        return [Probe(position) for position in range(len(self.places))]
 
 
 def _lists(cells: Cells) -> pa.Array:

@@ -31,7 +31,7 @@ from ecoc_tune.inputs.sources.parquet import parquet_parts
 from ecoc_tune.inputs.sources.tables import TABLE_FILES, read_table, table_path
 from ecoc_tune.inputs.sources.unlabelled import is_frame
 from ecoc_tune.inputs.table import BARE, ReadOptions, Table
-from ecoc_tune.inputs.values import as_text, canonical
+from ecoc_tune.inputs.values import as_text, canonical, spelling_key
 from ecoc_tune.space.keys import Data
 from ecoc_tune.space.loading import DATA_SET_NAMES, is_remote
 from ecoc_tune.temporary import log_level
@@ -67,7 +67,9 @@ def read_parts(
             _check_named_things(spec, parts["train"])
         for part, examples in parts.items():
             examples = without_weightless_rows(examples)
-            parts[part] = dataclasses.replace(examples, labels=relabelled(examples.labels, spec.relabel))
+            parts[part] = dataclasses.replace(
+                examples, labels=relabelled(examples.labels, spec.relabel, is_exact=spec.exact_labels)
+            )
         yield {part: parts[part] for part in PARTS if part in parts}
 
 
@@ -86,8 +88,12 @@ def _check_named_things(spec: Data, train: Examples) -> None:
         hint = nearest_hint(spec.weight, train.whole_table.columns) if train.whole_table else ""
         raise InputError(f"data.weight: {train.origin} has no column or array named {spec.weight!r}. {hint}".strip())
     if spec.relabel:
-        present = {canonical(text) for text in as_text(pd.unique(train.labels))}
-        if idle := [old for old, new in spec.relabel.items() if not {canonical(old), canonical(new)} & present]:
+        present = {spelling_key(canonical(text)) for text in as_text(pd.unique(train.labels))}
+        if idle := [
+            old
+            for old, new in spec.relabel.items()
+            if not {spelling_key(canonical(name)) for name in (old, new)} & present
+        ]:
             log.warning(f"data.relabel names classes that {train.origin} does not have: {some_of(idle)}.")
 
 
@@ -103,7 +109,7 @@ class _Reader:
             named = read_named(source, spec.download_folder)
             return {part: from_pair(x, y, spec, f"{source} ({part})") for part, (x, y) in named.items()}
         if isinstance(source, str) and is_remote(source) and (folder := remote_image_folder(source)):
-            return parts_of_folder(folder)
+            return parts_of_folder(folder, spec.group_column)
         if isinstance(source, str | os.PathLike):
             return self._from_path(self.cleanup.enter_context(local_path(os.fspath(source))), os.fspath(source))
         if isinstance(source, Mapping) and set(source) <= set(PART_OF_NAME):
@@ -124,14 +130,14 @@ class _Reader:
     def _from_path(self, path: Path, origin: str) -> dict[str, Examples]:
         spec = self.spec
         if file := table_path(path):
-            as_typed = [*spec.columns, spec.group or "", *self.as_typed]
-            options = ReadOptions(decimal=spec.decimal, encoding=spec.encoding)
+            as_typed = [*spec.columns, spec.group_column or "", *self.as_typed]
+            options = ReadOptions(decimal=spec.decimal, encoding=spec.encoding, sheet=spec.sheet)
             table = read_table(file, origin, label_column(spec, origin), as_typed, options)
             return {"train": from_table(table, spec)}
         if path.is_dir():
-            return parts_of_folder(local_folder(path))
+            return parts_of_folder(local_folder(path), spec.group_column)
         if path.suffix.lower() == ".npz":
-            names = ("x", "y", spec.group or "x", spec.weight or "x")
+            names = ("x", "y", spec.group_column or "x", spec.weight or "x")
             wanted = {f"{name}{suffix}".lower() for name in names for suffix in _ARRAY_SUFFIXES}
             return _from_arrays(read_npz(path, wanted | {"classes"}), spec, str(path))
         raise InputError(f"{origin} should be an image folder, a .zip or .npz file, or {TABLE_FILES}.")
@@ -149,7 +155,7 @@ def _from_arrays(arrays: Mapping[str, Any], spec: Data, origin: str) -> dict[str
             if labels.min() < 0 or labels.max() >= len(arrays["classes"]):
                 raise InputError(f"{origin}: y{suffix} should index the {len(arrays['classes'])} classes, from 0.")
             labels = np.asarray(arrays["classes"])[labels]
-        groups = arrays.get(f"{spec.group.lower()}{suffix}") if spec.group else None
+        groups = arrays.get(f"{spec.group_column.lower()}{suffix}") if spec.group_column else None
         weights = arrays.get(f"{spec.weight.lower()}{suffix}") if spec.weight else None
         parts[part] = from_pair(arrays[f"x{suffix}"], labels, spec, f"{origin} (x{suffix})", groups, weights)
     if not parts:

@@ -43,7 +43,9 @@ def encoded_rows(rows: list[Any], input_format: InputFormat) -> Iterator[Blocks]
 
     def encoded(start: int, end: int) -> Iterator[Blocks]:
         try:
-            pieces = [blocks for blocks, _ in encoded_pieces(_as_inputs(rows[start:end], start, source), input_format)]
+            pieces = [
+                piece.blocks for piece in encoded_pieces(_as_inputs(rows[start:end], start, source), input_format)
+            ]
         except InputError as error:
             if end - start == 1:
                 raise BadRowError(start, str(error).replace(f", row {start}:", ":")) from None

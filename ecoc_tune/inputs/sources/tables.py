@@ -1,9 +1,7 @@
 """Reading tables from files."""
 
-import itertools
 import json
 import logging
-import zipfile
 from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any
@@ -12,13 +10,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ecoc_tune.errors import InputError, first_line, some_of
+from ecoc_tune.errors import InputError, first_line
 from ecoc_tune.inputs.limits import require_room
 from ecoc_tune.inputs.numerals import mark_evidence, plain_numbers
 from ecoc_tune.inputs.sources.delimited import DelimitedFile, lines_of
 from ecoc_tune.inputs.sources.parquet import parquet_pieces
+from ecoc_tune.inputs.sources.workbooks import read_sheets
 from ecoc_tune.inputs.table import ReadOptions, Source, Table
-from ecoc_tune.inputs.values import folded, text_of
+from ecoc_tune.inputs.values import folded
 
 log = logging.getLogger(__name__)
 
@@ -30,7 +29,6 @@ _EXCEL = (".xlsx", ".xlsm", ".xls", ".ods")
 _COPIES = 2  # of a table in memory, while it is encoded
 _JSON_CHARACTERS_AT_ONCE = 1 << 22
 _BYTES_OF_A_MIXED_CELL = 64
-_EXCEL_HEADER_ROWS = 60
 _CELLS_THAT_SHOW_A_MARK = 200
 
 
@@ -59,7 +57,7 @@ def read_pieces(
         yield from _json_pieces(path, origin, wanted, options)
         return
     if _suffix(path) in _EXCEL and path.is_file():
-        yield _first_sheet(path, origin, wanted, options)
+        yield from read_sheets(path, origin, wanted, options)
         return
 
     pieces: Iterator[list[tuple[str, pa.Array]]]
@@ -147,7 +145,7 @@ def _suffix(path: Path) -> str:
 
 def _json_pieces(path: Path, origin: str, wanted: Collection[str], options: ReadOptions) -> Iterator[Table]:
     """Many programs leave out the key of an empty cell, so a key is missing only if no line has it."""
-    source = Source(origin, lambda row: row + 1, decimal=options.decimal, is_records=True)
+    source = Source(origin, lambda row: row + 1, decimal=options.decimal)
     absent = set(wanted)
     waiting: list[Table] = []
     for numbers, records in _json_records(path, origin, options.encoding):
@@ -189,35 +187,3 @@ def _json_records(path: Path, origin: str, encoding: str | None) -> Iterator[tup
             characters = 0
     if records:
         yield numbers, records
-
-
-def _first_sheet(path: Path, origin: str, wanted: Collection[str], options: ReadOptions) -> Table:
-    import pandas as pd
-
-    if zipfile.is_zipfile(path):
-        with zipfile.ZipFile(path) as archive:
-            require_room(_COPIES * sum(entry.file_size for entry in archive.infolist()), f"{origin}, unpacked,")
-    try:
-        sheets = pd.read_excel(path, sheet_name=None, header=None, dtype=object, na_filter=False, engine="calamine")
-    except ImportError:
-        raise InputError(f"To read {origin}, install python-calamine.") from None
-    except Exception as error:  # calamine's exceptions have no other base
-        raise InputError(f"{origin} is not readable as a workbook ({first_line(error)}).") from None
-    (name, sheet), *others = sheets.items()
-    if unread := [other_name for other_name, other in others if not other.empty]:
-        log.warning(f"{origin}: only the first sheet, {name!r}, is read. These hold data too: {some_of(unread)}.")
-    if sheet.empty:
-        raise InputError(f"The first sheet of {origin}, {name!r}, is empty.")
-
-    rows = sheet.to_numpy().tolist()
-    names = {folded(name) for name in wanted}
-    named = [len(names & {folded(text_of(cell)) for cell in row}) for row in itertools.islice(rows, _EXCEL_HEADER_ROWS)]
-    header = max(range(len(named)), key=lambda index: (named[index], sum(cell != "" for cell in rows[index])))
-    body = rows[header + 1 :]
-    columns = (
-        (text_of(title), [None if row[index] == "" else row[index] for row in body])
-        for index, title in enumerate(rows[header])
-    )
-    return Table.of(
-        columns, np.arange(len(body)), Source(origin, lambda row: row + header + 2, decimal=options.decimal)
-    )

@@ -5,10 +5,11 @@ import logging
 import os
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from PIL import Image
 
 from ecoc_tune.errors import InputError, some_of
@@ -16,19 +17,27 @@ from ecoc_tune.inputs.blocks import Blocks
 from ecoc_tune.inputs.images import ImageBytes, content_digests, image_files, is_image
 from ecoc_tune.inputs.input_format import InputFormat
 from ecoc_tune.inputs.locations import local_path
+from ecoc_tune.inputs.numerals import is_numeral
 from ecoc_tune.inputs.sources.arrays import numeric_array, read_npz
 from ecoc_tune.inputs.sources.tables import TABLE_FILES, read_pieces, table_path
 from ecoc_tune.inputs.spelling import as_spelled_in
-from ecoc_tune.inputs.table import BARE, ReadOptions, Record, Source, Table, respelled
-from ecoc_tune.inputs.values import as_objects, as_written
+from ecoc_tune.inputs.table import BARE, SUMMARY_WORDS, ReadOptions, Record, Source, Table, respelled
+from ecoc_tune.inputs.values import as_objects, as_written, text_of
 from ecoc_tune.space.loading import is_remote
 from ecoc_tune.temporary import log_level
 
 Passed = dict[str, list[str]]  # columns that go from the input to the output: kept ones, or the names of image files
-Piece = tuple[Blocks, Passed]
+
+
+class Piece(NamedTuple):
+    blocks: Blocks
+    passed: Passed
+    summary_rows: Sequence[int] = ()  # a file's totals and rules, which are no examples
+
 
 _ROWS_AT_ONCE = 32_768
 _VALUES_AT_ONCE = 1 << 23
+_COLUMNS_THAT_MAY_SAY_TOTAL = 3
 _ORIGIN = "The input"
 
 
@@ -105,7 +114,7 @@ def _require_keys(records: Sequence[Record], columns: Collection[str], origin: s
 
 
 def _refuse_text_as_a_path(given: str, input_format: InputFormat) -> None:
-    takes_one_column = not input_format.is_bare and len(input_format.columns) == 1
+    takes_one_column = not input_format.is_bare and len(input_format.names) == 1
     if not takes_one_column or is_remote(given) or os.path.exists(os.path.expanduser(given)):
         return
     raise InputError(
@@ -120,16 +129,18 @@ def _file_pieces(
     if not input_format.is_bare and (file := table_path(path)):
         names = [*input_format.names, *keep]
         options = dataclasses.replace(options, encoding=options.encoding or input_format.encoding)
-        with log_level("ecoc_tune.inputs.sources.tables", logging.ERROR):  # the second reading gives the same warnings
+        with log_level("ecoc_tune.inputs.sources", logging.ERROR):  # the second reading gives the same warnings
             input_format = as_spelled_in(read_pieces(file, origin, names, options), input_format, options)
         for table in read_pieces(file, origin, names, options):
-            yield from _pieces(table, input_format, keep)
+            yield from _pieces(table, input_format, keep, is_file=True)
     elif input_format.images and (path.is_dir() or is_image(path.name)):
         files = image_files(path) if path.is_dir() else [str(path)]
         if not files:
             raise InputError(f"{origin} holds no images.")
-        for blocks, passed in _pieces(Table.bare(as_objects(files), origin), input_format):
-            yield blocks, {"file": [origin.rstrip("/") + name.removeprefix(str(path)) for name in passed["file"]]}
+        for blocks, passed, _ in _pieces(Table.bare(as_objects(files), origin), input_format):
+            yield Piece(
+                blocks, {"file": [origin.rstrip("/") + name.removeprefix(str(path)) for name in passed["file"]]}
+            )
     elif path.suffix.lower() == ".npz":
         arrays = read_npz(path, ("x", "x_test", "arr_0"))
         if not arrays:
@@ -161,18 +172,41 @@ def _is_one_column(given: Any) -> bool:
     return isinstance(given, pa.Array | pa.ChunkedArray) or len(getattr(given, "shape", ())) == 1
 
 
-def _pieces(table: Table, input_format: InputFormat, keep: Sequence[str] = ()) -> Iterator[Piece]:
+def _pieces(
+    table: Table, input_format: InputFormat, keep: Sequence[str] = (), *, is_file: bool = False
+) -> Iterator[Piece]:
     step = min(_ROWS_AT_ONCE, max(1, _VALUES_AT_ONCE // input_format.values_in_a_row()))
     for start in range(0, len(table), step):
         piece = table[start : start + step] if len(table) > step else table
-        yield input_format.encode(piece), passed_columns(piece, keep)
+        yield Piece(
+            input_format.encode(piece),
+            passed_columns(piece, keep),
+            _summary_rows(piece, input_format) if is_file else (),
+        )
 
 
-def is_among(digests: np.ndarray, table: Table, input_format: InputFormat) -> np.ndarray:
-    """Returns [m] which rows have one of these digests. Images in shards are known by their files' content."""
-    is_known = np.isin(
-        np.concatenate([blocks.row_digests() for blocks, _ in encoded_pieces(table, input_format)]), digests
-    )
+def _summary_rows(table: Table, input_format: InputFormat) -> list[int]:
+    """Returns the rows that are only dashes, or that are `Total` and some numbers."""
+    texts = [cells for cells in map(table.cells, table.columns) if cells.is_text][:_COLUMNS_THAT_MAY_SAY_TOTAL]
+    pattern = rf"(?i)^({'|'.join(SUMMARY_WORDS)}|[-=_]{{2,}}):?$"
+    marked = {
+        row
+        for cells in texts
+        for row in pc.indices_nonzero(pc.match_substring_regex(cells.values, pattern)).to_pylist()
+    }
+    found = []
+    for row in sorted(marked):
+        first, *others = filter(None, (text_of(values[row].as_py()) for values in table.columns.values()))
+        is_rule = not "".join([first, *others]).strip("-=_")
+        is_total = first.lower().rstrip(":") in SUMMARY_WORDS and others and all(map(is_numeral, others))
+        if is_rule or (is_total and not input_format.knows_category(first)):
+            found.append(row)
+    return found
+
+
+def possible_digests(table: Table, input_format: InputFormat) -> np.ndarray:
+    """Returns [m, ways] those that a run could have for each row. Images in shards are known by their files."""
+    digests = [np.concatenate([piece.blocks.row_digests() for piece in encoded_pieces(table, input_format)])]
     if input_format.images and (cells := input_format.matched(table).cells(input_format.images.name)).holds_pictures:
-        is_known |= np.isin(content_digests(list(cells.values))[0], digests)
-    return is_known
+        digests.append(content_digests(list(cells.values))[0])
+    return np.column_stack(digests)
