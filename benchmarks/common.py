@@ -110,7 +110,7 @@ def dataset_from(spec, given=None):
 
 def recipe_of(dataset, training):
     problem = Problem(dataset.layouts, len(dataset.splits.train), len(dataset.classes))
-    return family_of(training["network"], is_frozen=False).complete(RecipeKeys(**training), problem, Assets({}))
+    return family_of(training["network"], 0).complete(RecipeKeys(**training), problem, Assets({}))
 
 
 def tasks_of(recipe, n, n_classes, indices, seed=0, code="optimised"):

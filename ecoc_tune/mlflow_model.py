@@ -9,6 +9,9 @@ import pandas as pd
 
 from ecoc_tune.errors import InputError
 from ecoc_tune.inputs.input_format import InputFormat
+from ecoc_tune.inputs.sources.requests import image_of_a_cell
+from ecoc_tune.inputs.table import respelled
+from ecoc_tune.inputs.values import as_objects
 from ecoc_tune.learners.user_code import UnnamedNetworkError
 from ecoc_tune.model.folder import read_model_folder
 from ecoc_tune.model.model import Model
@@ -26,7 +29,12 @@ class _Pyfunc:
 
     def predict(self, model_input: Any, params: dict[str, Any] | None = None) -> np.ndarray:
         if not self._format.is_bare:
-            return self._model.predict(_rows_of(model_input, self._format))
+            rows = _rows_of(model_input, self._format)
+            if images := self._format.images:  # they may come from a request, so none is taken as a path
+                rows = pd.DataFrame([rows] if isinstance(rows, dict) else rows)
+                rows = rows.rename(columns=dict(zip(rows, respelled(list(map(str, rows)), [images.name]), strict=True)))
+                rows[images.name] = as_objects([image_of_a_cell(cell, images.name) for cell in rows[images.name]])
+            return self._model.predict(rows)
         images = self._format.images
         is_bytes = getattr(model_input, "dtype", None) == np.uint8
         if images and is_bytes and model_input.max(initial=0) <= 1 < max(images.mean):

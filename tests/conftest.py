@@ -1,6 +1,11 @@
 import contextlib
+import os
 import shutil
 import sys
+
+# No test may find a real pretrained model, whatever this machine has fetched. The hub's client reads these on import.
+os.environ["HF_HUB_OFFLINE"] = "1"
+os.environ["HF_HUB_CACHE"] = os.devnull
 
 import pytest
 import torch

@@ -86,6 +86,21 @@ def write_pictures(folder, names="abc", rows=8, seed=0):
     return folder
 
 
+def write_products(rows=30, seed=0, name="rows.csv"):
+    """The photo tells one half of the class, and the price the other. Returns the table's path."""
+    x, shapes = pictures(2, 2 * rows, seed=seed)
+    rng = np.random.default_rng(seed)
+    is_dear = np.arange(len(x)) // 2 % 2
+    Path("shop/photos").mkdir(parents=True, exist_ok=True)
+    files = [f"photos/{rng.bytes(6).hex()}.png" for _ in x]
+    for image, file in zip(x, files, strict=True):
+        Image.fromarray(image).save(f"shop/{file}")
+    prices = (10 + 20 * is_dear + rng.normal(size=len(x))).round(2)
+    kinds = np.array(["hat", "shoe", "dear hat", "dear shoe"])[shapes + 2 * is_dear]
+    pd.DataFrame({"photo": files, "price": prices, "kind": kinds}).to_csv(f"shop/{name}", index=False)
+    return f"shop/{name}"
+
+
 def load_dataset(spec, given=None, stored=None):
     with read_parts(spec, given) as parts:
         dataset = stored_dataset(parts, spec, stored) if stored else make_dataset(parts, spec)
@@ -110,7 +125,7 @@ def encoded_matrix(*arguments):
 def recipe_for(dataset, training, image_size=None, functions=None):
     problem = Problem(dataset.layouts, len(dataset.splits.train), len(dataset.classes), image_size)
     keys = RecipeKeys(**training)
-    return family_of(keys.network, is_frozen=bool(keys.freeze)).complete(keys, problem, Assets(functions or {}))
+    return family_of(keys.network, keys.freeze or 0).complete(keys, problem, Assets(functions or {}))
 
 
 def quick_space(**keys):

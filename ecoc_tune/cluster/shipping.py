@@ -2,6 +2,7 @@
 
 import json
 import logging
+import os
 import shutil
 import zipfile
 from pathlib import Path
@@ -12,7 +13,7 @@ from ecoc_tune.errors import InputError
 from ecoc_tune.inputs.locations import local_path
 from ecoc_tune.inputs.sources.labelled import files_read_in
 from ecoc_tune.learners.user_code import functions_of, local_modules, source_of
-from ecoc_tune.space.keys import SearchSpace
+from ecoc_tune.space.keys import Data, SearchSpace
 from ecoc_tune.space.loading import with_paths_changed
 from ecoc_tune.space.yaml_text import format_yaml
 
@@ -35,7 +36,9 @@ def stage(space: SearchSpace, folder: Path, *, send_files: bool) -> None:
             log.warning(f"{given} is not on this machine, so the cluster will look for it on its head.")
             return given
         room = MOST_BYTES - sum(file.stat().st_size for file in folder.rglob("*") if file.is_file())
-        copy = _copy_input(key, path, folder / "sent" / str(len(origins)), room).relative_to(folder).as_posix()
+        copy = (
+            _copy_input(key, path, folder / "sent" / str(len(origins)), room, space.data).relative_to(folder).as_posix()
+        )
         origins[copy] = str(path)
         return copy
 
@@ -47,19 +50,20 @@ def stage(space: SearchSpace, folder: Path, *, send_files: bool) -> None:
     (folder / ORIGINS_FILE).write_text(json.dumps(origins), encoding="utf-8")
 
 
-def _copy_input(key: str, path: Path, folder: Path, room: int) -> Path:
+def _copy_input(key: str, path: Path, folder: Path, room: int, spec: Data) -> Path:
     if key in ("encoder", "network") and path.is_dir():
         files = [file for name in ENCODER_FILES if (file := path / name).is_file()]
         _require_room(path, sum(file.stat().st_size for file in files), room)
         return _copy(path, files, folder)
-    if path.is_dir():
-        files = files_read_in(path)
+    if not path.is_dir():
+        _require_room(path, path.stat().st_size, room)
+    files = files_read_in(path, spec) if key != "weights" else [path]
+    if files != [path]:  # a folder, or a table with its photos
         _require_room(path, sum(file.stat().st_size + _ZIP_OVERHEAD for file in files), room)
-        return _zip(path, files, folder / f"{path.name}.zip")
-    _require_room(path, path.stat().st_size, room)
+        return _zip(path if path.is_dir() else path.parent, files, folder / f"{path.name}.zip")
     with local_path(str(path)) as unpacked:  # an archive, too, may hold more than the search reads
         if unpacked.is_dir():
-            return _zip(unpacked, files_read_in(unpacked), folder / path.name)
+            return _zip(unpacked, files_read_in(unpacked, spec), folder / path.name)
     return _copy(path, [path], folder)
 
 
@@ -82,6 +86,11 @@ def _python_files(source: Path) -> list[Path]:
 
 def _zip(root: Path, files: list[Path], archive_path: Path) -> Path:
     """Data travel as one file, which Ray's ignore rules cannot thin out."""
+    if outside := [file for file in files if not Path(os.path.normpath(file)).is_relative_to(root)]:
+        raise InputError(
+            f"{outside[0]} lies outside {root}, so it cannot be sent with its table. "
+            "Move the photos below the table, or put both on the cluster's head and add --data-on-cluster."
+        )
     archive_path.parent.mkdir(parents=True, exist_ok=True)
     with zipfile.ZipFile(archive_path, "w", zipfile.ZIP_DEFLATED, strict_timestamps=False) as archive:
         for file in files:

@@ -27,6 +27,7 @@ class Encoder(BaseModel):
 
     kind: str  # its name in stored files
     network: str  # a name on the hub, or a folder
+    weights_digest: str | None = None
     # Of each feature on the training rows. They are empty until the features have been computed.
     mean: list[float] = []
     scale: list[float] = []
@@ -39,6 +40,16 @@ class Encoder(BaseModel):
     @abstractmethod
     def name(self) -> str:
         """That of the block which it adds."""
+
+    @property
+    def is_for_every_learner(self) -> bool:
+        """Whether `data.encoder` adds it, and not one recipe."""
+        return True
+
+    @property
+    def tolerates_bfloat16(self) -> bool:
+        """Whether the training rows' features may be computed so, where the processor has it."""
+        return False
 
     @abstractmethod
     def slots(self) -> list[Slot]:

@@ -13,17 +13,18 @@ Weights = dict[str, np.ndarray]
 
 
 def model_folder(name: str, key: str, needed: Sequence[str], optional: Sequence[str] = ()) -> Path:
-    """A folder with a pretrained model's files. Only those named are fetched, so never a pickle or code."""
+    """Returns a folder with a model's files. Only those named are fetched, so never a pickle or code, and only once."""
     folder = Path(name).expanduser()
     if not folder.is_dir():
-        try:
-            from huggingface_hub import hf_hub_download
+        from huggingface_hub import hf_hub_download, try_to_load_from_cache
 
+        try:
+            cached = {file: try_to_load_from_cache(name, file) for file in (*needed, *optional)}
+            if all(isinstance(cached[file], str) for file in needed) and all(cached.values()):
+                return Path(str(cached[needed[0]])).parent
             folder = [Path(hf_hub_download(name, file)).parent for file in needed][-1]
             for file in optional:
                 _fetch_unless_absent(name, file)
-        except ImportError:
-            raise InputError(f"{key}: to fetch {name}, install ecoc-tune with its `pretrained` extra.") from None
         except Exception as error:  # the hub's client passes on those of whichever HTTP library it uses
             raise InputError(
                 f"{key}: could not fetch {name} from the Hugging Face hub ({first_line(error)}).\n"

@@ -1,4 +1,4 @@
-"""The image networks of timm and torchvision: what they were trained on, and how they are built."""
+"""The image networks of timm, transformers and torchvision: what they were trained on, and how they are built."""
 
 import json
 import logging
@@ -6,13 +6,13 @@ import re
 from collections import OrderedDict
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from types import ModuleType
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 from pydantic import BaseModel
 
 from ecoc_tune.encoders.hub import Weights, model_folder, read_safetensors
+from ecoc_tune.encoders.transformers_models import transformer_weights, without_code
 from ecoc_tune.errors import InputError, first_line, nearest_hint, some_of
 from ecoc_tune.inputs.blocks import PixelLayout
 from ecoc_tune.inputs.columns.image import IMAGENET_STATISTICS, ChannelStatistics
@@ -23,6 +23,9 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
+# Libraries publish a crop of the middle, but what tells the class may lie at an edge.
+_WHOLE_IMAGE: dict[str, Any] = {"crop": 1.0, "stretches": True}
+
 # Arguments with which torchvision and timm download or open files.
 _LOADING_OPTION = re.compile(
     r"weights(_backbone)?|pretrained(_(backbone|cfg|cfg_overlay|path))?|checkpoint_path|cache_dir"
@@ -30,30 +33,39 @@ _LOADING_OPTION = re.compile(
 
 
 class PretrainedInputs(BaseModel):
-    """A network's own images: the shorter side is resized to `side / crop`, and the middle is kept."""
+    """How a pretrained network is shown an image."""
 
     side: int
+    # The share of the shorter side that is kept, and whether the longer one is squeezed in place of being cut.
     crop: float
-    stretches: bool = False  # to a square, in place of cutting the longer side
+    stretches: bool = False
     interpolation: Literal["bilinear", "bicubic"]
     mean: list[float]
     std: list[float]
 
 
 class ImageNetwork(BaseModel):
-    """A network of either library, at one image size."""
+    """A network of any of them, at one image size."""
 
     network: str
     weights: str | None = None  # a file of them
     image_side: int | None = None  # images are resized to this square on the device
     inputs: PretrainedInputs | None = None  # without it, images are stretched and nothing is cut
     timm_config: dict[str, Any] | None = None
+    transformers_config: dict[str, Any] | None = None
     weights_digest: str | None = None  # of the pretrained weights
 
     def build(self, n_outputs: int, options: Mapping[str, Any], **timm_keys: Any) -> "nn.Module":
         """Returns it with random weights."""
+        if self.transformers_config:
+            from ecoc_tune.encoders.pooled import TransformersClassifier
+
+            if options:
+                raise InputError(f"{self.network} takes no training.options.")
+            return TransformersClassifier(self.transformers_config, n_outputs, self.image_side or 224)
         if config := self.timm_config:
-            timm = _import_timm()
+            import timm
+
             if not timm.is_model(config["architecture"]):  # anything else could be a hub address
                 raise InputError(f"timm {timm.__version__} has no architecture {config['architecture']!r}.")
             arguments = config.get("model_args", {}) | dict(options)
@@ -83,7 +95,7 @@ class ImageNetwork(BaseModel):
     def pixel_statistics(self, pixels: PixelLayout) -> tuple[list[float], list[float]]:
         """Returns the mean and scale of each channel. A pretrained network gets those that it was trained with."""
         mean, scale = pixels.mean, pixels.scale
-        if (self.timm_config or self.weights) and pixels.black_and_white:
+        if (self.timm_config or self.transformers_config or self.weights) and pixels.black_and_white:
             published_mean, published_deviation = self.published_statistics()
             black, white = np.array(pixels.black_and_white)
             if len(black) in (1, len(published_mean)):
@@ -125,7 +137,7 @@ class ImageNetwork(BaseModel):
         }
 
 
-def is_timm(network: str | None) -> bool:
+def is_on_the_hub(network: str | None) -> bool:
     return network is not None and not is_user_function(network) and ("/" in network or "\\" in network)
 
 
@@ -141,14 +153,63 @@ def require_known_to_torchvision(network: str, other_names: Sequence[str] = ()) 
 
 def published(network: str, weights: str | None) -> ImageNetwork:
     """Returns the network with what its library says of it. It has no image size yet."""
-    if is_timm(network):
+    if is_on_the_hub(network) and (config := _transformers_config(network)):
+        inputs = _transformers_inputs(network, config)
+        return ImageNetwork(network=network, weights=weights, inputs=inputs, transformers_config=config)
+    if is_on_the_hub(network):
         timm_config, inputs = _read_timm_config(network)
         return ImageNetwork(network=network, weights=weights, inputs=inputs, timm_config=timm_config)
     return ImageNetwork(network=network, weights=weights, inputs=_torchvision_inputs(network) if weights else None)
 
 
 def read_weights(network: str, file: str | None) -> Weights:
+    if not file and _transformers_config(network):
+        folder = model_folder(network, "training.network", ["config.json", "model.safetensors"])
+        return {f"body.{name}": value for name, value in transformer_weights(folder, network).items()}
     return read_safetensors(file or str(_timm_file(network, "model.safetensors")))
+
+
+def takes_images(network: str) -> bool:
+    """Whether a model on the hub or in a folder is one for images, and not for text."""
+    config = _config_of(network, "data.encoder")
+    return "model_type" not in config or not {
+        "vision_config",
+        "num_channels",
+        "patch_size",
+        "pretrained_cfg",
+    }.isdisjoint(config)
+
+
+def _config_of(network: str, key: str) -> dict[str, Any]:
+    try:
+        return dict(json.loads((model_folder(network, key, ["config.json"]) / "config.json").read_bytes()))
+    except InputError:
+        raise
+    except (ValueError, TypeError) as error:
+        raise InputError(f"{key}: the config.json of {network} is not readable ({first_line(error)}).") from None
+
+
+def _transformers_config(network: str) -> dict[str, Any] | None:
+    config = _config_of(network, "training.network")
+    if "model_type" not in config or "pretrained_cfg" in config:
+        return None
+    return without_code({key: value for key, value in config.items() if key not in ("id2label", "label2id")})
+
+
+def _transformers_inputs(network: str, config: dict[str, Any]) -> PretrainedInputs:
+    file = (
+        model_folder(network, "training.network", ["config.json"], ["preprocessor_config.json"])
+        / "preprocessor_config.json"
+    )
+    processor = json.loads(file.read_bytes()) if file.exists() else {}
+    size = processor.get("crop_size") or processor.get("size") or config.get("image_size") or 224
+    return PretrainedInputs(
+        side=min(size.values()) if isinstance(size, dict) else size,
+        **_WHOLE_IMAGE,
+        interpolation="bilinear" if processor.get("resample") == 2 else "bicubic",
+        mean=processor.get("image_mean") or list(IMAGENET_STATISTICS[0]),
+        std=processor.get("image_std") or list(IMAGENET_STATISTICS[1]),
+    )
 
 
 def matching_names(network: "nn.Module", weights: Weights) -> set[str]:
@@ -184,8 +245,7 @@ def _read_timm_config(network: str) -> tuple[dict[str, Any], PretrainedInputs]:
         described = config.get("pretrained_cfg", config)  # older models keep everything at the top
         inputs = PretrainedInputs(
             side=described["input_size"][-1],
-            crop=described.get("crop_pct") or 0.875,  # timm's own default
-            stretches=described.get("crop_mode") == "squash",
+            **_WHOLE_IMAGE,
             interpolation="bilinear" if described.get("interpolation") == "bilinear" else "bicubic",
             mean=described["mean"],
             std=described["std"],
@@ -212,7 +272,7 @@ def _torchvision_inputs(network: str) -> PretrainedInputs | None:
     side = known.crop_size[0]
     return PretrainedInputs(
         side=side,
-        crop=side / known.resize_size[0],
+        **_WHOLE_IMAGE,
         interpolation=known.interpolation.value,
         mean=known.mean,
         std=known.std,
@@ -220,16 +280,7 @@ def _torchvision_inputs(network: str) -> PretrainedInputs | None:
 
 
 def _timm_file(network: str, name: str) -> Path:
-    _import_timm()
     return model_folder(network, "training.network", [name]) / name
-
-
-def _import_timm() -> ModuleType:
-    try:
-        import timm
-    except ImportError:
-        raise InputError("This network needs timm. Install ecoc-tune with its `pretrained` extra.") from None
-    return timm
 
 
 def _refuse_options_that_load_files(options: Mapping[str, Any]) -> None:

@@ -20,6 +20,17 @@ class Scaler(nn.Module):
             self.register_buffer(name, torch.tensor(values), persistent=False)
 
 
+class Reshaping(Scaler):
+    """From flat features to the shape that a network's next layer takes."""
+
+    def __init__(self, shape: tuple[int, ...]) -> None:
+        super().__init__()
+        self.output_shape = shape
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x.unflatten(1, self.output_shape)
+
+
 class ImageScaler(Scaler):
     """[B, H, W, C] to standardised [B, C, H, W], which the permutation leaves channels-last in memory."""
 

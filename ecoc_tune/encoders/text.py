@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, NoReturn, Self
 
 from ecoc_tune.encoders.encoder import Encoder, LoadedEncoder
-from ecoc_tune.encoders.hub import Weights, model_folder
+from ecoc_tune.encoders.hub import Weights, digest_of, model_folder
 from ecoc_tune.encoders.transformers_models import loading, transformer_weights, transformer_with, without_code
 from ecoc_tune.errors import InputError
 from ecoc_tune.inputs.blocks import TOKENS, Slot
@@ -32,7 +32,7 @@ _OPTIONAL_FILES = (
     "config_sentence_transformers.json",
     "tokenizer_config.json",
 )
-ENCODER_FILES = _NEEDED_FILES + _OPTIONAL_FILES
+ENCODER_FILES = (*_NEEDED_FILES, *_OPTIONAL_FILES, "preprocessor_config.json")
 
 # By sentence-transformers' names. Embeddings are scaled to a length of one, so dividing a sum by the square root of
 # the count gives the same as the mean.
@@ -94,6 +94,7 @@ class TextEncoder(Encoder):
             embedding_size=model.get_embedding_dimension(),
             pooling=_POOLINGS[modes[0]],
             config=without_code(config),
+            weights_digest=digest_of(transformer_weights(folder, f"data.encoder: {name}")),
         )
         return encoder, tokenizer
 
@@ -108,6 +109,8 @@ class TextEncoder(Encoder):
     def load(self, input_format: InputFormat) -> LoadedEncoder:
         folder = model_folder(self.network, "data.encoder", _NEEDED_FILES, _OPTIONAL_FILES)
         weights = transformer_weights(folder, f"data.encoder: {self.network}")
+        if self.weights_digest not in (None, digest_of(weights)):
+            raise InputError(f"data.encoder: the weights of {self.network} have changed since this run began.")
         return self._loaded(weights, self.columns * self.embedding_size)
 
     def module(self, input_format: InputFormat, weights: Weights) -> "nn.Sequential":
@@ -125,12 +128,8 @@ class TextEncoder(Encoder):
 
 def _sentence_transformer(folder: Path, name: str) -> Any:
     """The files that could make the library import or fetch other code are checked first."""
-    try:
-        from sentence_transformers import SentenceTransformer
-    except ImportError:
-        raise InputError(
-            "data.encoder needs sentence-transformers. Install ecoc-tune with its `pretrained` extra."
-        ) from None
+    from sentence_transformers import SentenceTransformer
+
     with loading(f"data.encoder: {name}"):
         _require_usual_modules(folder, name)
         config = _json(folder / "config.json")

@@ -64,17 +64,19 @@ def transformer_weights(folder: Path, what: str) -> Weights:
     return weights | {key: np.zeros_like(weights[key]) for key in report["missing_keys"]}
 
 
+def untrained_transformer(config: dict[str, Any]) -> "nn.Module":
+    import torch
+    from transformers import AutoConfig, AutoModel
+
+    described = AutoConfig.for_model(**without_code(config))
+    return AutoModel.from_config(described, trust_remote_code=False, dtype=torch.float32)
+
+
 def transformer_with(config: dict[str, Any], weights: Weights) -> "nn.Module":
     import torch
 
-    try:
-        from transformers import AutoConfig, AutoModel
-    except ImportError:
-        raise InputError("This encoder needs transformers. Install ecoc-tune with its `pretrained` extra.") from None
     with torch.random.fork_rng(devices=[]):
-        network = AutoModel.from_config(
-            AutoConfig.for_model(**without_code(config)), trust_remote_code=False, dtype=torch.float32
-        )
+        network = untrained_transformer(config)
     network.load_state_dict({name: torch.tensor(value) for name, value in weights.items()})
     return network
 

@@ -150,6 +150,15 @@ class Blocks(dict[str, Any]):
     def only(self, names: Sequence[str]) -> "Blocks":
         return Blocks({name: self[name] for name in names})
 
+    def without_pixels(self) -> "Blocks":
+        return self.only([name for name in self if name != PIXELS])
+
+    def graph_inputs(self) -> dict[str, np.ndarray]:
+        """Returns them as an ONNX graph takes them."""
+        if PIXELS in self and len(self) > 1:
+            return {"inputs": self.without_pixels().side_by_side(), "images": self[PIXELS]}
+        return {"inputs": self.side_by_side()}
+
     def side_by_side(self) -> Any:
         """Returns them as one block."""
         blocks = list(self.values())
@@ -157,6 +166,8 @@ class Blocks(dict[str, Any]):
 
     def row_digests(self) -> np.ndarray:
         """Returns [m] numbers that are equal for rows which a model cannot tell apart, whatever file they came from."""
+        if PIXELS in self and len(self) > 1:
+            return self.only([PIXELS]).row_digests() ^ self.without_pixels().row_digests()
         if not self.are_in_memory:
             return self.side_by_side().digests
         digests = np.empty(self.rows, np.uint64)

@@ -12,15 +12,15 @@ from ecoc_tune.errors import InputError, OtherRunError, some_of
 from ecoc_tune.inputs.blocks import PIXELS, Blocks, Layout, Layouts
 from ecoc_tune.inputs.columns.image import DecodedImages, ImageNeeds, Images
 from ecoc_tune.inputs.examples import Examples
-from ecoc_tune.inputs.fitting import Kinds, fit_format, kinds_of
+from ecoc_tune.inputs.fitting import Kinds, TokenizerFor, fit_format, kinds_of
 from ecoc_tune.inputs.input_format import InputFormat, Label
 from ecoc_tune.inputs.labels import number_classes
+from ecoc_tune.inputs.photos import with_pictures
 from ecoc_tune.inputs.profiling import profile_of
 from ecoc_tune.inputs.related.groups import Grouping, find_groups, named_groups
 from ecoc_tune.inputs.spelling import as_spelled_in
 from ecoc_tune.inputs.splits import EarlierSides, Splits, split
 from ecoc_tune.inputs.table import Cells, ReadOptions, Table, is_unnamed
-from ecoc_tune.inputs.tokens import Tokenizer
 from ecoc_tune.space.keys import Data
 
 log = logging.getLogger(__name__)
@@ -59,16 +59,16 @@ def make_dataset(
     parts: dict[str, Examples],
     spec: Data,
     *,
-    image_needs: ImageNeeds | None = None,
-    tokenizer: Tokenizer | None = None,
+    image_needs: Callable[[], ImageNeeds] | None = None,
+    tokenizer_for: TokenizerFor | None = None,
     earlier: Earlier | None = None,
 ) -> Dataset:
-    """`image_needs` and the `tokenizer` are those of the search's pretrained networks."""
+    """`image_needs` and `tokenizer_for` speak for the search's pretrained networks, and are asked only if needed."""
     classes, labels = number_classes(parts, None, is_exact=spec.exact_labels)
     tables = [examples.inputs for examples in parts.values()]
     _refuse_keys_of_columns(tables[0], spec)
     kinds = kinds_of(tables[0], spec)
-    decoded = _decoded_images(tables, kinds, image_needs or ImageNeeds(spec.image_size))
+    decoded = _decoded_images(tables, kinds, image_needs or (lambda: ImageNeeds(spec.image_size)))
     pixels = decoded.block if decoded else None
 
     grouping = find_groups(parts, labels, kinds, pixels, spec)
@@ -80,7 +80,7 @@ def make_dataset(
     )
 
     images = Images.of_decoded(decoded, splits.fitting) if decoded else None
-    input_format = fit_format(tables[0], kinds, splits, spec, tokenizer, images)
+    input_format = fit_format(tables[0], kinds, splits, spec, tokenizer_for, images)
     dataset = _encoded(parts, spec, Preprocessing(input_format, classes, splits), pixels)
     input_format.profile = profile_of(input_format.positions(), images, dataset.blocks, splits, spec.time)
     return dataclasses.replace(dataset, grouped_by=grouped_by)
@@ -156,12 +156,13 @@ def encode_parts(tables: Sequence[Table], input_format: InputFormat, spec: Data)
     return Blocks({name: np.concatenate([blocks[name] for blocks in (first, *others)]) for name in first})
 
 
-def _decoded_images(tables: list[Table], kinds: Kinds, needs: ImageNeeds) -> DecodedImages | None:
+def _decoded_images(tables: list[Table], kinds: Kinds, needs: Callable[[], ImageNeeds]) -> DecodedImages | None:
     for name, kind in kinds.items():
         if kind.column is Images:
+            tables = [table.respelled([name]) for table in tables]
             if not all(name in table.columns for table in tables):
                 raise InputError("The training part holds images, so the other parts should too.")
-            return DecodedImages.of(_cells_of(name, tables), needs)
+            return DecodedImages.of(_cells_of(name, (with_pictures(table, name) for table in tables)), needs())
     return None
 
 
@@ -210,7 +211,7 @@ def _times(parts: dict[str, Examples], spec: Data) -> np.ndarray | None:
 
 
 def _refuse_keys_of_columns(table: Table, spec: Data) -> None:
-    for key in ("drop", "columns", "encoder"):
+    for key in ("drop", "columns"):
         if table.is_bare and getattr(spec, key):
             raise InputError(f"data.{key} is for a table's columns; {table.source.origin} is none.")
 

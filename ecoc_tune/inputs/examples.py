@@ -14,6 +14,7 @@ from ecoc_tune.errors import InputError
 from ecoc_tune.inputs.columns.date import Date, training_times
 from ecoc_tune.inputs.columns.number import decimal_mark, rough_numbers
 from ecoc_tune.inputs.numerals import MISSING, is_numeral, numbers_in
+from ecoc_tune.inputs.photos import photo_column, with_pictures
 from ecoc_tune.inputs.sources.unlabelled import Passed, as_table, passed_columns
 from ecoc_tune.inputs.table import SUMMARY_WORDS, Cells, Table, is_unnamed
 from ecoc_tune.inputs.values import as_arrow, as_text, canonical, distinct_texts, folded, spelling_key, text_of
@@ -21,11 +22,6 @@ from ecoc_tune.space.keys import Data
 
 log = logging.getLogger(__name__)
 
-PART_OF_NAME = {
-    **dict.fromkeys(["train", "training"], "train"),
-    **dict.fromkeys(["val", "valid", "validation"], "validation"),
-    **dict.fromkeys(["test", "testing"], "test"),
-}
 _RULE_OF_WEIGHTS = "A weight is a number of 0 or more."
 
 
@@ -59,7 +55,12 @@ class Examples:
     def first_input(self) -> Any:
         """Returns it as a caller would give it to a model."""
         row = self.inputs[:1]
-        return row if row.is_bare else {name: values[0].as_py() for name, values in row.columns.items()}
+        if row.is_bare:
+            return row
+        return {
+            name: values[0] if isinstance(values, np.ndarray) else values[0].as_py()
+            for name, values in row.columns.items()
+        }
 
 
 def label_column(spec: Data, origin: str) -> str:
@@ -92,8 +93,11 @@ def from_table(table: Table, spec: Data, labels: np.ndarray | None = None, weigh
         table.cells(name)  # refuses a name that the table lacks
     if weight in table.columns:
         weights = _weights_in_column(table.cells(weight))
+    inputs = table.without([name for name in not_inputs if name != spec.time])
+    if photos := photo_column(inputs, spec.columns, spec.drop):
+        inputs = with_pictures(inputs, photos)
     return Examples(
-        inputs=table.without([name for name in not_inputs if name != spec.time]),
+        inputs=inputs,
         labels=labels,
         origin=origin,
         rows=table.rows,

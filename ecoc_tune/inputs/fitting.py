@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -41,6 +42,7 @@ class Kind:
 
 
 Kinds = dict[str, Kind]
+TokenizerFor = Callable[[list[Cells], int], Tokenizer | None]  # given the columns of text, and the number of classes
 
 
 def kinds_of(table: Table, spec: Data) -> Kinds:
@@ -64,7 +66,7 @@ def kinds_of(table: Table, spec: Data) -> Kinds:
 
 
 def fit_format(
-    table: Table, kinds: Kinds, splits: Splits, spec: Data, tokenizer: Tokenizer | None, images: Images | None
+    table: Table, kinds: Kinds, splits: Splits, spec: Data, tokenizer_for: TokenizerFor | None, images: Images | None
 ) -> InputFormat:
     """A column of `images` has been fitted already."""
     # With a split by time, the latest rows bring new categories and words, which the refit must be able to learn.
@@ -105,14 +107,12 @@ def fit_format(
             f"{table.source.origin} has no column to learn from, beside the label.{advice if unused else ''}"
         )
 
-    texts = [column.name for column in columns if isinstance(column, Text)]
-    if tokenizer and not texts:
-        raise InputError("data.encoder needs a column of text, and there is none. Name one in data.columns.")
+    texts = [table.cells(column.name) for column in columns if isinstance(column, Text)]
     return InputFormat(
         columns=columns,
         unused=unused,
         findings={} if table.is_bare else findings,
-        tokenizer=tokenizer and tokenizer.model_copy(update={"columns": texts}),
+        tokenizer=tokenizer_for(texts, len(np.unique(splits.labels[train]))) if tokenizer_for else None,
         encoding=spec.encoding,
         separator=table.source.separator,
     )

@@ -56,6 +56,7 @@ class UnreadableImagesError(InputError):
 
 
 Picture = str | Image.Image | ImageBytes  # a string is a file's path or address
+NO_PICTURE = ""  # where a row of a table has none. It is black.
 IMAGE_SUFFIXES = (
     *(".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".avif", ".heic", ".heif", ".jp2"),
     *(".ppm", ".pgm", ".pbm"),
@@ -211,7 +212,7 @@ def content_of(picture: Picture) -> bytes:
     if isinstance(picture, ImageBytes):
         return picture.content
     try:
-        return read_bytes(picture)
+        return read_bytes(picture) if picture else b""
     except (FileNotFoundError, PermissionError):
         return b""
 
@@ -241,6 +242,8 @@ def _has_several_pages(tiff: Any) -> bool:
 
 
 def _decode(picture: Picture, shape: tuple[int, int, int], fitting: Fitting) -> np.ndarray:
+    if picture in (NO_PICTURE, ImageBytes(b"", NO_PICTURE)):
+        return np.zeros(shape, np.uint8)
     height, width, channels = shape
     with _opened(picture) as image:
         if isinstance(picture, ImageBytes) and not picture.file:

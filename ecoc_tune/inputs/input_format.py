@@ -3,6 +3,7 @@
 The format travels with every export, so training and prediction read a cell alike.
 """
 
+import dataclasses
 import itertools
 import math
 
@@ -18,6 +19,7 @@ from ecoc_tune.inputs.columns.date import relate_dates
 from ecoc_tune.inputs.columns.image import Images
 from ecoc_tune.inputs.columns.text import Text
 from ecoc_tune.inputs.limits import require_room
+from ecoc_tune.inputs.photos import with_pictures
 from ecoc_tune.inputs.profile import Profile
 from ecoc_tune.inputs.sources.arrays import numeric_array
 from ecoc_tune.inputs.table import BARE, Cells, Table
@@ -99,7 +101,7 @@ class InputFormat(BaseModel):
     def places_to_shuffle(self) -> dict[str, list[tuple[str, slice]]]:
         """As `places`, but each feature of an array counts as a column, named by its index."""
         if not self.is_bare:
-            return self.places()
+            return self.places() | ({self.images.name: [(PIXELS, slice(None))]} if self.images else {})
         return {str(index): [(VALUES, slice(index, index + 1))] for index in range(len(self.slots()))}
 
     def summary(self) -> str:
@@ -117,11 +119,13 @@ class InputFormat(BaseModel):
         if self.is_bare and not table.is_bare:
             matrix = np.array([np.asarray(values) for values in table.columns.values()]).T
             return Table.bare(numeric_array(matrix, origin), origin)
+        if table.is_bare and self.images and self.names == [self.images.name]:
+            return dataclasses.replace(table, columns={self.images.name: table.columns[BARE]})
         if table.is_bare and not self.is_bare:
             raise InputError(f"{origin} is not a table with named columns, as the training rows are.")
         table = table.respelled(self.names)
         table.require(self.names)
-        return table
+        return with_pictures(table, images.name) if (images := self.images) else table
 
     def encode(self, table: Table) -> Blocks:
         table = self.matched(table)
@@ -140,7 +144,7 @@ class InputFormat(BaseModel):
             for rows, cells in table.cells_by_type(column.name):
                 _require_single_values(column, cells)
                 blocks[VALUES][rows, positions] = column.encode(cells)
-                if self.tokenizer and isinstance(column, Text):
+                if self.tokenizer and isinstance(column, Text) and column.name in token_positions:
                     blocks[TOKENS][rows, token_positions[column.name]] = self.tokenizer.encode(column, cells)
         if VALUES in blocks:
             relate_dates(self.positions(), blocks[VALUES])

@@ -15,14 +15,17 @@ from typing import Any, Literal
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from PIL import Image
 
 from ecoc_tune.errors import InputError, nearest_hint, some_of
+from ecoc_tune.inputs.images import ImageBytes
 from ecoc_tune.inputs.values import (
     are_of_one_type,
     as_arrow,
     as_objects,
     distinct_texts,
     folded,
+    is_missing,
     is_string,
     simplified,
     text_of,
@@ -36,6 +39,11 @@ Record = Mapping[Any, Any]
 
 BARE = ""  # the name of the only column, where a caller gives its values alone. No other column can have it.
 
+PART_OF_NAME = {
+    **dict.fromkeys(["train", "training"], "train"),
+    **dict.fromkeys(["val", "valid", "validation"], "validation"),
+    **dict.fromkeys(["test", "testing"], "test"),
+}
 SUMMARY_WORDS = ("total", "totals", "grand total", "sum")
 _SAMPLE = 500
 _ROWS_TO_NAME = 3
@@ -61,6 +69,7 @@ class Source:
     separator: str | None = None
     decimal: Decimal | None = None  # as the user set it
     day_first: bool | None = None  # the same
+    folder: str = ""  # that the paths of its photos start from
     is_records: bool = False  # each row is read as if it were alone
     warned: set[tuple[str, str]] = field(default_factory=set)  # columns, and what was said of them
 
@@ -100,7 +109,10 @@ class Table:
                 columns[name] = simplified(values)
             elif not isinstance(values, list) and values.dtype != object:
                 columns[name] = as_arrow(values)
-            elif are_of_one_type(objects := as_objects(list(values))):
+            elif _has_pictures(objects := as_objects(list(values))):
+                columns[name] = pa.nulls(len(objects))
+                mixed[name] = objects
+            elif are_of_one_type(objects):
                 columns[name] = as_arrow(objects)
             else:
                 columns[name] = pa.array([text_of(value) for value in objects], pa.string())
@@ -187,6 +199,11 @@ def respelled(names: list[str], wanted: Collection[str]) -> list[str]:
     counts = Counter(keys.values())
     new_names = {name: absent[key] for name, key in keys.items() if key in absent and counts[key] == 1}
     return [new_names.get(name, name) for name in names]
+
+
+def _has_pictures(values: np.ndarray) -> bool:
+    """Whether a column holds open images or those of a request, which Arrow cannot."""
+    return isinstance(next((value for value in values if not is_missing(value)), None), Image.Image | ImageBytes)
 
 
 def is_unnamed(name: str) -> bool:

@@ -175,12 +175,15 @@ class Run:
     def report(self, out: str | os.PathLike[str] | None = None) -> Path:
         """Writes one HTML file, by default report.html in the run's folder, and returns its path."""
         from ecoc_tune.report.page import write_report
+        from ecoc_tune.tasks.pictures import pictures_of
 
         if out is None:
             self._require_folder()
         path = Path(out or self._snapshot.folder.path).expanduser()
         file = path / "report.html" if path.is_dir() else path
-        return write_report(self._snapshot.manifest, self._results, current_audit(self._snapshot), file)
+        return write_report(
+            self._snapshot.manifest, self._results, current_audit(self._snapshot), file, pictures_of(self._snapshot)
+        )
 
     def audit(self, *, keep: Sequence[str] = (), data: Any = None, address: str | None = None) -> Figures:
         """Returns `suspects` (rows that may be mislabelled), `confusions` and `importance`, all from held-out rows.

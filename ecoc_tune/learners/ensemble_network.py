@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from ecoc_tune.encoders.hub import Weights
 from ecoc_tune.ensemble.combiners import Output
-from ecoc_tune.inputs.blocks import Blocks
+from ecoc_tune.inputs.blocks import PIXELS, Blocks
 from ecoc_tune.learners.description import Description, encoder_and_learner_weights
 from ecoc_tune.learners.devices import full_float32, rows_in_a_batch
 from ecoc_tune.learners.user_code import Functions
@@ -49,10 +49,11 @@ class EnsembleNetwork(nn.Module):
         self._batch_size = min(map(rows_in_a_batch, first_layers))
         self.eval()
 
-    def forward(self, x: Tensor) -> tuple[Any, Any]:
-        """Returns class numbers [m] and probabilities [m, K] for blocks side by side. It is traced for ONNX."""
-        pieces = x.split([shape[0] for shape in self._shapes.values()], dim=1) if len(self._shapes) > 1 else [x]
-        log_probabilities = self._log_probabilities(dict(zip(self._shapes, pieces, strict=True)))
+    def forward(self, x: Tensor, images: Tensor | None = None) -> tuple[Any, Any]:
+        """Returns class numbers [m] and probabilities [m, K] for `Blocks.graph_inputs`. It is traced for ONNX."""
+        widths = {name: shape[0] for name, shape in self._shapes.items() if images is None or name != PIXELS}
+        blocks = dict(zip(widths, x.split(list(widths.values()), dim=1) if len(widths) > 1 else [x], strict=True))
+        log_probabilities = self._log_probabilities(blocks if images is None else blocks | {PIXELS: images})
         outputs: Any = map(Output, self.columns, log_probabilities)  # type: ignore[arg-type]
         scores = self._decoder.scores(outputs, torch)
         probabilities = (torch.as_tensor(scores) / self._temperature).float().softmax(dim=1)

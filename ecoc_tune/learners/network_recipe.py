@@ -6,8 +6,9 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, Self
 
 from ecoc_tune.encoders.hub import Weights
+from ecoc_tune.encoders.image import PHOTO_FEATURES
 from ecoc_tune.encoders.image_networks import (
-    is_timm,
+    is_on_the_hub,
     load_matching,
     matching_names,
     read_weights,
@@ -41,7 +42,7 @@ class NetworkRecipe(Descent, Recipe):
         """Returns a network from the scaler's output to logits."""
 
     def blocks(self, layouts: Layouts) -> list[str]:
-        return [PIXELS] if PIXELS in layouts else [name for name in (VALUES, TEXT_FEATURES) if name in layouts]
+        return [PIXELS] if PIXELS in layouts else blocks_of_rows(layouts)
 
     def scaler(self, layout: Any) -> "Scaler":
         from ecoc_tune.encoders.pixels import ImageScaler
@@ -75,6 +76,9 @@ class NetworkRecipe(Descent, Recipe):
             self._tried(self.layout(layouts), assets)
         return self
 
+    def training_keys(self) -> dict[str, Any]:
+        return super().training_keys() | ({"image_size": self.image_side} if self.image_side else {})
+
     def shortened(self, steps: int) -> Self:
         # The learning rate is near zero, because a few steps at the real one can look like divergence.
         return self.model_copy(update={"steps": steps, "lr": 1e-9, "compile": False})
@@ -93,7 +97,7 @@ class NetworkRecipe(Descent, Recipe):
     def _completed(
         cls, keys: RecipeKeys, defaults: dict[str, Any], problem: Problem, assets: Assets, **decided: Any
     ) -> Self:
-        if keys.weights or is_timm(keys.network):
+        if keys.weights or is_on_the_hub(keys.network):
             decided["weights_digest"] = assets.weights_digest(keys.network, keys.weights)
         recipe = cls._from_keys(keys, descent_defaults(defaults, keys, problem.rows), **decided)
         if recipe.augment and PIXELS not in problem.layouts:
@@ -205,6 +209,11 @@ class NetworkRecipe(Descent, Recipe):
         return network
 
 
+def blocks_of_rows(layouts: Layouts) -> list[str]:
+    """Returns the columns' values, and the features that `data.encoder` adds."""
+    return [name for name in layouts if name in (VALUES, TEXT_FEATURES) or name.startswith(PHOTO_FEATURES)]
+
+
 def pixels_for(network: str | None, problem: Problem) -> PixelLayout:
     """Returns the layout of the images, for a network that takes nothing else."""
     pixels = problem.layouts.get(PIXELS)
@@ -213,14 +222,15 @@ def pixels_for(network: str | None, problem: Problem) -> PixelLayout:
     return pixels
 
 
-def image_side(network: str | None, problem: Problem, smallest: int = 1, usual: int | None = None) -> int | None:
+def image_side(keys: RecipeKeys, problem: Problem, smallest: int = 1, usual: int | None = None) -> int | None:
     """Returns the side of the square that the network sees, or None if it takes its inputs as they are."""
     pixels = problem.layouts.get(PIXELS)
     if not isinstance(pixels, PixelLayout):
         return None
-    if problem.image_size and problem.image_size < smallest:
-        raise InputError(f"data.image_size should be at least {smallest} for {network}; got {problem.image_size}.")
-    return problem.image_size or usual or (smallest if min(pixels.shape[:2]) < smallest else None)
+    size = keys.image_size or problem.image_size
+    if size and size < smallest:
+        raise InputError(f"data.image_size should be at least {smallest} for {keys.network}; got {size}.")
+    return size or usual or (smallest if min(pixels.shape[:2]) < smallest else None)
 
 
 def checked_options(name: str | None, defaults: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:

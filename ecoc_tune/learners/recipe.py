@@ -17,7 +17,7 @@ from pydantic_core import to_json
 
 from ecoc_tune.encoders.encoder import Encoder
 from ecoc_tune.encoders.hub import Weights, digest_of
-from ecoc_tune.encoders.image_networks import published, read_weights
+from ecoc_tune.encoders.image_networks import ImageNetwork, published, read_weights
 from ecoc_tune.errors import InputError
 from ecoc_tune.inputs.blocks import Layout, Layouts, slots_in
 from ecoc_tune.inputs.columns.image import ImageNeeds
@@ -41,6 +41,7 @@ class Problem:
     rows: int  # that one learner trains on
     n_classes: int
     image_size: int | None = None  # as the user set it
+    pretrained_network: str | None = None  # to fine-tune, where the user named no network
 
 
 @dataclass(frozen=True)
@@ -58,12 +59,19 @@ class Cost:
 class Assets:
     """The pretrained weights and the users' functions that a search's recipes need. Each is read once."""
 
-    def __init__(self, given_functions: Functions) -> None:
+    def __init__(self, given_functions: Functions, stored: Sequence["Recipe"] = ()) -> None:
+        """The `stored` recipes are those of a run that is resumed. Their networks keep the inputs that they had."""
         self.given_functions = given_functions
         self.functions = dict(given_functions)
         self.pretrained: dict[str | None, Weights] = {}  # by digest, for the recipes that start from them
-        self.published = functools.cache(published)
+        self._stored_inputs = {os.path.basename(recipe.network): getattr(recipe, "inputs", None) for recipe in stored}
+        self.published = functools.cache(self._published)
         self.weights_digest = functools.cache(lambda network, file: digest_of(read_weights(network, file)))
+
+    def _published(self, network: str, weights: str | None) -> ImageNetwork:
+        described = published(network, weights)
+        inputs = self._stored_inputs.get(os.path.basename(network)) or described.inputs
+        return described.model_copy(update={"inputs": inputs})
 
 
 class Recipe(BaseModel):
@@ -78,8 +86,8 @@ class Recipe(BaseModel):
 
     @classmethod
     @abstractmethod
-    def claims(cls, network: str, *, is_frozen: bool) -> bool:
-        """Returns whether this family builds the network."""
+    def claims(cls, network: str, freeze: float) -> bool:
+        """Returns whether this family builds the network, with that share of it frozen."""
 
     @classmethod
     def image_needs(cls, keys: RecipeKeys, image_size: int | None, assets: Assets) -> ImageNeeds:
@@ -140,6 +148,10 @@ class Recipe(BaseModel):
         """Returns a recipe for timing a few steps."""
         return self
 
+    def affordable_learners(self) -> int | None:
+        """Returns how many a search gives it by default, where it is one of several ways to learn images."""
+        return None
+
     def student_and_baseline(self, rows: int) -> tuple[Self, Self]:
         """Returns the recipes for learning a teacher's probabilities, and for training as long on the labels."""
         raise InputError(f"{self.network} cannot learn from a teacher. For a smaller model, export fewer --learners.")
@@ -167,6 +179,8 @@ class Recipe(BaseModel):
     def _from_keys(cls, keys: RecipeKeys, defaults: dict[str, Any], **decided: Any) -> Self:
         given = keys.model_dump(exclude_none=True)
         for key in given.keys() - cls.model_fields.keys():
+            if key == "image_size" and "image_side" in cls.model_fields:
+                continue
             if given[key] != _NEUTRAL_VALUES.get(key):
                 raise InputError(f"training.{key}: {given[key]} does not apply to the network {keys.network!r}.")
         return cls.model_validate(defaults | given | decided)

@@ -41,8 +41,12 @@ def lessons_for(
     copies = int(min(_MOST_SYNTHETIC_COPIES, _MOST_SYNTHETIC_BYTES / bytes_of_a_copy))
     if PIXELS in real:
         kinds = description.recipes[0].training_keys().get("augment") or ["shift"]
+        of_pixels = {encoder.name for encoder in description.encoders if encoder.reads == PIXELS}
+        unchanged = real.only([name for name in real if name not in of_pixels])
+        moves = [kind for kind in kinds if kind != "colour"] or ["shift"]
         synthetic = [
-            teacher.with_features(Blocks({PIXELS: _augmented(real[PIXELS], kinds, rng)})) for _ in range(copies)
+            teacher.with_features(Blocks(unchanged | {PIXELS: _augmented(real[PIXELS], moves, rng)}))
+            for _ in range(copies)
         ]
     else:
         slots = [slot for name in real for slot in slots_in(dataset.layouts[name])]

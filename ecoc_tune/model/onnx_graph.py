@@ -33,14 +33,15 @@ def onnx_bytes(predictor: Predictor) -> bytes:
         raise InputError("This ensemble is larger than the limit of 2 GB for one ONNX file. Export fewer learners.")
     input_format = predictor.description.input_format
     rows = _made_up_rows(input_format)
+    inputs = rows.graph_inputs()
     try:
         with warnings.catch_warnings(action="ignore"), log_level("torch.onnx", logging.ERROR):
             program = torch.onnx.export(
                 network,
-                (torch.tensor(rows.side_by_side()[:2]),),
-                input_names=["inputs"],
+                tuple(torch.tensor(x[:2]) for x in inputs.values()),
+                input_names=list(inputs),
                 output_names=["class_index", "probabilities"],
-                dynamic_shapes=({0: torch.export.Dim("rows")},),
+                dynamic_shapes=({0: torch.export.Dim("rows")},) * len(inputs),
                 verbose=False,
             )
     except torch.onnx.OnnxExporterError as error:
@@ -83,17 +84,17 @@ def _described(input_format: InputFormat) -> dict[str, Any]:
 def _made_up_rows(input_format: InputFormat) -> Blocks:
     """Returns rows like the training rows, with empty cells, new categories and texts of many lengths."""
     rng = np.random.default_rng(0)
-    if images := input_format.images:
-        pixels = rng.normal(images.mean, images.scale, (_TRIAL_IMAGES, *images.shape))
-        return Blocks({PIXELS: (pixels.clip(0, 255) if images.dtype == "uint8" else pixels).astype(images.dtype)})
-
-    slots = input_format.slots()
-    values = made_up_values(slots, _TRIAL_ROWS, rng)
-    empty_row = np.repeat([-1 if slot.levels else np.nan for slot in slots], [slot.width for slot in slots])
-    blocks = Blocks({VALUES: np.where(rng.random(values.shape) < 0.1, empty_row, values).astype(np.float32)})
+    images = input_format.images
+    rows = _TRIAL_IMAGES if images else _TRIAL_ROWS
+    blocks = Blocks()
+    if slots := input_format.slots():
+        values = made_up_values(slots, rows, rng)
+        empty_row = np.repeat([-1 if slot.levels else np.nan for slot in slots], [slot.width for slot in slots])
+        blocks[VALUES] = np.where(rng.random(values.shape) < 0.1, empty_row, values).astype(np.float32)
     if tokenizer := input_format.tokenizer:
-        texts = [
-            made_up_indices(tokenizer.vocabulary_size, _TRIAL_ROWS, tokenizer.width, rng) for _ in tokenizer.columns
-        ]
+        texts = [made_up_indices(tokenizer.vocabulary_size, rows, tokenizer.width, rng) for _ in tokenizer.columns]
         blocks[TOKENS] = np.hstack(texts)
+    if images:
+        pixels = rng.normal(images.mean, images.scale, (rows, *images.shape))
+        blocks[PIXELS] = (pixels.clip(0, 255) if images.dtype == "uint8" else pixels).astype(images.dtype)
     return blocks

@@ -150,24 +150,26 @@ class _OnnxEngine:
             raise RuntimeError(f"onnxruntime cannot load the graph: {error}") from error
 
         classes = json.loads(self._session.get_modelmeta().custom_metadata_map.get("classes", "null"))
-        input_shape = tuple(self._session.get_inputs()[0].shape[1:])
-        if classes != description.classes or math.prod(input_shape) != description.input_format.values_in_a_row():
+        values_in_a_row = sum(math.prod(given.shape[1:]) for given in self._session.get_inputs())
+        if classes != description.classes or values_in_a_row != description.input_format.values_in_a_row():
             raise RuntimeError("the graph has other classes or inputs than the description")
 
     def predict(self, blocks: Blocks) -> tuple[np.ndarray, np.ndarray]:
-        x = blocks.side_by_side()
-        tokens = (blocks[TOKENS] >= 0).sum(axis=1) if TOKENS in blocks else np.zeros(len(x), int)
-        step = min(max(_VALUES_IN_A_GRAPH_RUN // x[0].size, _FEWEST_ROWS_IN_A_GRAPH_RUN), _MOST_ROWS_IN_A_GRAPH_RUN)
+        values_in_a_row = sum(block[0].size for block in blocks.values())
+        tokens = (blocks[TOKENS] >= 0).sum(axis=1) if TOKENS in blocks else np.zeros(blocks.rows, int)
+        step = min(
+            max(_VALUES_IN_A_GRAPH_RUN // values_in_a_row, _FEWEST_ROWS_IN_A_GRAPH_RUN), _MOST_ROWS_IN_A_GRAPH_RUN
+        )
         # Attention takes memory for each pair of a text's tokens.
         step = min(step, max(_TOKENS_IN_A_GRAPH_RUN // int(tokens.max(initial=1)), 1))
-        if len(x) <= step:
-            classes, probabilities = self._session.run(None, {"inputs": x})
+        if blocks.rows <= step:
+            classes, probabilities = self._session.run(None, blocks.graph_inputs())
             return classes, probabilities
+
         # The graph pads texts to the longest of their batch, so those of like length go together.
         order = np.argsort(tokens, kind="stable")
-        pieces = [
-            self._session.run(None, {"inputs": x[order[start : start + step]]}) for start in range(0, len(x), step)
-        ]
+        batches = (blocks.take(order[start : start + step]) for start in range(0, blocks.rows, step))
+        pieces = [self._session.run(None, batch.graph_inputs()) for batch in batches]
         classes, probabilities = (np.concatenate(outputs) for outputs in zip(*pieces, strict=True))
         original_order = np.argsort(order)
         return classes[original_order], probabilities[original_order]

@@ -53,7 +53,9 @@ def recipe_text(keys: dict[str, Any]) -> str:
     """Returns a recipe's `training` keys as a phrase."""
     if isinstance(keys["network"], list):
         return " and, in turn, ".join(map(recipe_text, keys["network"]))
-    network = f"{keys['network']} (frozen)" if keys.get("freeze") else keys["network"]
+    network = keys["network"]
+    if freeze := keys.get("freeze"):
+        network += " (frozen)" if freeze == 1 else f" ({freeze:.0%} shared)"
     options = "".join(f", {key} {three_digits(value)}" for key, value in keys["options"].items())
     length = f"{keys['epochs']} epochs" if "epochs" in keys else f"{keys['steps']:,} steps"
     return f"{network}{options}; {length} of batch {keys['batch_size']}, {keys['optimizer']} at {keys['lr']:.3g}"

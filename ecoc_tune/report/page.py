@@ -1,6 +1,9 @@
 """report.html: one file, which opens with no network."""
 
+import base64
+import itertools
 import json
+from collections.abc import Sequence
 from html import escape
 from pathlib import Path
 
@@ -15,6 +18,7 @@ from ecoc_tune.report.retraining import retraining_lines
 from ecoc_tune.report.terminal import NO_VERDICT, pick_summary, status_line
 from ecoc_tune.runs.audit import Audit
 from ecoc_tune.runs.folder import Manifest
+from ecoc_tune.runs.pictures import ShownImage
 from ecoc_tune.runs.results import Results
 from ecoc_tune.space.loading import local_inputs
 from ecoc_tune.space.yaml_text import format_yaml
@@ -37,13 +41,18 @@ th, td { padding: .25rem .7rem; border-bottom: 1px solid #e8ebef; text-align: ri
 th:first-child, td:first-child, .words td, .words th { text-align: left }
 .words td { white-space: normal; overflow-wrap: anywhere }
 pre { background: #f5f7f9; padding: .8rem; font-size: .85rem; white-space: pre-wrap; overflow-wrap: anywhere }
+.gallery { display: flex; flex-wrap: wrap; gap: 12px; }
+.gallery figure { margin: 0; width: 128px; font-size: 12px; overflow-wrap: anywhere; }
+.gallery img { width: 128px; height: 128px; object-fit: contain; }
 """
 _DRAW = """
 for (const chart of document.querySelectorAll(".chart")) Plotly.newPlot(chart, JSON.parse(chart.dataset.figure));
 """
 
 
-def write_report(manifest: Manifest, results: Results, audit: Audit | None, path: Path) -> Path:
+def write_report(
+    manifest: Manifest, results: Results, audit: Audit | None, path: Path, pictures: Sequence[ShownImage] = ()
+) -> Path:
     output = Output(path, rb"<!doctype html>.{0,300}<title>ecoc-tune report</title>")
     output.require_replaceable(local_inputs(manifest.given))
     body = "\n".join(
@@ -52,6 +61,7 @@ def write_report(manifest: Manifest, results: Results, audit: Audit | None, path
             *_since_previous_run(results),
             _warnings(manifest, results),
             *_findings(manifest, results, audit),
+            *_pictures(pictures),
             *_training_loss(results),
             _cost(results),
             _repeating(manifest),
@@ -273,6 +283,19 @@ def _repeating(manifest: Manifest) -> str:
     space = manifest.given.model_dump(mode="json", exclude_defaults=True)
     content = f"<pre>{escape(manifest.command)}</pre><p>Its search space:</p><pre>{escape(format_yaml(space))}</pre>"
     return _section("To repeat it", "", content)
+
+
+def _pictures(pictures: Sequence[ShownImage]) -> list[str]:
+    galleries = []
+    for topic, images in itertools.groupby(pictures, lambda image: image.topic):
+        figures = "".join(
+            f'<figure><img alt="" src="data:image/jpeg;base64,{base64.b64encode(image.jpeg).decode()}">'
+            f"<figcaption>{escape(image.caption)}</figcaption></figure>"
+            for image in images
+        )
+        galleries.append(f'<h3>{escape(topic)}</h3><div class="gallery">{figures}</div>')
+    note = "This report holds small copies of your images, so share it only as you would share them."
+    return [_section("Pictures", note, "".join(galleries))] if galleries else []
 
 
 def _section(title: str, note: str, content: str) -> str:

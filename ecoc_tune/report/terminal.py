@@ -1,9 +1,11 @@
 """Results as plain text, for terminals and logs."""
 
+import os
 from typing import Any
 
 import numpy as np
 
+from ecoc_tune.encoders.image_networks import is_on_the_hub
 from ecoc_tune.errors import counted, some_of
 from ecoc_tune.inputs.splits import Splits
 from ecoc_tune.learners.recipe import training_keys
@@ -41,6 +43,11 @@ def overview(manifest: Manifest, splits: Splits) -> str:
         )
         if related := int(splits.related_to_training(splits.test).sum()):
             lines.append(f"{related:,} of your test rows are related to training rows, so they are also scored apart.")
+
+    for encoder in filter(lambda encoder: encoder.network, manifest.encoders):
+        is_local = os.path.isdir(encoder.network) or not is_on_the_hub(encoder.network)
+        origin = "" if is_local else ", downloaded once from the Hugging Face hub"
+        lines.append(f"Encoder: {encoder.network} ({size(manifest.encoder_bytes[encoder.name])}{origin})")
 
     if isinstance(space.training, TrainingRanges):
         lines.append(f"Recipes: searched within {space.training.model_dump_json()}")

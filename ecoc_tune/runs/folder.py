@@ -3,7 +3,7 @@
 import hashlib
 import logging
 import re
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -11,12 +11,13 @@ import numpy as np
 from filelock import FileLock, Timeout
 from pydantic import BaseModel
 
-from ecoc_tune.encoders.encoder import AnyEncoder
+from ecoc_tune.encoders.encoder import AnyEncoder, Encoder, layouts_of
 from ecoc_tune.errors import InputError, OtherRunError, is_disk_full
 from ecoc_tune.files import DamagedError, Json, read_json, read_tensors, tensor_bytes, write_json, write_whole
 from ecoc_tune.inputs.input_format import InputFormat, Label
 from ecoc_tune.inputs.splits import Splits
 from ecoc_tune.learners.families import AnyRecipe
+from ecoc_tune.learners.recipe import Recipe, blocks_read
 from ecoc_tune.ownership import begins_with, not_ours, read_beginning, require_folder_or_nothing
 from ecoc_tune.runs.bank import Bank
 from ecoc_tune.runs.results import Results
@@ -47,7 +48,9 @@ _BEGINNINGS = {
     _LOCK: rb"\Z",
 }
 _SUBFOLDERS = ("bank", "shared", "audit", "students")
-_NAME_IN_A_SUBFOLDER = re.compile(r"(bank/[\w-]+/\.?\d{4}-\w|shared/\.?(spare|trunk|features)-[0-9a-f]{8})[\w.-]*")
+_NAME_IN_A_SUBFOLDER = re.compile(
+    r"(bank/[\w-]+/\.?\d{4}-\w|shared/\.?(spare|trunk|features|pictures)-[0-9a-f]{8})[\w.-]*"
+)
 _SIGN_OF_A_RUN = re.compile(r"(shared/spare-[0-9a-f]{8}|bank/[\w-]+/\d{4}-[\w-]+\.outputs)\.safetensors")
 
 
@@ -91,6 +94,10 @@ class Manifest(BaseModel):
 
     def column_kinds(self) -> dict[str, str]:
         return {name: finding.kind for name, finding in self.input_format.findings.items()}
+
+    def encoders_read_by(self, recipes: Sequence[Recipe]) -> list[Encoder]:
+        read = blocks_read(recipes, layouts_of(self.input_format, self.encoders))
+        return [encoder for encoder in self.encoders if encoder.name in read]
 
 
 def manifest_from(stored: Json, results: Callable[[], Json]) -> Manifest:

@@ -167,6 +167,8 @@ class Results(Record):
     stage: str = "test"
     folds: int = 1
     recipes: list[TriedRecipe] = []
+    encoders: list[str] = []  # the pretrained ones that the pick uses
+    worst_mistakes: list[tuple[int, int, int]] = []  # of images: each row, its class and the predicted one
     untried_n: list[int] = []
     notes: list[str] = []
     advice: Advice | None = None
@@ -185,6 +187,8 @@ class Results(Record):
         """Returns what `show --json` prints. `baseline` and `verdict` are completed from the first comparison."""
         shown = self.figures()
         del shown["ledger"]
+        shown.pop("worst_mistakes", None)
+        shown["encoders"] = self.encoders
         if self.verdict and shown["baseline"]:
             plain = self.comparisons[0].figures()
             shown["baseline"] |= {name: value for name, value in plain.items() if name in Scored.model_fields}

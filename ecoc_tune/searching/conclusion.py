@@ -23,6 +23,7 @@ from ecoc_tune.searching.training_plan import Plan
 from ecoc_tune.searching.verdict import Findings, advice_for, verdict_of
 
 _CONFUSIONS_KEPT = 15
+_MISTAKES_KEPT = 200
 _MOST_EPOCHS_SHOWN = 200
 _ROWS_THAT_SHOW_A_MISSED_CLASS = 5
 _USUAL_ROWS_FOR_A_CLASS = 30  # with fewer on average, a class that is missed once or twice is no surprise
@@ -60,12 +61,15 @@ def final_results(plan: Plan) -> Results:
     predictions, labels = _final_predictions(state, pick)
     is_known = labels < n_classes
     validation_labels = state.validation.labels
+    encoders = state.manifest.encoders_read_by(state.recipes_of(choice.pick.pool.recipes))
     return results.model_copy(
         update={
             "best": best,
             "baseline": results.baseline.model_copy(update={"refit": pick.scored.refit}),
             "comparisons": comparisons,
             "advice": advice,
+            "encoders": [encoder.network for encoder in encoders if encoder.network],
+            "worst_mistakes": _worst_mistakes(state, pick) if state.manifest.input_format.images else [],
             "notes": [*_notes_on_related_rows(state, pick), *results.notes],
             "verdict": verdict_of(best, comparisons, findings, advice, results.score) if comparisons else None,
             "model_rows": len(state.splits.training(choice.fold)),
@@ -127,6 +131,16 @@ def _final_predictions(state: SearchState, pick: EvaluatedEnsemble) -> tuple[Pre
     if pick.on_test:
         return pick.on_test, state.splits.labels[state.splits.test]
     return pick.on_validation, state.validation.labels
+
+
+def _worst_mistakes(state: SearchState, pick: EvaluatedEnsemble) -> list[tuple[int, int, int]]:
+    predictions, labels = _final_predictions(state, pick)
+    rows = state.splits.test if pick.on_test else state.validation.rows
+    wrong = np.flatnonzero(
+        (predictions.classes != labels) & (predictions.classes >= 0) & (labels < state.grid.n_classes)
+    )
+    worst = wrong[np.argsort(-predictions.log_losses[wrong], kind="stable")][:_MISTAKES_KEPT]
+    return [(int(rows[index]), int(labels[index]), int(predictions.classes[index])) for index in worst]
 
 
 def _beats_commonest_class(state: SearchState, pick: EvaluatedEnsemble) -> bool:

@@ -11,15 +11,17 @@ import numpy as np
 
 from ecoc_tune.encoders.encoder import LoadedEncoder, layouts_of
 from ecoc_tune.encoders.hub import Weights
+from ecoc_tune.encoders.image import PhotoEncoder
 from ecoc_tune.errors import InputError
 from ecoc_tune.files import stored_size
+from ecoc_tune.inputs.blocks import PIXELS
 from ecoc_tune.inputs.sources.unlabelled import encoded_pieces
 from ecoc_tune.learners.description import Description, ensemble_weights
 from ecoc_tune.learners.recipe import Recipe, blocks_read
 from ecoc_tune.learners.user_code import Functions
 from ecoc_tune.runs.folder import Manifest
 from ecoc_tune.searching.grid import Grid
-from ecoc_tune.space.keys import MAX_LEARNERS
+from ecoc_tune.space.keys import MAX_LEARNERS, Budget
 
 _FLOAT_BYTES = 21  # in JSON
 _DIGESTS_BYTES = 200
@@ -46,6 +48,7 @@ class ModelLimits:
         self._limit = manifest.resolved.limit
         self._loaded_encoders = loaded_encoders
         self._layouts = layouts_of(manifest.input_format, manifest.encoders)
+        self._weighs_ways = any(isinstance(encoder, PhotoEncoder) for encoder in manifest.encoders)
         self._functions = functions
         self._example_row = example_row
         self._learner_bytes: dict[tuple[str, int], int] = {}  # by recipe and N
@@ -80,10 +83,28 @@ class ModelLimits:
         return description_bytes + encoder_bytes + weight_bytes
 
     def within(self, grid: Grid, recipes: Sequence[Recipe]) -> Grid:
-        """Returns the points that meet the limits."""
+        """Returns the points that meet the limits, and that these recipes can afford."""
+        grid = self._affordable(grid, recipes)
         if not self._limit.is_set:
             return grid
         return grid.up_to({n: self._most_learners(recipes, n) for n in grid.sizes})
+
+    def is_dear(self, recipe: Recipe) -> bool:
+        """Whether it is one of the default ways that learn from pixels, which take far longer than heads."""
+        return bool(self._manifest.portfolio) and self._weighs_ways and recipe.blocks(self._layouts) == [PIXELS]
+
+    def _affordable(self, grid: Grid, recipes: Sequence[Recipe]) -> Grid:
+        """By default, the ways to learn images get few learners, and the dear ones no code."""
+        given = self._manifest.given
+        if not (self._manifest.portfolio and self._weighs_ways) or given.grid.learners or given.budget != Budget():
+            return grid
+        most = min(recipe.affordable_learners() or MAX_LEARNERS for recipe in recipes)
+        if not any(map(self.is_dear, recipes)):
+            return grid.up_to(max(most, len(recipes)))
+        most *= len(recipes)
+        if given.grid.n is None:
+            return grid.up_to({n: most if n == grid.n_classes else 0 for n in grid.sizes})
+        return grid.up_to({n: max(most, sizes[0]) for n, sizes in grid.sizes.items()})
 
     def require_a_point(self, grid: Grid, rotations: Sequence[Sequence[Recipe]]) -> None:
         """Refuses limits that no point meets with any of these recipes, and names the least that would do."""

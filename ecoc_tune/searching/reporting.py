@@ -22,7 +22,10 @@ def interim_results(plan: Plan, run_state: State = "running", ended_because: str
     bank = state.bank
     choice = plan.stage.choice()
     grid = grid_within_limits(state)
-    candidates = _candidates(state, grid, choice if plan.is_finished else None)
+    if choice and not state.ledger.rotation:  # while recipes are compared, the best so far is all there is to export
+        candidates = [_with_folder_size(state, state.aggregator.candidates[choice.pick.pool][choice.pick.size - 1])]
+    else:
+        candidates = _candidates(state, grid, choice if plan.is_finished else None)
     best, baseline = _pick_and_baseline(state, choice, candidates) if choice else (None, None)
     untried_n = [n for n in grid.sizes if all(candidate.n != n for candidate in candidates)]
 
@@ -84,7 +87,7 @@ def _candidates(state: SearchState, grid: Grid, final_choice: Choice | None) -> 
     pools = [grid.pool(n, state.ledger.rotation) for n in grid.sizes]
     smoothed_losses = state.aggregator.smoothed_losses(state.aggregator.scored_points(pools, grid))
     scored = [state.aggregator.candidates[point.pool][point.size - 1] for point in smoothed_losses]
-    scored = _with_folder_sizes(state, scored)
+    scored = [_with_folder_size(state, candidate) for candidate in scored]
 
     quality = np.array([-as_loss(getattr(candidate, space.score), space.score) for candidate in scored])
     diversity = np.array([candidate.diversity for candidate in scored])
@@ -112,18 +115,17 @@ def _pick_and_baseline(
     best = next(row for row in candidates if (row.n, row.learners) == (pick.pool.n, pick.size))
     baseline = state.aggregator.candidate(plain_ensemble_of(pick, state.grid.n_classes))
     if baseline:
-        baseline = _with_folder_sizes(state, [baseline])[0].model_copy(update=additions)
+        baseline = _with_folder_size(state, baseline).model_copy(update=additions)
     return best.model_copy(update=additions), baseline
 
 
-def _with_folder_sizes(state: SearchState, candidates: list[Candidate]) -> list[Candidate]:
+def _with_folder_size(state: SearchState, candidate: Candidate) -> Candidate:
     """The aggregator adds up only the learners' weights, and a model folder holds more."""
-    recipes = state.recipes_of(state.ledger.rotation)
-    sized = []
-    for candidate in candidates:
-        model_bytes = state.limits.model_bytes(recipes, candidate.n, candidate.learners, candidate.model_bytes)
-        sized.append(candidate.model_copy(update={"model_bytes": model_bytes}))
-    return sized
+    recipes = state.recipes_of(
+        tuple(candidate.recipe_names.split("+")) if candidate.recipe_names else state.ledger.rotation
+    )
+    model_bytes = state.limits.model_bytes(recipes, candidate.n, candidate.learners, candidate.model_bytes)
+    return candidate.model_copy(update={"model_bytes": model_bytes})
 
 
 def _tried_recipes(state: SearchState) -> list[TriedRecipe]:

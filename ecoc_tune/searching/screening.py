@@ -86,6 +86,8 @@ def best_rotation(
 
 def _loss_from_noise(ensemble: Ensemble, validation: ValidationSet) -> float:
     """Returns the part of one learner's loss that is due to its own randomness. In an ensemble it falls as 1 / L."""
+    if ensemble.size == 1:
+        return 0.0
     outputs = validation.outputs(ensemble)
     alone = np.mean([validation.row_losses(validation.mean_scores([output])).mean() for output in outputs])
     together = validation.row_losses(_mean_scores([ensemble], validation)).mean()

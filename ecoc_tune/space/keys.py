@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from typing import Annotated, Literal, Self
+from typing import Annotated, Literal, Self, cast
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, model_validator
 
@@ -32,7 +32,7 @@ Combiner = Literal["log_likelihood", "vote", "majority", "weighted_vote", "avera
 Baseline = Literal["binary_ecoc", "bagging", "boosting", "random_forest", "gradient_boosting", "linear"]
 Score = Literal["accuracy", "balanced_accuracy", "macro_f1", "log_loss"]
 DiversityMeasure = Literal["disagreement", "excess_disagreement", "q_statistic", "double_fault"]
-ColumnKind = Literal["number", "boolean", "category", "date", "text", "list", "id"]
+ColumnKind = Literal["number", "boolean", "category", "date", "text", "list", "id", "image"]
 CodeKind = Literal["optimised", "random"]
 Strategy = Literal["forecast", "grid", "tpe", "random", "nsga2"]
 
@@ -113,13 +113,24 @@ class Data(Section):
     folds: Annotated[Count, Field(le=20)] | None = None
     time: str | None = None
     columns: dict[str, ColumnKind] = {}
-    encoder: Location | None = None
+    encoder: (
+        Annotated[
+            Annotated[list[Location], Field(min_length=1), First] | Annotated[Location, Second],
+            either(lambda value: isinstance(value, list)),
+        ]
+        | None
+    ) = None
     encoding: Annotated[str, AfterValidator(_known_encoding)] | None = None
     weight: str | None = None
     day_first: bool | None = None
     sheet: str | None = None
     exact_labels: bool = False
     relabel: dict[str, Annotated[str, Field(min_length=1)]] = {}
+
+    @property
+    def encoder_names(self) -> list[str]:
+        """Those that the user named."""
+        return [] if self.encoder in (None, "auto", "none") else cast(list[str], as_list(self.encoder))
 
     @property
     def group_column(self) -> str | None:

@@ -159,12 +159,12 @@ def _anchor_paths(given: Mapping[str, Any], folder: Path) -> dict[str, Any]:
             return {**value, "choices": [anchored(key, item) for item in value["choices"]]}
         if isinstance(value, Mapping) and key in ("data", "training", "network"):
             return {name: anchored(name, item) for name, item in value.items()}
-        if isinstance(value, list) and key == "network":
+        if isinstance(value, list) and key in ("network", "encoder"):
             return [anchored(key, item) for item in value]
         if not isinstance(value, str | os.PathLike) or not (text := os.fspath(value)):
             return value
         # `~` is left for the machine that reads the file, which for a job is the cluster's head.
-        if is_remote(text) or text.startswith("~"):
+        if is_remote(text) or text.startswith("~") or (key, text) in (("encoder", "auto"), ("encoder", "none")):
             return text
         path = os.path.abspath(folder / text)
         if key in ("network", "encoder"):

@@ -1,6 +1,6 @@
 """The `training` keys, as the user gives them. A family of learners completes them into a recipe."""
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, JsonValue, model_validator
 
@@ -9,7 +9,13 @@ from ecoc_tune.space.fields import Count, First, Location, Real, Second, Section
 Optimizer = Literal["adamw", "adam", "sgd", "adagrad"]
 OutputLayer = Literal["linear", "cosine"]
 Schedule = Literal["one_cycle", "linear", "cosine", "constant", "inverse", "one_drop", "two_drops"]
-Augmentation = Literal["shift", "flip", "rotate", "scale"]
+Augmentation = Literal["shift", "flip", "rotate", "scale", "crop", "colour"]
+
+
+def _as_share(value: Any) -> Any:
+    if not isinstance(value, int | float) or not 0 <= value <= 1:
+        raise ValueError("should be true, false or a share from 0 to 1")
+    return bool(value) if value in (0, 1) else value
 
 
 class RecipeKeys(Section):
@@ -18,7 +24,7 @@ class RecipeKeys(Section):
     network: Location | None = None
     options: dict[str, JsonValue] | None = None
     weights: Location | None = None
-    freeze: bool | None = None
+    freeze: Annotated[bool | Annotated[float, Field(gt=0, lt=1)], BeforeValidator(_as_share)] | None = None
     epochs: Annotated[Count, Field(le=100_000)] | None = None
     steps: Annotated[Count, Field(le=100_000_000)] | None = None
     batch_size: Annotated[Whole, Field(ge=2)] | None = None
@@ -33,6 +39,7 @@ class RecipeKeys(Section):
     compile: bool | None = None
     output: OutputLayer | None = None
     sampled_classes: Annotated[Count, Field(le=100_000)] | None = None
+    image_size: Annotated[Whole, Field(ge=4, le=1024)] | None = None
 
     @model_validator(mode="after")
     def _one_length(self) -> Self:

@@ -29,6 +29,7 @@ from ecoc_tune.searching.validation import ValidationSet
 from ecoc_tune.tasks.candidates import CandidateModels
 from ecoc_tune.tasks.features import ready_to_train_more
 from ecoc_tune.tasks.importance import column_importance
+from ecoc_tune.tasks.pictures import save_suspects
 from ecoc_tune.tasks.preparing import PreparedSearch, data_of_run
 
 log = logging.getLogger(__name__)
@@ -100,6 +101,7 @@ def audit(run: RunSnapshot, functions: Functions, data: Any, keep: Sequence[str]
             per_class=class_figures(suggested, labels, classes),
         )
         save_audit(run, found)
+        save_suspects(run, dataset, rows[suspects], found.suspects)
         for suspect, (part, row) in zip(found.suspects, places, strict=True):
             suspect |= _cells_to_keep(parts, part, row, keep)
     return found

@@ -2,12 +2,12 @@
 
 from typing import Any
 
-from ecoc_tune.encoders.encoder import LoadedEncoder, layouts_of
+from ecoc_tune.encoders.encoder import LoadedEncoder
 from ecoc_tune.ensemble.pools import Ensemble, Fold, Pool
 from ecoc_tune.files import read_tensors
 from ecoc_tune.inputs.splits import Splits
 from ecoc_tune.learners.description import Description, ensemble_weights
-from ecoc_tune.learners.recipe import Recipe, blocks_read, training_keys
+from ecoc_tune.learners.recipe import Recipe, training_keys
 from ecoc_tune.learners.user_code import Functions
 from ecoc_tune.model.predictor import Predictor
 from ecoc_tune.runs.bank import Bank
@@ -72,7 +72,9 @@ class CandidateModels:
         n = "all" if candidate.n == len(self._manifest.classes) else [candidate.n]
         keys = {
             "seed": space.seed,
-            "data": space.data.model_dump(exclude_defaults=True) | {"folds": self._manifest.folds},
+            "data": space.data.model_dump(exclude_defaults=True)
+            | {"folds": self._manifest.folds}
+            | self._pinned_encoders(candidate),
             "training": training_keys(self.recipes(self.ensemble(candidate).pool)),
             "space": {"n": n, "learners": [candidate.learners], "code": space.grid.code},
             "combiner": space.combiner,
@@ -103,13 +105,20 @@ class CandidateModels:
         pool = Pool.of(candidate.n, len(manifest.classes), manifest.resolved.grid.code, rotation)
         return Ensemble(pool, candidate.learners)
 
+    def _pinned_encoders(self, candidate: Candidate) -> dict[str, Any]:
+        encoders = self._manifest.encoders_read_by(self.recipes(self.ensemble(candidate).pool))
+        names = [encoder.network for encoder in encoders if encoder.is_for_every_learner and encoder.network]
+        if not names:
+            return {"encoder": "none"} if self._manifest.given.data.encoder else {}
+        return {"encoder": names[0] if len(names) == 1 else names}
+
     def _encoders_of(self, recipes: list[Recipe]) -> list[LoadedEncoder]:
         manifest = self._manifest
-        read = blocks_read(recipes, layouts_of(manifest.input_format, manifest.encoders))
+        read = manifest.encoders_read_by(recipes)
         return [
             LoadedEncoder.from_tensors(encoder, read_tensors(self._folder.encoder_files(manifest, index)[0]))
             for index, encoder in enumerate(manifest.encoders)
-            if encoder.name in read
+            if encoder in read
         ]
 
 

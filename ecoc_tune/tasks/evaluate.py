@@ -29,6 +29,7 @@ def evaluate(predictor: Predictor, data: Any, label: str | None, options: ReadOp
         decimal=options.decimal,
         encoding=encoding,
         sheet=options.sheet,
+        columns={images.name: "image"} if (images := description.input_format.images) and images.name else {},
         exact_labels=any(str(name).lower() in MISSING for name in description.classes),
         weight=description.weight,
         # New data may use the model's names already, and those must not be renamed a second time.

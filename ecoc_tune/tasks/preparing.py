@@ -11,12 +11,13 @@ from typing import Any
 from ecoc_tune.encoders.encoder import LoadedEncoder
 from ecoc_tune.ensemble.scoring import scoring_for
 from ecoc_tune.errors import InputError, OtherRunError
+from ecoc_tune.inputs.blocks import VALUES
 from ecoc_tune.inputs.checks import warn_of_doubts
 from ecoc_tune.inputs.dataset import Dataset, Earlier, make_dataset
 from ecoc_tune.inputs.examples import Examples
 from ecoc_tune.inputs.sources.labelled import read_parts
 from ecoc_tune.learners.classic import CLASSIC_MODELS
-from ecoc_tune.learners.recipe import Problem
+from ecoc_tune.learners.recipe import Problem, blocks_read
 from ecoc_tune.learners.tasks import Workload
 from ecoc_tune.learners.user_code import Functions, require_named
 from ecoc_tune.runs.folder import Manifest
@@ -29,6 +30,8 @@ from ecoc_tune.tasks.recipes import RecipeResolver
 from ecoc_tune.tasks.resuming import StoredRun, as_the_run_reads, changed_settings, refuse_changes
 from ecoc_tune.tasks.sizing import SearchSizer
 from ecoc_tune.temporary import log_level
+
+log = logging.getLogger(__name__)
 
 ReadParts = Callable[[Data], dict[str, Examples]]
 
@@ -58,8 +61,38 @@ def prepare(
     if before:
         refuse_changes(changed_settings(before, space))
         space = space.model_copy(update={"data": as_the_run_reads(space.data, before)})
-    resolver = RecipeResolver(space, functions, before)
-    parts = read(space.data)
+
+    resolver = RecipeResolver(space, functions, before, may_add_encoders=True)
+    prepared = _prepared(space, read(space.data), resolver, stored, earlier)
+    if resolver.is_automatic and _encoders_break_the_limit(prepared):
+        log.warning("The search goes on without a pretrained encoder, since no model with one could meet the limit.")
+        resolver = RecipeResolver(space, functions, before, may_add_encoders=False)
+        with log_level("ecoc_tune.inputs", logging.ERROR):  # its warnings have been given
+            prepared = _prepared(space, prepared.parts, resolver, stored, earlier)
+
+    recipes = prepared.manifest.recipes
+    prepared.limits.require_a_point(
+        prepared.grid, [[recipe] for recipe in recipes] if prepared.recipe_space else [recipes]
+    )
+    return prepared
+
+
+def _encoders_break_the_limit(prepared: PreparedSearch) -> bool:
+    pretrained = {encoder.name for encoder in prepared.manifest.encoders if encoder.network}
+    readers = [
+        recipe for recipe in prepared.manifest.recipes if pretrained & set(recipe.blocks(prepared.problem.layouts))
+    ]
+    return bool(readers) and not any(prepared.limits.within(prepared.grid, [recipe]).sizes for recipe in readers)
+
+
+def _prepared(
+    space: SearchSpace,
+    parts: dict[str, Examples],
+    resolver: RecipeResolver,
+    stored: StoredRun | None,
+    earlier: Earlier | None,
+) -> PreparedSearch:
+    before = stored.manifest if stored else None
     dataset = _stored_dataset(space, parts, stored) if stored else _new_dataset(space, parts, resolver, earlier)
     problem = resolver.problem(dataset)
     recipes, recipe_space = resolver.resolve(problem)
@@ -70,7 +103,10 @@ def prepare(
         leaking_columns = warn_of_doubts(dataset, parts, vouched_for=space.data.columns)
     sized = SearchSizer(space, dataset.splits, problem, recipes, recipe_space).with_defaults(stored)
 
-    encoders = resolver.encoders(recipes, dataset)
+    read = blocks_read(recipes, problem.layouts)
+    encoders = [encoder for encoder in resolver.encoders(recipes, dataset) if encoder.name in read]
+    if VALUES in dataset.blocks and VALUES not in read:
+        log.warning(f"{recipes[0].network} reads only the images, so the table's other columns are not used.")
 
     @functools.cache
     def loaded_encoders() -> list[LoadedEncoder]:
@@ -97,7 +133,6 @@ def prepare(
     assets = resolver.assets
     latencies = stored.ledger.latencies if stored else {}
     limits = ModelLimits(manifest, loaded_encoders, assets.functions, parts["train"].first_input(), latencies)
-    limits.require_a_point(sized.grid, [[recipe] for recipe in recipes] if recipe_space else [recipes])
     workload = Workload(dataset, assets.pretrained, assets.functions)
     return PreparedSearch(manifest, sized.grid, recipe_space, problem, loaded_encoders, parts, workload, limits)
 
@@ -120,7 +155,7 @@ def _new_dataset(
 
     def made_with(keys: Data) -> Dataset:
         return make_dataset(
-            parts, keys, image_needs=resolver.image_needs, tokenizer=resolver.tokenizer, earlier=earlier
+            parts, keys, image_needs=resolver.image_needs, tokenizer_for=resolver.choice.tokenizer_for, earlier=earlier
         )
 
     dataset = made_with(space.data)

@@ -2,18 +2,19 @@
 
 import dataclasses
 import functools
+import os
+import shutil
 
+from ecoc_tune.encoders.choice import EncoderChoice
 from ecoc_tune.encoders.encoder import Encoder, layouts_of
-from ecoc_tune.encoders.text import TEXT_FEATURES, TextEncoder
 from ecoc_tune.inputs.columns.image import ImageNeeds
 from ecoc_tune.inputs.dataset import Dataset
-from ecoc_tune.inputs.tokens import Tokenizer
 from ecoc_tune.learners.families import default_network, family_of
 from ecoc_tune.learners.recipe import Assets, Problem, Recipe
 from ecoc_tune.learners.user_code import Functions
 from ecoc_tune.runs.folder import Manifest
 from ecoc_tune.searching.screening import MOST_RECIPES, RecipeSpace
-from ecoc_tune.space.keys import SearchSpace
+from ecoc_tune.space.keys import Data, SearchSpace
 from ecoc_tune.space.ranges import Choose, TrainingRanges, corners, every_draw, fixed
 from ecoc_tune.space.training import RecipeKeys, with_user_keys
 from ecoc_tune.tasks.resuming import (
@@ -26,26 +27,36 @@ from ecoc_tune.tasks.resuming import (
 
 
 class RecipeResolver:
-    def __init__(self, space: SearchSpace, functions: Functions, stored: Manifest | None) -> None:
+    def __init__(
+        self, space: SearchSpace, functions: Functions, stored: Manifest | None, *, may_add_encoders: bool
+    ) -> None:
         """`stored` is the manifest of the run that is resumed, if any."""
-        self.assets = Assets(functions)
+        self.assets = Assets(functions, stored.recipes if stored else ())
         self.portfolio: dict[str, RecipeKeys] = stored.portfolio if stored else {}
         self._space = space
         self._stored = stored
         self._members = space.training.members()
-        self.image_needs = self._needs_of_all_networks()
+        self._needs_of_networks = self._image_needs_of_networks()
 
-        self.tokenizer: Tokenizer | None = None
-        self._text_encoder: Encoder | None = None
-        if space.data.encoder and stored:
-            stored_encoder = next(encoder for encoder in stored.encoders if encoder.name == TEXT_FEATURES)
-            self._text_encoder = stored_encoder.model_copy(update={"network": space.data.encoder})  # it may have moved
-        elif space.data.encoder:
-            self._text_encoder, self.tokenizer = TextEncoder.read(space.data.encoder)
+        names_a_network = any(keys.network or keys.options is not None or keys.augment for keys in self._members)
+        is_open = space.data.encoder == "auto" or (space.data.encoder is None and not names_a_network)
+        self.is_automatic = may_add_encoders and is_open and not stored
+        keys = Data() if stored else space.data
+        self.choice = EncoderChoice(keys, is_automatic=self.is_automatic, has_gpu=self.is_automatic and _has_gpu(space))
+
+    def image_needs(self) -> ImageNeeds:
+        """Images are kept large enough for every network, and in the way of the first pretrained one."""
+        needs = [*self._needs_of_networks, *filter(None, [self.choice.image_needs()])]
+        first_pretrained = next((need for need in needs if need.statistics), ImageNeeds())
+        side = max((need.side for need in needs if need.side), default=self._space.data.image_size)
+        return dataclasses.replace(first_pretrained, side=side)
 
     def problem(self, dataset: Dataset) -> Problem:
         layouts = layouts_of(dataset.input_format, self.encoders([], dataset))
-        return Problem(layouts, dataset.splits.rows_in_training(0), len(dataset.classes), self._space.data.image_size)
+        rows = dataset.splits.rows_in_training(0)
+        return Problem(
+            layouts, rows, len(dataset.classes), self._space.data.image_size, self.choice.network_to_fine_tune
+        )
 
     def default_network(self, problem: Problem) -> str:
         return self._stored.default_network if self._stored else default_network(problem.layouts)
@@ -60,25 +71,29 @@ class RecipeResolver:
         return self._fixed_recipes(problem), None
 
     def encoders(self, recipes: list[Recipe], dataset: Dataset) -> list[Encoder]:
-        """Returns that of `data.encoder`, and those that the recipes add."""
-        encoders = [encoder for recipe in recipes if (encoder := recipe.encoder())]
-        if self._text_encoder and (tokenizer := dataset.input_format.tokenizer):
-            encoders.insert(0, self._text_encoder.model_copy(update={"columns": len(tokenizer.columns)}))
+        """Returns those of `data.encoder`, and those that the recipes add."""
+        if self._stored:
+            now_at = {os.path.basename(name): name for name in self._space.data.encoder_names}  # they may have moved
+            encoders = [
+                encoder.model_copy(update={"network": now_at.get(os.path.basename(encoder.network), encoder.network)})
+                for encoder in self._stored.encoders
+                if encoder.is_for_every_learner
+            ]
+        else:
+            encoders = self.choice.encoders(dataset.input_format)
+        encoders += [encoder for recipe in recipes if (encoder := recipe.encoder())]
         return list({encoder.name: encoder for encoder in encoders}.values())
 
-    def _needs_of_all_networks(self) -> ImageNeeds:
-        """Images are kept large enough for every network, and in the way of the first pretrained one."""
-        size = self._space.data.image_size
-        needs = [
-            family_of(member.network, is_frozen=bool(member.freeze)).image_needs(member, size, self.assets)
-            for member in self._members
-            if member.network
-        ]
-        first_pretrained = next((need for need in needs if need.statistics), ImageNeeds())
-        return dataclasses.replace(first_pretrained, side=max((need.side for need in needs if need.side), default=size))
+    def _image_needs_of_networks(self) -> list[ImageNeeds]:
+        needs = []
+        for keys in self._members:
+            size = keys.image_size or self._space.data.image_size
+            family = family_of(keys.network, keys.freeze or 0) if keys.network else Recipe
+            needs.append(family.image_needs(keys, size, self.assets))
+        return needs
 
     def _family(self, keys: RecipeKeys, problem: Problem) -> type[Recipe]:
-        return family_of(keys.network or self.default_network(problem), is_frozen=bool(keys.freeze))
+        return family_of(keys.network or self.default_network(problem), keys.freeze or 0)
 
     def _presets(self, keys: RecipeKeys, problem: Problem) -> dict[str, RecipeKeys]:
         return self._family(keys, problem).presets(keys, problem)
@@ -131,6 +146,12 @@ class RecipeResolver:
             keys = members[0]
             preset = self.portfolio[choose("recipe", list(self.portfolio))]
             if varied:
-                preset = self._family(keys, problem).varied(preset, keys, problem, choose)
+                preset = self._family(with_user_keys(preset, keys), problem).varied(preset, keys, problem, choose)
             members = [with_user_keys(preset, keys)]
         return [self._completed(member, problem) for member in members]
+
+
+def _has_gpu(space: SearchSpace) -> bool:
+    """A cluster's GPUs are out of sight here, so they count only if `resources.gpus` names them."""
+    gpus = space.resources.gpus
+    return shutil.which("nvidia-smi") is not None if gpus == "auto" else gpus > 0

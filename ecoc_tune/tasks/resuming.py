@@ -154,6 +154,8 @@ def changed_settings(manifest: Manifest, now: SearchSpace) -> list[str]:
         and manifest.given.data.columns.items() <= now.data.columns.items()
     ):
         new["data.columns"] = old["data.columns"]
+    if now.data.encoder == "none" and not any(encoder.is_for_every_learner for encoder in manifest.encoders):
+        new["data.encoder"] = old["data.encoder"]
     orders = {column.day_first for column in manifest.input_format.columns if isinstance(column, Date)} - {None}
     if now.data.day_first not in (None, *orders) and orders:
         old["data.day_first"], new["data.day_first"] = not now.data.day_first, now.data.day_first
@@ -223,10 +225,10 @@ def _fixed_settings(space: SearchSpace) -> dict[str, object]:
             value = "not set"
         elif key in ("test", "validation") and isinstance(value, str):
             value = "a file"
-        elif (key, value) == ("group", "auto"):
+        elif key in ("group", "encoder") and value == "auto":
             value = "not set"
         elif key == "encoder":
-            value = os.path.basename(value)
+            value = ", ".join(map(os.path.basename, space.data.encoder_names or ["none"]))
         settings[f"data.{key}"] = value
     return settings | {"seed": space.seed}
 

@@ -67,6 +67,7 @@ def retraining_request(
     is_path = isinstance(data, str | os.PathLike)
     # Folds serve to choose among candidates, and here there is only one.
     keys["data"] = keys.get("data", {}) | {"source": os.fspath(data) if is_path else None, "folds": 1}
+    keys["data"] |= {"encoder": pinned["data"].get("encoder")}
     keys |= {"training": pinned["training"], "space": pinned["space"]}
     space = _with_shared_keys_winning(load_space(keys, overrides))
 

@@ -34,6 +34,7 @@ from ecoc_tune.searching.training_plan import Plan
 from ecoc_tune.space.keys import Data, SearchSpace
 from ecoc_tune.space.loading import is_remote
 from ecoc_tune.tasks.features import ready_to_train
+from ecoc_tune.tasks.pictures import save_mistakes
 from ecoc_tune.tasks.preparing import PreparedSearch, prepare
 from ecoc_tune.tasks.resuming import StoredRun, carried_over, same_search_elsewhere, stored_run
 from ecoc_tune.tasks.tracking import MlflowTracker, require_mlflow
@@ -223,8 +224,9 @@ class _Invocation:
             workload = ready_to_train(self.prepared, self.folder, manifest, self.executor)
             self.executor.run(plan, workload, self._snapshot)
         results = final_results(plan)
+        run = RunSnapshot(str(self.folder.path), self.folder, manifest, results)
+        save_mistakes(run, self.prepared.workload.dataset)
         if self.request.amend:
-            run = RunSnapshot(str(self.folder.path), self.folder, manifest, results)
             results = self.request.amend(run, self.prepared)
         return results
 

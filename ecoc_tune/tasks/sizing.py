@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass
 
+from ecoc_tune.encoders.image import PHOTO_FEATURES
 from ecoc_tune.inputs.blocks import VALUES, slots_in
 from ecoc_tune.inputs.splits import Splits
 from ecoc_tune.learners.recipe import Problem, Recipe
@@ -18,6 +19,8 @@ _SECONDS_IN_A_SEARCH = 500  # what the default L of the default recipes aims at
 _MOST_TERM_BYTES = 80e6  # in an ensemble of the default size
 _MOST_TERM_BYTES_IN_A_PACK = 30e6  # in larger packs, each learner is slower than it is alone
 _MOST_FOLDS_AT_UNKNOWN_COST = 3
+_ROWS_FOR_ONE_FOLD_OF_IMAGES = 1000
+_MOST_LEARNERS_OF_WAYS = 8
 # With many terms or classes, codes have rarely won, so the default search gives them only a brief look.
 _SECONDS_FOR_A_BRIEF_LOOK = 0.4  # of one learner in all folds; quicker ones get the usual search
 _SECONDS_IN_A_BRIEF_SEARCH = 30
@@ -47,6 +50,9 @@ class SearchSizer:
         self._has_many_classes = has_many_classes(problem.n_classes)
         self._has_terms = any(slot.is_sparse for slot in slots_in(problem.layouts.get(VALUES)))
         self._folds = len(splits.folds)
+        self._weighs_ways = recipe_space is not None and any(
+            name.startswith(f"{PHOTO_FEATURES} ") for name in problem.layouts
+        )
 
         self._costs = [recipe.cost(problem) for recipe in recipes]
         self._term_weights = max(cost.term_weights for cost in self._costs)
@@ -59,6 +65,8 @@ class SearchSizer:
         What a time budget can pay for is known only once a learner has been timed.
         """
         folds = self._folds if self._seconds_for_a_learner else min(self._folds, _MOST_FOLDS_AT_UNKNOWN_COST)
+        if self._weighs_ways and len(self._splits.fitting) >= _ROWS_FOR_ONE_FOLD_OF_IMAGES:
+            return 1
         grid = self._grid(self._default_points())
         if not grid.sizes:  # the space is refused later
             return folds
@@ -121,6 +129,10 @@ class SearchSizer:
         return points.model_copy(update={"learners": Range(low=sizes[0], high=max(most, sizes[-1]))})
 
     def _default_points(self) -> GridKeys:
+        if self._weighs_ways:  # each way has a limit of its own
+            return default_grid(
+                self._space.grid, self._n_classes, _MOST_LEARNERS_OF_WAYS, is_limited=True, tries_one_code=True
+            )
         is_brief = self._is_brief()
         return default_grid(
             self._space.grid,

@@ -11,7 +11,7 @@ from ecoc_tune.cluster.connection import PACKAGE_FOLDER
 from ecoc_tune.cluster.job_driver import COMMAND_VARIABLE, JOB_VARIABLE
 from ecoc_tune.cluster.jobs import STOP_SECONDS, JobClient
 from ecoc_tune.cluster.shipping import SPACE_FILE, stage
-from ecoc_tune.encoders.image_networks import is_timm
+from ecoc_tune.encoders.image_networks import is_on_the_hub
 from ecoc_tune.errors import InputError
 from ecoc_tune.space.keys import SearchSpace
 from ecoc_tune.space.loading import flattened, is_remote
@@ -38,7 +38,9 @@ def submit_search(
     with tempfile.TemporaryDirectory() as folder:
         stage(space, Path(folder), send_files=send_files)
         if send_files and _is_all_here(space):
-            prepare_afresh(space)
+            # The cluster fetches any default encoders itself.
+            keys = space.data if space.data.encoder_names else space.data.model_copy(update={"encoder": "none"})
+            prepare_afresh(space.model_copy(update={"data": keys}))
         cluster = JobClient(url)
         cluster.submit(
             job,
@@ -68,8 +70,8 @@ def _is_all_here(space: SearchSpace) -> bool:
         space.data.source,
         space.data.validation,
         space.data.test,
-        space.data.encoder,
+        *space.data.encoder_names,
         *(member.weights for member in members),
     ]
-    named += [member.network for member in members if is_timm(member.network)]
+    named += [member.network for member in members if is_on_the_hub(member.network)]
     return all(name == "digits" or Path(name).expanduser().exists() for name in named if isinstance(name, str))

@@ -144,6 +144,8 @@ def _signature(manifest: Manifest, examples: Examples) -> Any:
 
 def _must_stay_text(column: Column, cells: Cells) -> bool:
     """Returns whether a column of categories or text has a cell that a CSV reader would change into a number."""
+    if cells.is_array:
+        return False
     if not column.has_vocabulary or not cells.is_text:
         return False
     return column.shown_as == "text" or any(is_numeral(text) and not _is_plain(text) for text in cells.distinct[1])

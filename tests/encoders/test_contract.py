@@ -13,7 +13,7 @@ from ecoc_tune.space.loading import load_space
 from ecoc_tune.tasks.features import features_of
 from ecoc_tune.tasks.preparing import prepare_afresh
 from tests.in_process import InProcess
-from tests.support import QUICK, messages, pictures, write_encoder, write_timm
+from tests.support import QUICK, messages, pictures, write_encoder, write_products, write_timm
 
 
 def text_space():
@@ -21,18 +21,25 @@ def text_space():
     return {"data": {"source": "rows.csv", "label": "kind", "encoder": write_encoder()}, "training": QUICK}
 
 
-def image_space():
+def image_space(training, **data):
     write_timm("test_resnet", input_size=(3, 32, 32))
     x, y = pictures()
     np.savez("images.npz", x=x, y=y)
-    return {"data": {"source": "images.npz"}, "training": {"network": "net", "freeze": True}}
+    return {"data": {"source": "images.npz", **data}, "training": training}
 
 
-SPACES = {"text": text_space, "image": image_space}
+SPACES = {
+    "text": text_space,
+    "image": lambda: image_space({"network": "net", "freeze": True}),
+    "stem": lambda: image_space({"network": "net", "freeze": 0.5}),
+    "photo": lambda: image_space(QUICK, encoder="net"),
+    "thumbnails": lambda: {"data": {"source": write_products(), "label": "kind"}, "training": QUICK},
+}
 
 
 @pytest.fixture(params=sorted(_STORED_KINDS))
-def case(request):
+def case(request, monkeypatch):
+    monkeypatch.setattr("ecoc_tune.learners.worker.has_bfloat16", lambda device: False)
     prepared = prepare_afresh(load_space(SPACES[request.param]()))
     (loaded,) = prepared.loaded_encoders()
     return loaded, prepared.workload.dataset
@@ -54,7 +61,7 @@ def test_it_is_the_same_after_it_was_stored_and_its_source_is_gone(case):
     loaded, dataset = case
     expected = features(loaded, dataset)
     fitted = loaded.fitted_to(expected, dataset.splits.fitting)
-    shutil.rmtree(loaded.encoder.network)
+    shutil.rmtree(loaded.encoder.network or "shop")
     described = TypeAdapter(AnyEncoder).validate_json(loaded.encoder.model_dump_json())
     restored = LoadedEncoder.from_tensors(described, fitted.tensors())
     assert restored.encoder.slots() == fitted.encoder.slots()
@@ -76,6 +83,8 @@ def test_only_rows_that_are_new_to_these_weights_are_computed(case):
     np.testing.assert_allclose(features_of(loaded, dataset, executor), features(loaded, dataset), atol=1e-4)
     assert executor.rows == dataset.blocks.rows - 20
 
+    if not loaded.encoder.network:
+        return
     name = next(name for name, value in loaded.weights.items() if value.ndim > 1)
     other = LoadedEncoder(loaded.encoder, loaded.weights | {name: loaded.weights[name] + 1})
     executor = Counting()

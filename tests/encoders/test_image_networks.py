@@ -36,7 +36,7 @@ def first_input(found):
     return found.manifest.recipes[0].scaler(dataset.layouts[PIXELS])(torch.tensor(matrix(dataset)[:1]))
 
 
-def test_timm_gets_its_own_crop_interpolation_and_mean(photo):
+def test_timm_gets_the_whole_image_with_its_own_interpolation_and_mean(photo):
     config = {
         "input_size": (3, 96, 96),
         "crop_pct": 0.75,
@@ -45,7 +45,7 @@ def test_timm_gets_its_own_crop_interpolation_and_mean(photo):
         "std": (0.5,) * 3,
     }
     write_timm("test_resnet", **config)
-    expected = timm.data.create_transform(**config)(photo)
+    expected = timm.data.create_transform(**config | {"crop_pct": 1.0}, crop_mode="squash")(photo)
     assert (first_input(prepared({"network": "net"}))[0] - expected).abs().mean() < 0.05
 
 
@@ -53,7 +53,8 @@ def test_torchvision_gets_its_own_too(photo):
     network = models.googlenet(aux_logits=False, init_weights=False, transform_input=True, num_classes=2).eval()
     save_file(network.state_dict(), "weights.safetensors")
     found = prepared({"network": "googlenet", "weights": "weights.safetensors"})
-    assert (first_input(found)[0] - models.GoogLeNet_Weights.DEFAULT.transforms()(photo)).abs().mean() < 0.05
+    expected = models.GoogLeNet_Weights.DEFAULT.transforms(resize_size=224)(photo.resize((224, 224)))
+    assert (first_input(found)[0] - expected).abs().mean() < 0.05
     recipe = found.manifest.recipes[0]
     assert recipe.build(2, {}).transform_input
     assert network.state_dict().keys() - found.workload.pretrained[recipe.weights_digest].keys() == {

@@ -12,7 +12,7 @@ from ecoc_tune.learners.row_scaler import RowScaler
 
 class NearestNeighbours(Recipe):
     @classmethod
-    def claims(cls, network, *, is_frozen):
+    def claims(cls, network, freeze):
         return network == "nearest_neighbours"
 
     @classmethod

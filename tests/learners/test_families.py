@@ -31,6 +31,7 @@ EXAMPLES = {
         {"network": "small_cnn", "options": {"width": 4}, "epochs": 12, "batch_size": 16},
     ),
     "LibraryRecipe": ("images", {"network": "net", "epochs": 12, "lr": 3e-3, "batch_size": 16}),
+    "TailRecipe": ("images", {"network": "net", "freeze": 0.5, "epochs": 12, "lr": 3e-3, "batch_size": 16}),
     "HeadRecipe": ("images", {"network": "net", "freeze": True, "options": {"hidden": [16]}}),
 }
 

@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 from ecoc_tune import InputError
-from ecoc_tune.encoders.image_networks import is_timm
+from ecoc_tune.encoders.image_networks import is_on_the_hub
 from ecoc_tune.space.keys import Data
 from ecoc_tune.space.loading import load_space, shipped_spaces
 from tests.support import load_dataset, pictures, recipe_for
@@ -101,7 +101,7 @@ def test_every_shipped_space_is_valid_for_its_data():
         points = default_grid(space.grid, n_classes, 16)
         assert n_classes in Grid.of(space.model_copy(update={"grid": points}), n_classes).sizes
         for member in space.training.members():
-            if not is_timm(member.network):  # those would be downloaded
+            if not is_on_the_hub(member.network):  # those would be downloaded
                 assert (
                     recipe_for(
                         images, member.model_dump() | {"weights": None, "network": member.network or "small_cnn"}

@@ -263,7 +263,7 @@ def _mark_of_table(table: Table) -> Decimal | None:
     for cells in map(table.cells, table.columns):
         if cells.is_text and all(map(is_numeral, cells.sample[::10])):
             marks += filter(None, [mark_evidence(pa.array(cells.sample, pa.string())).majority])
-        elif table.source.separator and pa.types.is_floating(cells.values.type):
+        elif table.source.separator and not cells.is_array and pa.types.is_floating(cells.values.type):
             marks.append(".")
         if len(marks) == MANY_VALUES:
             break

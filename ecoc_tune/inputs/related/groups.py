@@ -17,7 +17,7 @@ from ecoc_tune.inputs.columns.text import Text
 from ecoc_tune.inputs.examples import Examples
 from ecoc_tune.inputs.fitting import Kind, Kinds
 from ecoc_tune.inputs.related.copies import ComparedColumn, edited_copies, exact_copies
-from ecoc_tune.inputs.related.links import Links, groups_of, keys_of_texts
+from ecoc_tune.inputs.related.links import Links, groups_of, keys_of_texts, sharing_a_value
 from ecoc_tune.inputs.related.near import Neighbours, named_alike, near_rows, thumbnails
 from ecoc_tune.inputs.table import Cells
 from ecoc_tune.inputs.values import canonical
@@ -85,7 +85,12 @@ class _Compared:
         self._files: list[str] = []
         self._thumbnails = None if pixels is None else thumbnails(pixels)
         if pixels is not None:
-            self._keys["copies of an image"] = Blocks({PIXELS: pixels}).row_digests()
+            digests = Blocks({PIXELS: pixels}).row_digests()
+            assert self._thumbnails is not None
+            self._has_picture = np.asarray(self._thumbnails.any(axis=1))
+            # A placeholder that many rows have does not relate them.
+            is_own = self._has_picture & (sharing_a_value(digests) <= max(10, len(digests) / 20))
+            self._keys["copies of an image"] = np.where(is_own, digests, np.uint64(0))
         if spec.group and spec.group_column:
             self._keys[spec.group] = keys_of_texts(_group_names(parts, spec))
 
@@ -107,7 +112,8 @@ class _Compared:
         if self._numbers:
             links["near copies"] = near_rows(np.column_stack(self._numbers)[:rows], labels)
         if self._thumbnails is not None:
-            neighbours = Neighbours.among(self._thumbnails[:rows], labels)
+            alone = labels.max() + 1 + np.arange(rows)  # a row with no picture is compared with no other
+            neighbours = Neighbours.among(self._thumbnails[:rows], np.where(self._has_picture[:rows], labels, alone))
             links["near copies of an image"] = neighbours.links()
             if self._files:
                 links |= named_alike(self._files[:rows], labels, neighbours.nearest)
@@ -116,7 +122,8 @@ class _Compared:
     def _add(self, name: str, kind: Kind, parts: list[Cells]) -> None:
         if kind.column is Images:
             files = [picture for cells in parts if cells.holds_pictures for picture in cells.values]
-            self._files = files if all(isinstance(file, str) for file in files) else []
+            is_whole = self._thumbnails is not None and len(files) == len(self._thumbnails)
+            self._files = files if is_whole and all(isinstance(file, str) for file in files) else []
         elif parts[0].is_array:
             if len({cells.values.shape[1:] for cells in parts}) == 1:  # others are refused as they are encoded
                 self._add_array(np.concatenate([cells.values for cells in parts]))

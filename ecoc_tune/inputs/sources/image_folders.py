@@ -11,10 +11,10 @@ from pathlib import Path, PurePath
 import numpy as np
 
 from ecoc_tune.errors import InputError, some_of
-from ecoc_tune.inputs.examples import PART_OF_NAME, Examples
+from ecoc_tune.inputs.examples import Examples
 from ecoc_tune.inputs.images import is_clutter, is_image, visible_entries, warn_of_other_files
 from ecoc_tune.inputs.locations import address_within, remote_files
-from ecoc_tune.inputs.table import Table
+from ecoc_tune.inputs.table import PART_OF_NAME, Table
 from ecoc_tune.inputs.values import as_objects
 
 log = logging.getLogger(__name__)

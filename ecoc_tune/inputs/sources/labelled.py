@@ -14,23 +14,15 @@ import pandas as pd
 from PIL import Image
 
 from ecoc_tune.errors import InputError, nearest_hint, some_of
-from ecoc_tune.inputs.examples import (
-    PART_OF_NAME,
-    Examples,
-    from_pair,
-    from_table,
-    label_column,
-    relabelled,
-    without_weightless_rows,
-)
+from ecoc_tune.inputs.examples import Examples, from_pair, from_table, label_column, relabelled, without_weightless_rows
 from ecoc_tune.inputs.locations import local_path
 from ecoc_tune.inputs.sources.arrays import read_npz
 from ecoc_tune.inputs.sources.image_folders import local_folder, parts_of_folder, remote_image_folder
 from ecoc_tune.inputs.sources.named import read_named
 from ecoc_tune.inputs.sources.parquet import parquet_parts
-from ecoc_tune.inputs.sources.tables import TABLE_FILES, read_table, table_path
+from ecoc_tune.inputs.sources.tables import TABLE_FILES, read_table, table_path, tables_beside_photos
 from ecoc_tune.inputs.sources.unlabelled import is_frame
-from ecoc_tune.inputs.table import BARE, ReadOptions, Table
+from ecoc_tune.inputs.table import PART_OF_NAME, ReadOptions, Table
 from ecoc_tune.inputs.values import as_text, canonical, spelling_key
 from ecoc_tune.space.keys import Data
 from ecoc_tune.space.loading import DATA_SET_NAMES, is_remote
@@ -73,14 +65,23 @@ def read_parts(
         yield {part: parts[part] for part in PARTS if part in parts}
 
 
-def files_read_in(folder: Path) -> list[Path]:
-    """Returns the files that a search reads, if its source is this folder."""
-    table = table_path(folder)
-    if table:
-        return parquet_parts(table) if table.is_dir() else [table]
-    with log_level("ecoc_tune.inputs", logging.ERROR):  # the search will give these warnings
-        parts = parts_of_folder(local_folder(folder))
-    return [Path(file) for examples in parts.values() for file in examples.inputs.columns[BARE]]
+def files_read_in(source: Path, spec: Data) -> list[Path]:
+    """Returns the files that a search reads, if its source is this folder or table."""
+    table = table_path(source)
+    tables = [table] if table else []
+    if not table and spec.label and source.is_dir():
+        tables = list(tables_beside_photos(source).values())
+    if not tables and not source.is_dir():
+        return [source]
+    files = [part for table in tables for part in (parquet_parts(table) if table.is_dir() else [table])]
+
+    # The search will give these warnings.
+    with log_level("ecoc_tune.inputs", logging.ERROR), ExitStack() as cleanup:
+        for examples in _Reader(spec, (), cleanup).read(source, "data").values():
+            for cells in map(examples.inputs.cells, examples.inputs.columns):
+                pictures = cells.values if cells.holds_pictures else []
+                files += [Path(file) for file in pictures if isinstance(file, str) and file and not is_remote(file)]
+    return list(dict.fromkeys(files))
 
 
 def _check_named_things(spec: Data, train: Examples) -> None:
@@ -134,6 +135,8 @@ class _Reader:
             options = ReadOptions(decimal=spec.decimal, encoding=spec.encoding, sheet=spec.sheet)
             table = read_table(file, origin, label_column(spec, origin), as_typed, options)
             return {"train": from_table(table, spec)}
+        if path.is_dir() and spec.label and (tables := tables_beside_photos(path)):
+            return {part: self._from_path(file, f"{origin}/{file.name}")["train"] for part, file in tables.items()}
         if path.is_dir():
             return parts_of_folder(local_folder(path), spec.group_column)
         if path.suffix.lower() == ".npz":

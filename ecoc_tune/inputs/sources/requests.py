@@ -13,6 +13,7 @@ from ecoc_tune.inputs.input_format import InputFormat
 from ecoc_tune.inputs.sources.arrays import numeric_array
 from ecoc_tune.inputs.sources.unlabelled import encoded_pieces
 from ecoc_tune.inputs.table import Source, Table, respelled
+from ecoc_tune.inputs.values import is_missing
 
 _ORIGIN = "The input"
 _ROWS_AT_ONCE = 1024
@@ -71,7 +72,10 @@ def _as_inputs(rows: list[Any], first_row: int, source: Source) -> Any:
 
 def _plain_row(row: Any, input_format: InputFormat) -> Any:
     if not input_format.is_bare:
-        return _record(row, input_format.names)
+        record = _record(row, input_format.names)
+        if images := input_format.images:
+            record[images.name] = image_of_a_cell(record[images.name], images.name)
+        return record
     if input_format.images and not isinstance(row, list):
         return _image(row)
     return _numbers(row)
@@ -119,10 +123,23 @@ def _numbers(row: Any) -> np.ndarray:
 
 
 def _image(row: Any) -> ImageBytes:
-    """It takes base64 with or without padding, in either alphabet, and within a data: URL."""
     if not isinstance(row, dict) or not isinstance(row.get("image"), str):
         raise InputError('This model takes {"image": BASE64} for each row.')
-    text = row["image"].strip()
+    return _from_base64(row["image"])
+
+
+def image_of_a_cell(cell: Any, column: str) -> ImageBytes | None:
+    """An empty cell is a missing photo."""
+    if is_missing(cell) or cell == "":
+        return None
+    if not isinstance(cell, str):
+        raise InputError(f"The cell {column!r} should be an image in base64, or null.")
+    return _from_base64(cell)
+
+
+def _from_base64(text: str) -> ImageBytes:
+    """It takes base64 with or without padding, in either alphabet, and within a data: URL."""
+    text = text.strip()
     if text[:5].lower() == "data:":
         text = text.partition(",")[2]
     try:

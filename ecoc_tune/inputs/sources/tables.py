@@ -11,13 +11,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ecoc_tune.errors import InputError, first_line
+from ecoc_tune.inputs.images import visible_entries
 from ecoc_tune.inputs.limits import require_room
 from ecoc_tune.inputs.numerals import mark_evidence, plain_numbers
 from ecoc_tune.inputs.sources.delimited import DelimitedFile, lines_of
 from ecoc_tune.inputs.sources.parquet import parquet_pieces
 from ecoc_tune.inputs.sources.workbooks import read_sheets
-from ecoc_tune.inputs.table import ReadOptions, Source, Table
+from ecoc_tune.inputs.table import PART_OF_NAME, ReadOptions, Source, Table
 from ecoc_tune.inputs.values import folded
+from ecoc_tune.space.loading import is_remote
 
 log = logging.getLogger(__name__)
 
@@ -49,10 +51,31 @@ def table_path(path: Path) -> Path | None:
     return None if next(files, None) else table_path(first)
 
 
+def tables_beside_photos(folder: Path) -> dict[str, Path]:
+    """Returns a folder's tables by their parts: one table, or some named `train`, `test` and so on."""
+    entries = [Path(entry.path) for entry in visible_entries(folder)]
+    if len(entries) == 1 and entries[0].is_dir():  # the wrapper that unpacking an archive leaves
+        return tables_beside_photos(entries[0])
+    tables = [entry for entry in entries if entry.is_file() and entry.suffix != ".txt" and table_path(entry)]
+    by_part = {
+        PART_OF_NAME[stem]: table for table in tables if (stem := table.name.partition(".")[0].lower()) in PART_OF_NAME
+    }
+    return by_part or ({"train": tables[0]} if len(tables) == 1 else {})
+
+
 def read_pieces(
     path: Path, origin: str, wanted: Collection[str], options: ReadOptions, *, is_kept_whole: bool = False
 ) -> Iterator[Table]:
     """Yields a table a piece at a time. Its header is the row that names the `wanted` columns."""
+    is_downloaded = is_remote(origin) and not origin.lower().endswith(".zip")
+    folder = origin.rpartition("/")[0] if is_downloaded else str(path.absolute().parent)
+    for piece in _pieces_of(path, origin, wanted, options, is_kept_whole=is_kept_whole):
+        yield piece.with_source(folder=folder)
+
+
+def _pieces_of(
+    path: Path, origin: str, wanted: Collection[str], options: ReadOptions, *, is_kept_whole: bool
+) -> Iterator[Table]:
     if _suffix(path) in _JSON and path.is_file():
         yield from _json_pieces(path, origin, wanted, options)
         return

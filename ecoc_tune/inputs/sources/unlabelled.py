@@ -133,7 +133,7 @@ def _file_pieces(
             input_format = as_spelled_in(read_pieces(file, origin, names, options), input_format, options)
         for table in read_pieces(file, origin, names, options):
             yield from _pieces(table, input_format, keep, is_file=True)
-    elif input_format.images and (path.is_dir() or is_image(path.name)):
+    elif input_format.images and len(input_format.names) == 1 and (path.is_dir() or is_image(path.name)):
         files = image_files(path) if path.is_dir() else [str(path)]
         if not files:
             raise InputError(f"{origin} holds no images.")
@@ -208,5 +208,7 @@ def possible_digests(table: Table, input_format: InputFormat) -> np.ndarray:
     """Returns [m, ways] those that a run could have for each row. Images in shards are known by their files."""
     digests = [np.concatenate([piece.blocks.row_digests() for piece in encoded_pieces(table, input_format)])]
     if input_format.images and (cells := input_format.matched(table).cells(input_format.images.name)).holds_pictures:
-        digests.append(content_digests(list(cells.values))[0])
+        of_files = content_digests(list(cells.values))[0]
+        others = input_format.encode_all_but_images(cells.table)
+        digests.append(of_files ^ others.row_digests() if others else of_files)
     return np.column_stack(digests)

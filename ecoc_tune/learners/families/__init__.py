@@ -5,31 +5,32 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, BeforeValidator, JsonValue, SerializeAsAny
 
-from ecoc_tune.inputs.blocks import PIXELS, Layouts
+from ecoc_tune.inputs.blocks import PIXELS, VALUES, Layouts
 from ecoc_tune.learners.families.convolutional import ConvolutionalRecipe
 from ecoc_tune.learners.families.head import HeadRecipe
 from ecoc_tune.learners.families.library import LibraryRecipe
 from ecoc_tune.learners.families.mlp import MlpRecipe
 from ecoc_tune.learners.families.own import OwnRecipe
+from ecoc_tune.learners.families.tail import TailRecipe
 from ecoc_tune.learners.recipe import Recipe
 
 # The first that claims a network builds it. The last claims all that are left.
-FAMILIES: list[type[Recipe]] = [HeadRecipe, MlpRecipe, ConvolutionalRecipe, OwnRecipe, LibraryRecipe]
+FAMILIES: list[type[Recipe]] = [HeadRecipe, TailRecipe, MlpRecipe, ConvolutionalRecipe, OwnRecipe, LibraryRecipe]
 
 
-def family_of(network: str, *, is_frozen: bool) -> type[Recipe]:
-    return next(family for family in FAMILIES if family.claims(network, is_frozen=is_frozen))
+def family_of(network: str, freeze: float) -> type[Recipe]:
+    return next(family for family in FAMILIES if family.claims(network, freeze))
 
 
 def default_network(layouts: Layouts) -> str:
     """Returns the network for keys that name none."""
-    return "small_cnn" if PIXELS in layouts else "tabular"
+    return "small_cnn" if PIXELS in layouts and VALUES not in layouts else "tabular"
 
 
 def _in_its_family(stored: Any) -> Any:
     if isinstance(stored, Recipe):
         return stored
-    return family_of(stored["network"], is_frozen=bool(stored.get("freeze"))).model_validate(stored)
+    return family_of(stored["network"], stored.get("freeze") or 0).model_validate(stored)
 
 
 AnyRecipe = Annotated[SerializeAsAny[Recipe], BeforeValidator(_in_its_family)]

@@ -2,7 +2,8 @@
 
 from typing import TYPE_CHECKING, Any, Self
 
-from ecoc_tune.learners.network_recipe import NetworkRecipe, checked_options, image_side, pixels_for
+from ecoc_tune.learners.families.image_presets import ways_to_learn_images
+from ecoc_tune.learners.network_recipe import NetworkRecipe, blocks_of_rows, checked_options, image_side, pixels_for
 from ecoc_tune.learners.recipe import Assets, Problem
 from ecoc_tune.learners.user_code import Functions
 from ecoc_tune.space.training import RecipeKeys
@@ -40,16 +41,25 @@ _SMALLEST_SIDE_OF_THE_PAPERS = 16
 
 class ConvolutionalRecipe(NetworkRecipe):
     @classmethod
-    def claims(cls, network: str, *, is_frozen: bool) -> bool:
+    def claims(cls, network: str, freeze: float) -> bool:
         return network in CONVOLUTIONAL_NETWORKS
+
+    @classmethod
+    def presets(cls, keys: RecipeKeys, problem: Problem) -> dict[str, RecipeKeys]:
+        """Keys with no network are this family's. With an encoder at hand, other ways compete with it."""
+        is_open = keys.network is None and keys.options is None and bool(blocks_of_rows(problem.layouts))
+        return ways_to_learn_images(keys, problem) if is_open else {}
 
     @classmethod
     def complete(cls, keys: RecipeKeys, problem: Problem, assets: Assets) -> Self:
         pixels_for(keys.network, problem)
         defaults = CONVOLUTIONAL_NETWORKS[str(keys.network)]
         options = checked_options(keys.network, defaults.get("options", {}), keys.options or {})
-        side = image_side(keys.network, problem, 1 if keys.network == "small_cnn" else _SMALLEST_SIDE_OF_THE_PAPERS)
+        side = image_side(keys, problem, 1 if keys.network == "small_cnn" else _SMALLEST_SIDE_OF_THE_PAPERS)
         return cls._completed(keys, defaults, problem, assets, options=options, image_side=side)
+
+    def affordable_learners(self) -> int | None:
+        return 4
 
     @property
     def is_small(self) -> bool:

@@ -4,7 +4,7 @@ from typing import Any, Self
 
 from ecoc_tune.encoders.encoder import Encoder
 from ecoc_tune.encoders.image import ImageEncoder, image_features
-from ecoc_tune.encoders.image_networks import ImageNetwork, PretrainedInputs, is_timm
+from ecoc_tune.encoders.image_networks import ImageNetwork, PretrainedInputs, is_on_the_hub
 from ecoc_tune.errors import InputError
 from ecoc_tune.inputs.blocks import Layouts
 from ecoc_tune.inputs.columns.image import ImageNeeds
@@ -26,14 +26,15 @@ class HeadRecipe(MlpRecipe):
     freeze: bool
     inputs: PretrainedInputs | None = None
     timm_config: dict[str, Any] | None = None
+    transformers_config: dict[str, Any] | None = None
 
     @classmethod
-    def claims(cls, network: str, *, is_frozen: bool) -> bool:
-        return is_frozen
+    def claims(cls, network: str, freeze: float) -> bool:
+        return freeze == 1
 
     @classmethod
     def image_needs(cls, keys: RecipeKeys, image_size: int | None, assets: Assets) -> ImageNeeds:
-        _require_pretrained(keys)
+        require_pretrained(keys)
         return LibraryRecipe.image_needs(keys, image_size, assets)
 
     @classmethod
@@ -42,7 +43,7 @@ class HeadRecipe(MlpRecipe):
 
     @classmethod
     def complete(cls, keys: RecipeKeys, problem: Problem, assets: Assets) -> Self:
-        _require_pretrained(keys)
+        require_pretrained(keys)
         usual_options = _DEFAULTS["options"]
         if (keys.options or {}).keys() & {"dropout", "frequencies"}:  # these options make the head a `tabular`
             usual_options = TABULAR_OPTIONS | usual_options | {"frequencies": 0}
@@ -67,10 +68,10 @@ class HeadRecipe(MlpRecipe):
         return _USUAL_FEATURES
 
 
-def _require_pretrained(keys: RecipeKeys) -> None:
-    is_pretrained = is_timm(keys.network) or (keys.network and keys.weights)
+def require_pretrained(keys: RecipeKeys) -> None:
+    is_pretrained = is_on_the_hub(keys.network) or (keys.network and keys.weights)
     if not is_pretrained or keys.augment or is_user_function(keys.network):
         raise InputError(
-            "training.freeze takes a pretrained timm or torchvision network, and no training.augment, "
+            "training.freeze takes a pretrained network of timm, transformers or torchvision, and no training.augment, "
             f"because features are computed once; got {keys.network!r}."
         )

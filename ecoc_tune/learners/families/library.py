@@ -1,10 +1,10 @@
-"""The image networks of timm and torchvision, fine-tuned or trained from scratch."""
+"""The image networks of timm, transformers and torchvision, fine-tuned or trained from scratch."""
 
 import logging
 from typing import TYPE_CHECKING, Any, Self
 
 from ecoc_tune.encoders.hub import Weights
-from ecoc_tune.encoders.image_networks import ImageNetwork, is_timm, require_known_to_torchvision
+from ecoc_tune.encoders.image_networks import ImageNetwork, is_on_the_hub, require_known_to_torchvision
 from ecoc_tune.inputs.blocks import Layouts
 from ecoc_tune.inputs.columns.image import ImageNeeds
 from ecoc_tune.inputs.images import Fitting
@@ -42,7 +42,7 @@ _SMALLEST_ALEXNET_SIDE = 63
 
 class LibraryRecipe(ImageNetwork, NetworkRecipe):
     @classmethod
-    def claims(cls, network: str, *, is_frozen: bool) -> bool:
+    def claims(cls, network: str, freeze: float) -> bool:
         return True
 
     @classmethod
@@ -56,9 +56,9 @@ class LibraryRecipe(ImageNetwork, NetworkRecipe):
 
     @classmethod
     def complete(cls, keys: RecipeKeys, problem: Problem, assets: Assets) -> Self:
-        if not is_timm(keys.network):
+        if not is_on_the_hub(keys.network):
             require_known_to_torchvision(str(keys.network), [*MLPS, *CONVOLUTIONAL_NETWORKS])
-        defaults = FINE_TUNED if keys.weights or is_timm(keys.network) else FROM_SCRATCH
+        defaults = FINE_TUNED if keys.weights or is_on_the_hub(keys.network) else FROM_SCRATCH
         if keys.network == "alexnet":
             defaults = _ALEXNET
         return cls._completed(keys, defaults, problem, assets, **image_fields(keys, problem, assets))
@@ -68,6 +68,9 @@ class LibraryRecipe(ImageNetwork, NetworkRecipe):
             log.warning("alexnet trains from scratch. Its recipe is for fine-tuning: give training.weights.")
         self._tried(self.layout(layouts), assets)
         return self
+
+    def affordable_learners(self) -> int | None:
+        return 1
 
     def untrained(self, scaler: "Scaler", n_outputs: int, functions: Functions) -> "nn.Module":
         return self.build(n_outputs, self.options)
@@ -81,5 +84,10 @@ def image_fields(keys: RecipeKeys, problem: Problem, assets: Assets) -> dict[str
     pixels_for(keys.network, problem)
     network = assets.published(keys.network, keys.weights)
     smallest, usual = (_SMALLEST_ALEXNET_SIDE, _ALEXNET_SIDE) if keys.network == "alexnet" else (_SMALLEST_SIDE, None)
-    side = image_side(keys.network, problem, smallest, network.inputs.side if network.inputs else usual)
-    return {"image_side": side, "inputs": network.inputs, "timm_config": network.timm_config}
+    side = image_side(keys, problem, smallest, network.inputs.side if network.inputs else usual)
+    return {
+        "image_side": side,
+        "inputs": network.inputs,
+        "timm_config": network.timm_config,
+        "transformers_config": network.transformers_config,
+    }

@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from ecoc_tune.encoders.hub import Weights
-from ecoc_tune.encoders.text import TEXT_FEATURES
 from ecoc_tune.errors import InputError
-from ecoc_tune.inputs.blocks import VALUES, PixelLayout, Slot, slots_in
+from ecoc_tune.inputs.blocks import PIXELS, Layouts, PixelLayout, Slot, slots_in
 from ecoc_tune.learners.assignment import Assignment, TrainedLearner, TrainingData
+from ecoc_tune.learners.families.image_presets import ways_from_pixels
 from ecoc_tune.learners.families.mlp_presets import default_epochs, presets_for_rows, tabular_batch_size, vary_preset
-from ecoc_tune.learners.network_recipe import NetworkRecipe, checked_options, image_side
+from ecoc_tune.learners.network_recipe import NetworkRecipe, blocks_of_rows, checked_options, image_side
 from ecoc_tune.learners.recipe import Assets, Cost, Problem
 from ecoc_tune.learners.user_code import Functions
 from ecoc_tune.space.ranges import Choose
@@ -49,14 +49,15 @@ class MlpRecipe(NetworkRecipe):
     sampled_classes: int | None = None
 
     @classmethod
-    def claims(cls, network: str, *, is_frozen: bool) -> bool:
+    def claims(cls, network: str, freeze: float) -> bool:
         return network in MLPS
 
     @classmethod
     def presets(cls, keys: RecipeKeys, problem: Problem) -> dict[str, RecipeKeys]:
         if keys.network or keys.options is not None:
             return {}
-        return presets_for_rows(keys, _slots_of(problem), problem)
+        of_rows = presets_for_rows(keys, _slots_of(problem), problem)
+        return of_rows | ways_from_pixels(problem) if PIXELS in problem.layouts else of_rows
 
     @classmethod
     def varied(cls, preset: RecipeKeys, keys: RecipeKeys, problem: Problem, choose: Choose) -> RecipeKeys:
@@ -70,9 +71,15 @@ class MlpRecipe(NetworkRecipe):
             steps_in_an_epoch = problem.rows // (keys.batch_size or defaults["batch_size"])
             defaults["epochs"] = default_epochs(steps_in_an_epoch, epochs=60, steps=1500)
         options = checked_options(keys.network, defaults["options"], keys.options or {})
-        return cls._completed(
-            keys, defaults, problem, assets, options=options, image_side=image_side(keys.network, problem)
-        )
+        reads_pixels = keys.augment or not blocks_of_rows(problem.layouts)
+        side = image_side(keys, problem) if reads_pixels else None
+        return cls._completed(keys, defaults, problem, assets, options=options, image_side=side)
+
+    def blocks(self, layouts: Layouts) -> list[str]:
+        return [PIXELS] if self.augment else blocks_of_rows(layouts) or [PIXELS]
+
+    def affordable_learners(self) -> int | None:
+        return 4
 
     @property
     def is_small(self) -> bool:
@@ -193,4 +200,4 @@ class MlpRecipe(NetworkRecipe):
 
 
 def _slots_of(problem: Problem) -> list[Slot]:
-    return [slot for name in (VALUES, TEXT_FEATURES) for slot in slots_in(problem.layouts.get(name))]
+    return [slot for name in blocks_of_rows(problem.layouts) for slot in slots_in(problem.layouts[name])]

@@ -82,9 +82,9 @@ def presets_for_rows(keys: RecipeKeys, slots: list[Slot], problem: Problem) -> d
     return _as_keys(presets, "tabular", keys, slots, problem.rows)
 
 
-def presets_for_heads(keys: RecipeKeys, problem: Problem) -> dict[str, RecipeKeys]:
+def presets_for_heads(keys: RecipeKeys, problem: Problem, network: str | None = None) -> dict[str, RecipeKeys]:
     presets = {"cosine": _cosine_preset([], problem.rows)} if has_many_classes(problem.n_classes) else _FOR_HEADS
-    return _as_keys(presets, None, keys, [], problem.rows)
+    return _as_keys(presets, network, keys, [], problem.rows)
 
 
 def vary_preset(preset: RecipeKeys, user_keys: RecipeKeys, slots: list[Slot], choose: Choose) -> RecipeKeys:

@@ -22,7 +22,7 @@ class OwnRecipe(NetworkRecipe):
     arguments_digest: str | None = None  # of what a partial or a closure has bound
 
     @classmethod
-    def claims(cls, network: str, *, is_frozen: bool) -> bool:
+    def claims(cls, network: str, freeze: float) -> bool:
         return is_user_function(network)
 
     @classmethod
@@ -35,7 +35,7 @@ class OwnRecipe(NetworkRecipe):
         if PIXELS not in problem.layouts:
             defaults = defaults | {"augment": []}
         return cls._completed(
-            keys, defaults, problem, assets, image_side=image_side(name, problem), arguments_digest=digest
+            keys, defaults, problem, assets, image_side=image_side(keys, problem), arguments_digest=digest
         )
 
     def checked(self, layouts: Layouts, assets: Assets) -> Self:

@@ -5,9 +5,10 @@ from optuna.samplers import RandomSampler, TPESampler
 from ecoc_tune.ensemble.pools import Ensemble, Pool
 from ecoc_tune.errors import InputError
 from ecoc_tune.learners.families import Proposal
+from ecoc_tune.searching.curves import as_loss
 from ecoc_tune.searching.samplers import RecipeListSampler, Sampler
 from ecoc_tune.searching.screening import DrawRecipes, best_rotation, first_look, second_looks
-from ecoc_tune.searching.stages.stage import Stage
+from ecoc_tune.searching.stages.stage import Choice, Stage
 from ecoc_tune.searching.state import SearchState
 from ecoc_tune.space.ranges import Params, fixed
 
@@ -15,6 +16,7 @@ _RANDOM_RECIPES = 5  # before TPE has enough results to go by
 _FEWEST_OPEN_RECIPES = 4
 _SHARE_OF_OPEN_RECIPES = 0.25  # so that even on a large cluster, most are proposed from results
 _DRAWS_FOR_A_NEW_RECIPE = 30
+_ACCURACY_THAT_IS_ENOUGH = 0.99  # of a head, for no dearer way to be tried
 
 
 class RecipeStage(Stage):
@@ -51,10 +53,22 @@ class RecipeStage(Stage):
         self.state.aggregator.update(pool, len(pool.recipes))
         self.state.tell_study()
 
+    def choice(self) -> Choice | None:
+        """The best recipe so far can be exported, so that a search which is stopped early is not in vain."""
+        score = self.state.space.score
+        losses = {
+            look: as_loss(getattr(candidate, score), score)
+            for look in self.state.first_looks()
+            if (candidate := self.state.aggregator.candidate(look))
+        }
+        return Choice(min(losses, key=losses.__getitem__), 0) if losses else None
+
     def _request_second_looks(self) -> list[Ensemble]:
         state = self.state
         trained = [look for look in state.first_looks() if state.validation.has(look)]
         finalists = second_looks(trained, state.validation)
+        # A way that can afford only one learner is judged by that.
+        finalists = [Ensemble(look.pool, 1) if self._affords_only_one(look) else look for look in finalists]
         missing = state.scheduler.missing(finalists, state.folds)
         if len(finalists) > 1 and state.budget.allows_second_looks(len(missing)):
             state.scheduler.request(missing)
@@ -65,7 +79,15 @@ class RecipeStage(Stage):
         trained = [finalist for finalist in finalists if state.validation.has(finalist)]
         if len(trained) < 2:
             return finalists[0].pool.recipes if finalists else ()
-        return best_rotation(trained, state.validation, lambda names: state.most_learners(state.recipes_of(names)))
+        best = best_rotation(trained, state.validation, lambda names: state.most_learners(state.recipes_of(names)))
+        # The first place keeps the learner that is in the bank already, so it goes to the dearest way.
+        dear = [recipe for recipe in state.recipes_of(best) if state.limits.is_dear(recipe)]
+        first = [recipe.name for recipe in sorted(dear, key=lambda recipe: recipe.affordable_learners() or 0)]
+        return (*first, *(name for name in best if name not in first))
+
+    def _affords_only_one(self, look: Ensemble) -> bool:
+        recipes = self.state.recipes_of(look.pool.recipes)
+        return self.state.limits.is_dear(recipes[0]) and self.state.most_learners(recipes) == 1
 
 
 class RecipeProposer:
@@ -126,7 +148,24 @@ class RecipeProposer:
         return allowed
 
     def _list_sampler(self, recipes: list[Params]) -> RecipeListSampler:
-        return RecipeListSampler(self._within_limits(recipes))
+        allowed = self._within_limits(recipes)
+        cheap = [
+            params for params in allowed if not any(map(self._state.limits.is_dear, self._space.draw(fixed(params))))
+        ]
+        return RecipeListSampler(allowed if cheap == allowed or self._leave_room_to_gain(cheap) else cheap)
+
+    def _leave_room_to_gain(self, cheap: list[Params]) -> bool:
+        """Whether the cheap recipes have been tried, and the best of them still makes mistakes."""
+        state = self._state
+        looks = [
+            first_look(proposal.rotation, state.grid.n_classes)
+            for proposal in state.bank.proposals
+            if proposal.params in cheap
+        ]
+        if len(looks) < len(cheap) or state.scheduler.missing(looks, state.folds):
+            return False
+        accuracies = [candidate.accuracy for look in looks if (candidate := state.aggregator.candidate(look))]
+        return max(accuracies, default=0) < _ACCURACY_THAT_IS_ENOUGH
 
     def _propose_from_list(self, recipes: list[Params]) -> bool:
         sampler = self._list_sampler(recipes)

@@ -1,0 +1,122 @@
+"""Every default on photos and text, beside a linear probe on a pretrained encoder and one fine-tuned ResNet-18.
+
+Each search starts with no cached features. A bare --searches runs only the peers.
+"""
+
+import json
+import os
+import shutil
+import statistics
+import subprocess
+import sys
+import tempfile
+import zipfile
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from common import arguments, print_table, product_version, version_of
+from PIL import Image
+from rivals import lead, measured
+
+import ecoc_tune
+
+PHOTOS = ["flowers102", "gtsrb", "omniglot242", "cifar100-18k"]
+TEXTS = ["banking77", "clinc150"]
+PARTS = ("train", "test")
+
+
+def unpacked(places, name):
+    """Returns the folder in which a set lies as files, with `train` and `test` as class folders or tables."""
+    if name in TEXTS:
+        return places.data / "text" / name
+    folder = places.out / "photos" / name
+    if not folder.exists() and name == "cifar100-18k":
+        arrays = np.load(places.data / f"{name}.npz")
+        for part in PARTS:
+            for index, (pixels, label) in enumerate(zip(arrays[f"x_{part}"], arrays[f"y_{part}"], strict=True)):
+                (folder / part / f"c{label}").mkdir(parents=True, exist_ok=True)
+                Image.fromarray(pixels).save(folder / part / f"c{label}" / f"{index}.png")
+    elif not folder.exists():
+        archive = f"{name}-folders.zip" if name == "omniglot242" else f"photos/{name}.zip"
+        zipfile.ZipFile(places.data / archive).extractall(folder.parent)
+    return folder
+
+
+def as_table(folder, part):
+    if (folder / part).is_dir():
+        files = sorted((folder / part).glob("*/*"))
+        return pd.DataFrame({"image": map(str, files), "label": [file.parent.name for file in files]})
+    table = pd.read_csv(folder / f"{part}.csv", dtype=str, keep_default_na=False)
+    if "image" in table:
+        table["image"] = [str(folder / file) for file in table.image]
+    return table.rename(columns={"articleType": "label"})
+
+
+def peer_result(places, name, peer):
+    script = Path(__file__).with_name("pretrained_peers.py")
+    file = places.out / "peers" / version_of([script]) / f"{name}-{peer}.json"
+    if not file.exists():
+        file.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory() as scratch:
+            tables = [f"{scratch}/{part}.csv" for part in PARTS]
+            for part, table in zip(PARTS, tables, strict=True):
+                as_table(unpacked(places, name), part).to_csv(table, index=False)
+            subprocess.run([sys.executable, script, peer, *tables, file], check=True, stdout=sys.stderr)
+    return json.loads(file.read_text())
+
+
+def default_search(places, name, run_name, **data_keys):
+    """Returns the run, its labels for the test rows, and what the whole command cost."""
+    source = unpacked(places, name)
+    data = {"source": str(source / "train"), "test": str(source / "test")}
+    if not (source / "train").is_dir():
+        data = {key: f"{path}.csv" for key, path in data.items()}
+        data["label"] = "articleType" if name == "fashion" else "label"
+    folder = places.out / "pretrained" / product_version() / run_name
+    if not (folder / "cost.json").exists():
+        shutil.rmtree(folder, ignore_errors=True)
+        folder.mkdir(parents=True)
+        (folder / "space.yaml").write_text(json.dumps({"data": data | data_keys}))
+        os.environ["ECOC_TUNE_SHARDS"] = str(folder / "cache")
+        began = (folder / "space.yaml").stat().st_mtime
+        cost = measured([sys.executable, "-m", "ecoc_tune", "search", "space.yaml", "--out", "run"], folder)
+        first_learner = min(file.stat().st_mtime for file in folder.glob("run/bank/*/*.outputs.safetensors"))
+        (folder / "cost.json").write_text(json.dumps(cost | {"first_model_seconds": first_learner - began}))
+    run = ecoc_tune.open_run(folder / "run")
+    if not (folder / "labels.json").exists():
+        inputs = as_table(source, "test").image.tolist() if (source / "test").is_dir() else data["test"]
+        (folder / "labels.json").write_text(json.dumps(list(map(str, run.model().predict(inputs)))))
+    labels, cost = (json.loads((folder / f"{file}.json").read_text()) for file in ("labels", "cost"))
+    return run, np.array(labels), cost
+
+
+def main():
+    given = arguments(__doc__, sets=[*PHOTOS, "fashion", *TEXTS], searches=["default"])
+    rows = []
+    ratios = []
+    for name in given.sets:
+        truth = as_table(unpacked(given.places, name), "test").label.to_numpy()
+        peers = [peer_result(given.places, name, peer) for peer in ["probe", "fine_tuned"][: 1 if name in TEXTS else 2]]
+        errors = [np.mean(np.array(peer["labels"]) != truth) for peer in peers]
+        row = [name, *(f"{error:.1%}, {peer['cpu_seconds']:.0f} s" for error, peer in zip(errors, peers, strict=True))]
+        row += [""] * (3 - len(row))
+        if given.searches:
+            run, ours, cost = default_search(given.places, name, name)
+            error = np.mean(ours != truth)
+            outcome = lead(ours, np.array(peers[np.argmin(errors)]["labels"]), truth).outcome
+            ways = " + ".join(str(recipe.params.get("recipe")) for recipe in run.recipes if recipe.chosen)
+            row += [f"{error:.1%}, {cost['cpu_seconds']:.0f} s", outcome, f"{cost['first_model_seconds']:.0f} s"]
+            row += [ways, f"{run.best.n}, {run.best.learners}"]
+            if name in PHOTOS:
+                ratios.append(((ours != truth).sum() + 1) / (min(errors) * len(truth) + 1))
+        rows.append(row)
+        print(row, file=sys.stderr, flush=True)
+    header = ["test errors, CPU time", "probe", "fine-tuned", "ecoc-tune", "against the better peer", "first model"]
+    print_table([*header, "ways", "N, L"][: len(rows[0])], rows)
+    if ratios:
+        print(f"Errors on photos against the better peer: {statistics.geometric_mean(ratios) - 1:+.1%}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,162 @@
+"""The encoders of `data.encoder`: those that the user names, or for `auto` those that suit the data."""
+
+import logging
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cached_property
+
+import numpy as np
+
+from ecoc_tune.encoders.encoder import Encoder
+from ecoc_tune.encoders.hub import digest_of, model_folder
+from ecoc_tune.encoders.image import PhotoEncoder, Thumbnails
+from ecoc_tune.encoders.image_networks import ImageNetwork, published, read_weights, takes_images
+from ecoc_tune.encoders.text import TextEncoder
+from ecoc_tune.errors import InputError, some_of
+from ecoc_tune.inputs.columns.column import share
+from ecoc_tune.inputs.columns.image import ImageNeeds
+from ecoc_tune.inputs.images import Fitting
+from ecoc_tune.inputs.input_format import InputFormat
+from ecoc_tune.inputs.table import Cells
+from ecoc_tune.inputs.tokens import Tokenizer
+from ecoc_tune.space.keys import Data
+
+log = logging.getLogger(__name__)
+
+# All are under the Apache 2.0 licence. The second of each pair is for a GPU.
+_FOR_PHOTOS = ("facebook/dinov2-small", "facebook/dinov2-base")
+_FOR_ENGLISH = ("sentence-transformers/all-MiniLM-L6-v2", "sentence-transformers/all-mpnet-base-v2")
+_FOR_ANY_LANGUAGE = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
+# It errs otherwise than a vision transformer does, and is quick enough to fine-tune.
+_CONVOLUTIONAL = "timm/resnet18.a1_in1k"
+
+# Beyond these, n-grams do about as well, and an encoder would take most of the search's time.
+_MOST_WORDS = 3_000_000
+_MOST_CLASSES = 500
+_FEWEST_WORDS_IN_A_TEXT = 3
+_MOST_TOKENS_IN_AN_ENGLISH_WORD = 1.5
+_MOST_TOKENS_IN_A_WORD = 2.4  # of any language; with more, the text is codes
+_LARGEST_SIDE = 224
+_TINY_SIDE = 64
+_SIDE_FOR_TINY_IMAGES = 168
+_LENGTH_BESIDE_TERMS = 2.0
+_LENGTH_BESIDE_NUMBERS = 8.0
+
+
+class EncoderChoice:
+    """The data ask it for what they need as they are read. `encoders` then gives what was chosen."""
+
+    def __init__(self, keys: Data, *, is_automatic: bool, has_gpu: bool) -> None:
+        """Unless it `is_automatic`, it gives only those that the `keys` name."""
+        self._keys = keys
+        self._is_automatic = is_automatic
+        self._size = int(has_gpu)
+        self._for_images = [name for name in keys.encoder_names if takes_images(name)]
+        self._for_text = [name for name in keys.encoder_names if name not in self._for_images]
+        if len(self._for_text) > 1:
+            raise InputError(f"data.encoder takes one encoder of text; got {some_of(self._for_text)}.")
+        self._text = TextEncoder.read(self._for_text[0]) if self._for_text else None
+        self.network_to_fine_tune: str | None = None
+
+    def image_needs(self) -> ImageNeeds | None:
+        networks = self._image_networks
+        if not networks:
+            return None
+        inputs = networks[0].inputs
+        assert inputs
+        side = self._keys.image_size or max(map(_side_of, networks))
+        return ImageNeeds(side, Fitting(interpolation=inputs.interpolation), (inputs.mean, inputs.std))
+
+    def tokenizer_for(self, texts: list[Cells], n_classes: int) -> Tokenizer | None:
+        """Returns it for those of the columns of text that the encoder should read."""
+        if self._for_text and not texts:
+            raise InputError("data.encoder needs a column of text, and there is none. Name one in data.columns.")
+        if self._is_automatic:
+            texts = [cells for cells in texts if _words_in_a_text(cells) >= _FEWEST_WORDS_IN_A_TEXT]
+            words = sum(_words_in_a_text(cells) * len(cells.values) for cells in texts)
+            if texts and self._text is None and words <= _MOST_WORDS and n_classes <= _MOST_CLASSES:
+                with self._going_on_without():
+                    name = self._for_the_language([text for cells in texts for text in cells.sample[:200]])
+                    self._text = TextEncoder.read(name) if name else None
+        if self._text is None or not texts:
+            return None
+        return self._text[1].model_copy(update={"columns": [cells.name for cells in texts]})
+
+    def encoders(self, input_format: InputFormat) -> list[Encoder]:
+        encoders: list[Encoder] = []
+        if self._text and input_format.tokenizer:
+            encoders.append(self._text[0].model_copy(update={"columns": len(input_format.tokenizer.columns)}))
+        images = input_format.images
+        if not images:
+            if self._for_images:
+                raise InputError(f"data.encoder: {self._for_images[0]} is for images, and the data have none.")
+            return encoders
+
+        length = None
+        if slots := input_format.slots():
+            length = _LENGTH_BESIDE_TERMS if any(slot.is_sparse for slot in slots) else _LENGTH_BESIDE_NUMBERS
+        for network in self._image_networks:
+            side = self._keys.image_size or _side_for(network, images.shape)
+            encoders.append(PhotoEncoder.model_validate(network.model_dump() | {"image_side": side, "length": length}))
+        if slots and not self._image_networks:
+            encoders.append(Thumbnails(length=_LENGTH_BESIDE_NUMBERS))
+        return encoders
+
+    @cached_property
+    def _image_networks(self) -> list[ImageNetwork]:
+        networks = [_with_digest(name) for name in self._for_images]
+        for name in (_FOR_PHOTOS[self._size], _CONVOLUTIONAL) if self._is_automatic else ():
+            with self._going_on_without():
+                networks.append(_with_digest(name))
+        if networks and networks[-1].network == _CONVOLUTIONAL:
+            self.network_to_fine_tune = _CONVOLUTIONAL
+        return networks
+
+    def _for_the_language(self, texts: list[str]) -> str | None:
+        letters = [character for text in texts for character in text[:1000] if character.isalpha()]
+        if share(not character.isascii() for character in letters) > 0.3:
+            return _FOR_ANY_LANGUAGE
+        if _tokens_in_a_word(_FOR_ENGLISH[0], texts) <= _MOST_TOKENS_IN_AN_ENGLISH_WORD:
+            return _FOR_ENGLISH[self._size]
+        return _FOR_ANY_LANGUAGE if _tokens_in_a_word(_FOR_ANY_LANGUAGE, texts) <= _MOST_TOKENS_IN_A_WORD else None
+
+    @contextmanager
+    def _going_on_without(self) -> Iterator[None]:
+        try:
+            yield
+        except InputError as error:
+            cause = str(error).splitlines()[0].partition(": ")[2]
+            log.warning(f"The search goes on without a pretrained encoder, and may be less accurate: {cause}")
+
+
+def _with_digest(name: str) -> ImageNetwork:
+    return published(name, None).model_copy(update={"weights_digest": digest_of(read_weights(name, None))})
+
+
+def _side_of(network: ImageNetwork) -> int:
+    assert network.inputs
+    return min(network.inputs.side, _LARGEST_SIDE)
+
+
+def _side_for(network: ImageNetwork, shape: tuple[int, int, int]) -> int:
+    """Tiny images hold too little detail to repay the network's full size."""
+    return min(_side_of(network), _SIDE_FOR_TINY_IMAGES) if max(shape[:2]) <= _TINY_SIDE else _side_of(network)
+
+
+def _words_in_a_text(cells: Cells) -> float:
+    """Some scripts have no spaces."""
+    lengths = [max(len(text.split()), 0 if text.isascii() else len(text) / 4) for text in cells.sample]
+    return float(np.mean(np.minimum(lengths or [0], 256)))
+
+
+def _tokens_in_a_word(name: str, texts: list[str]) -> float:
+    """A tokenizer breaks the words of other languages into many pieces."""
+    import tokenizers
+
+    tokenizer = tokenizers.Tokenizer.from_file(
+        str(model_folder(name, "data.encoder", ["tokenizer.json"]) / "tokenizer.json")
+    )
+    tokenizer.no_padding()
+    words = [word for text in texts for word in re.findall(r"[^\W\d_]\w*", text[:1000].lower())][:5000] or ["0"]
+    return float(np.mean([len(found) for found in tokenizer.encode_batch(words, add_special_tokens=False)]))

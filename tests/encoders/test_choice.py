@@ -1,0 +1,137 @@
+"""The default encoders, with tiny ones in place of the published ones."""
+
+import base64
+import io
+import logging
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+import transformers
+from PIL import Image
+
+import ecoc_tune
+from ecoc_tune.encoders import choice
+from ecoc_tune.learners.worker import Worker
+from ecoc_tune.space.loading import load_space
+from ecoc_tune.tasks.preparing import prepare_afresh
+from tests.support import QUICK, messages, pictures, quick_space, write_encoder, write_pictures, write_timm
+
+POINT = {"n": "all", "learners": [2]}
+
+
+def write_transformer():
+    sizes = {"hidden_size": 16, "num_hidden_layers": 2, "num_attention_heads": 2, "image_size": 32, "patch_size": 8}
+    transformers.Dinov2Model(transformers.Dinov2Config(**sizes)).save_pretrained("vit")
+    return str(Path("vit").absolute())
+
+
+@pytest.fixture(autouse=True)
+def _tiny_defaults(monkeypatch):
+    torch.manual_seed(0)
+    write_timm("test_resnet", input_size=(3, 32, 32))
+    monkeypatch.setattr(choice, "_FOR_PHOTOS", (write_transformer(),) * 2)
+    monkeypatch.setattr(choice, "_CONVOLUTIONAL", str(Path("net").absolute()))
+    monkeypatch.setattr(choice, "_FOR_ENGLISH", (str(Path(write_encoder()).absolute()),) * 2)
+    write_pictures(Path("images"), rows=20)
+    messages().to_csv("rows.csv", index=False)
+
+
+def encoders_of(data, **keys):
+    manifest = prepare_afresh(load_space({"data": data, **keys})).manifest
+    return [Path(encoder.network).name for encoder in manifest.encoders]
+
+
+TEXT = {"source": "rows.csv", "label": "kind"}
+
+
+@pytest.mark.parametrize(
+    ("data", "keys", "expected"),
+    [
+        ({"source": "images"}, {}, ["vit", "net"]),
+        (TEXT, {}, ["encoder"]),
+        ({"source": "images", "encoder": "vit"}, {}, ["vit"]),
+        ({"source": "images", "encoder": "none"}, {}, []),
+        ({"source": "images"}, {"training": {"network": "small_cnn"}}, []),
+        (TEXT, {"training": QUICK}, []),
+        (TEXT | {"encoder": "auto"}, {"training": QUICK}, ["encoder"]),
+    ],
+)
+def test_encoders_come_by_default_unless_a_network_is_named(data, keys, expected):
+    assert encoders_of(data, **keys) == expected
+
+
+def test_without_the_encoder_the_search_goes_on_and_says_so(caplog):
+    for folder in ("vit", "net", "encoder"):
+        shutil.rmtree(folder)
+    with caplog.at_level(logging.WARNING):
+        assert encoders_of({"source": "images"}) == []
+        assert encoders_of(TEXT) == []
+    assert caplog.text.count("goes on without a pretrained encoder") == 3
+
+
+def test_an_encoder_that_cannot_repay_its_cost_is_left_out(monkeypatch):
+    monkeypatch.setattr(choice, "_MOST_WORDS", 100)
+    assert encoders_of(TEXT) == []
+
+
+def test_encoders_that_break_the_limit_are_left_out():
+    assert encoders_of({"source": "images"}, limit={"bytes": "1300kB"}) == []
+
+
+def ways_of(run):
+    return [recipe.params["recipe"] for recipe in run._results.recipes]
+
+
+def test_heads_that_are_right_already_spare_the_dearer_ways(search_here):
+    run = search_here({"data": {"source": "images", "folds": 1}})
+    assert ways_of(run) == ["wide", "one_layer"]
+    export = run.export("export", onnx=True)
+    shutil.rmtree("vit")
+    shutil.rmtree("net")
+    x, y = pictures(3, seed=5)
+    assert (ecoc_tune.load_model(export).predict(x) == np.array(list("abc"))[y]).mean() > 0.9
+
+
+def test_where_heads_err_every_way_is_tried_and_a_stopped_search_has_a_model(search_here):
+    x, y = pictures(3, rows=30)
+    y[::4] = (y[::4] + np.arange(len(y[::4])) % 2 + 1) % 3
+    space = {"data": {"folds": 1}, "training": {"epochs": 2}, "refit": False}
+
+    def stop_at_pixels(worker, pack):
+        if pack[0].recipe.network != "tabular":
+            raise KeyboardInterrupt
+        return Worker.train(worker, pack)
+
+    with pytest.raises(KeyboardInterrupt):
+        search_here(space, data=(x, y), train=stop_at_pixels)
+    assert len(ecoc_tune.load_model(ecoc_tune.open_run("run").export("early")).predict(x)) == len(x)
+
+    run = search_here(space, data=(x, y))
+    assert ways_of(run) == ["wide", "one_layer", "from_scratch", "fine_tuned"]
+    page = run.report().read_text()
+    assert "holds small copies of your images" in page
+    jpeg = page.split('src="data:image/jpeg;base64,')[1].split('"')[0]
+    assert Image.open(io.BytesIO(base64.b64decode(jpeg))).size == (16, 16)
+    assert not any(b"JFIF" in file.read_bytes() for file in run.export("export").rglob("*.*"))
+
+
+@pytest.mark.parametrize(
+    "training", [{"network": "vit"}, {"network": "vit", "freeze": True}, {"network": "net", "freeze": 0.75}]
+)
+def test_a_named_network_trains_and_its_graph_agrees_with_torch(search_here, training):
+    run = search_here(quick_space(data={"source": "images"}, training=training | {"epochs": 2}, space=POINT))
+    x, _ = pictures(3, seed=5)
+    graph = ecoc_tune.load_model(run.export("export", onnx=True))
+    np.testing.assert_allclose(graph.predict_proba(x), run.model().predict_proba(x), atol=1e-3)
+
+
+def test_a_shared_stem_is_stored_once(search_here):
+    def model_bytes(freeze):
+        training = {"network": "net", "freeze": freeze, "epochs": 1}
+        space = quick_space(data={"source": "images"}, training=training, space={"n": "all", "learners": [4]})
+        return search_here(space, out=f"run-{freeze}").best.model_bytes
+
+    assert model_bytes(0.75) < model_bytes(False)
