@@ -8,7 +8,7 @@ install: $(VENV)/installed
 
 $(VENV)/installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/python -m pip install --quiet --editable ".[dev,onnx,serve,mlflow]"
+	$(BIN)/python -m pip install --quiet --editable ".[dev,onnx,mlflow]"
 	touch $@
 
 # What an ONNX export's requirements.txt installs, and nothing else. A slow test predicts and serves in it.

@@ -52,7 +52,7 @@ file_mounts:
 rsync_exclude: ["**/.*", "**/__pycache__"]
 
 setup_commands:
-  - pip install "$HOME/ecoc-tune[pretrained]"
+  - pip install "$HOME/ecoc-tune"
 
 # The dashboard can run any code, so it listens on the head's loopback address alone.
 head_start_ray_commands:

@@ -11,8 +11,8 @@ from ecoc_tune.upgrades.pickles import find_old_modules
 
 if TYPE_CHECKING:
     from ecoc_tune.interface.estimator import EcocTuneClassifier
-    from ecoc_tune.interface.functions import create_app, evaluate, load_model, open_run, plan, retrain, search
-    from ecoc_tune.interface.jobs import fetch, jobs, logs, stop, submit
+    from ecoc_tune.interface.functions import compare, create_app, evaluate, load_model, open_run, plan, retrain, search
+    from ecoc_tune.interface.jobs import fetch, jobs, list_runs, logs, stop, submit
     from ecoc_tune.interface.run import Run
 
 __all__ = [
@@ -20,10 +20,12 @@ __all__ = [
     "EcocTuneError",
     "InputError",
     "Run",
+    "compare",
     "create_app",
     "evaluate",
     "fetch",
     "jobs",
+    "list_runs",
     "load_model",
     "logs",
     "open_run",
@@ -33,7 +35,9 @@ __all__ = [
     "stop",
     "submit",
 ]
-_MODULES = {"EcocTuneClassifier": "estimator"} | dict.fromkeys(["submit", "jobs", "logs", "stop", "fetch"], "jobs")
+_MODULES = {"EcocTuneClassifier": "estimator"} | dict.fromkeys(
+    ["submit", "jobs", "logs", "stop", "fetch", "list_runs"], "jobs"
+)
 
 find_old_modules()
 

@@ -8,7 +8,7 @@ import sys
 
 import typer
 
-from ecoc_tune.cli import jobs, models, runs
+from ecoc_tune.cli import jobs, models, runs, watching
 from ecoc_tune.errors import EcocTuneError, InputError
 
 _ABOUT_A_PATH = (errno.EACCES, errno.EPERM, errno.EROFS, errno.ENOTDIR, errno.EISDIR, errno.EEXIST)
@@ -19,8 +19,10 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for command in (runs.search, runs.plan, runs.show, runs.report, runs.export, runs.audit, runs.retrain):
+for command in (runs.search, runs.plan, runs.report, runs.export, runs.audit, runs.retrain):
     app.command(rich_help_panel="Runs")(command)
+for looking_command in (watching.runs, watching.show, watching.compare, watching.ui):
+    app.command(rich_help_panel="Looking at runs")(looking_command)
 for model_command in (models.predict, models.evaluate, models.serve):
     app.command(rich_help_panel="Exported models")(model_command)
 for job_command in (jobs.submit, jobs.jobs, jobs.logs, jobs.stop, jobs.fetch):

@@ -10,12 +10,12 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option
 
 from ecoc_tune.cli.options import Address, Keep, Label, Network, Overrides, RunPath, SpacePath, search_command
+from ecoc_tune.cluster.job_driver import current_job, keep_ending, with_its_data_at_hand
 from ecoc_tune.interface.functions import default_folder, open_run
 from ecoc_tune.learners.user_code import named_functions
 from ecoc_tune.ownership import Output
 from ecoc_tune.report.audit import audit_summary
-from ecoc_tune.report.seeds import seeds_board
-from ecoc_tune.report.terminal import leaderboard, student_board
+from ecoc_tune.report.terminal import student_board
 from ecoc_tune.runs.snapshot import RunSnapshot
 from ecoc_tune.space.loading import load_space, local_inputs
 
@@ -47,7 +47,7 @@ def retrain(
     address: Address = None,
 ) -> None:
     """Train a run's pick on new data, with no search, and say whether to replace the previous model."""
-    previous = RunSnapshot.of(run)
+    previous = with_its_data_at_hand(RunSnapshot.of(run))
     functions = named_functions(network, previous.manifest.user_networks())
     from ecoc_tune.tasks.retrain import retraining_request
 
@@ -85,7 +85,7 @@ def audit(
     address: Address = None,
 ) -> None:
     """List the rows that may be mislabelled as CSV, and show overlapping classes and the columns that matter."""
-    snapshot = RunSnapshot.of(run)
+    snapshot = with_its_data_at_hand(RunSnapshot.of(run))
     from ecoc_tune.cluster.executor import TuneExecutor
     from ecoc_tune.report.predictions import csv_line
     from ecoc_tune.tasks import audit as auditing
@@ -101,6 +101,8 @@ def audit(
     table = csv_line(header) + "".join(csv_line(suspect.values()) for suspect in found.suspects)
     if output:
         output.write(table.encode(errors="replace"))
+    if job := current_job():
+        keep_ending(job, snapshot.folder.path)
     if as_json:
         print(found.model_dump_json(indent=2, exclude={"format_version", "pick"}))
         return
@@ -115,26 +117,6 @@ def plan(space: SpacePath, label: Label = None, overrides: Overrides = None) -> 
     from ecoc_tune.tasks.plan import describe_plan
 
     print(describe_plan(checked, {}, None))
-
-
-def show(
-    runs: Annotated[list[str], Argument(metavar="RUN...", help="A run, or several that differ only in their seed.")],
-    as_json: Annotated[bool, Option("--json", help="Every figure of every candidate.")] = False,
-) -> None:
-    """Print the leaderboard, also while the search runs."""
-    snapshots = [RunSnapshot.of(run) for run in runs]
-    if len(snapshots) == 1:
-        results = snapshots[0].results
-        figures = results.as_shown() | {
-            "columns": snapshots[0].column_kinds(),
-            "grouped_by": snapshots[0].manifest.grouped_by,
-        }
-        print(json.dumps(figures, indent=2) if as_json else leaderboard(results))
-        return
-    from ecoc_tune.report.seeds import summary_of_seeds
-
-    summary = summary_of_seeds(snapshots)
-    print(json.dumps(summary, indent=2) if as_json else seeds_board(summary))
 
 
 def report(

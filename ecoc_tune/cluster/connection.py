@@ -17,7 +17,7 @@ from typing import Any
 import joblib
 
 from ecoc_tune.cluster.job_driver import current_job
-from ecoc_tune.cluster.private_ray import keep_uploads_on_the_head
+from ecoc_tune.cluster.private_ray import keep_rays_messages_off_the_screen
 from ecoc_tune.errors import EcocTuneError, InputError, first_line
 from ecoc_tune.temporary import environment, log_level, scratch_folder
 
@@ -65,6 +65,7 @@ def ray_session(address: str | None, *, keep: bool) -> Iterator[None]:
                 folder = until_it_stops.enter_context(scratch_folder(_short_temporary_path()))
                 stack.enter_context(environment({"RAY_TMPDIR": str(folder)}))
             until_it_stops.callback(ray.shutdown)
+            keep_rays_messages_off_the_screen()
             context = _join(address) if address else _start_here()
             if context.dashboard_url:
                 log.info(f"Ray dashboard: http://{context.dashboard_url} (if it asks for a token: ray get-auth-token)")
@@ -104,9 +105,7 @@ def _gpu_trouble() -> str | None:
 
 
 def _join(address: str) -> Any:
-    if current_job():
-        keep_uploads_on_the_head()
-    else:
+    if not current_job():
         _require_reachable(address)
     try:
         return _init(address=address, runtime_env=None if current_job() else {"py_modules": [str(PACKAGE_FOLDER)]})

@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 
 from ecoc_tune.cluster.connection import ray_session
-from ecoc_tune.cluster.job_driver import current_job, offer_for_fetching
+from ecoc_tune.cluster.job_driver import current_job, keep_ending, shelve
 from ecoc_tune.encoders.encoder import LoadedEncoder
 from ecoc_tune.inputs.blocks import Blocks
 from ecoc_tune.inputs.input_format import InputFormat
 from ecoc_tune.inputs.shards import sharded_in
 from ecoc_tune.learners.tasks import PackTrainer, WorkerFactory, Workload
 from ecoc_tune.runs.folder import Manifest
-from ecoc_tune.runs.results import Results
+from ecoc_tune.runs.results import InTraining, Results, State
 from ecoc_tune.searching.executor import Executor, Work
 from ecoc_tune.space.keys import Resources
 
@@ -38,7 +38,7 @@ class TuneExecutor(ExitStack, Executor):
         self._make_worker = make_worker
         self._is_started = False
         self._resources: Any = None  # of one trial, once they are reserved
-        self._run_name = ""
+        self._folder = Path()
         self._gauges: Any = None  # made when the first results come from Ray
 
     def start(self) -> None:
@@ -53,17 +53,24 @@ class TuneExecutor(ExitStack, Executor):
         self._resources = TrialResources.of(resources, sharing=sharing)
 
     def began(self, manifest: Manifest, folder: Path) -> None:
-        self._run_name = folder.name
+        self._folder = folder
         self._gauges = None
         if job := current_job():
             self.start()
-            offer_for_fetching(job, folder)
+            shelve(job, folder)
 
     def progressed(self, results: Results) -> None:
         from ecoc_tune.cluster.metrics import Gauges
 
-        self._gauges = self._gauges or Gauges(self._run_name)
+        self._gauges = self._gauges or Gauges(self._folder.name)
         self._gauges.update(results)
+
+    def finished(self, results: Results) -> None:
+        self.stopped(results.state)
+
+    def stopped(self, state: State) -> None:
+        if job := current_job():
+            keep_ending(job, self._folder)
 
     def placed(self, blocks: Blocks) -> Blocks:
         for name, images in sharded_in(blocks).items():
@@ -82,4 +89,8 @@ class TuneExecutor(ExitStack, Executor):
     def run(self, plan: Work, workload: Workload, on_step: Callable[[], None]) -> None:
         from ecoc_tune.cluster.tuning import run_trials
 
-        run_trials(plan, workload, self._make_worker, self._resources, on_step)
+        def on_step_with(in_training: list[InTraining]) -> None:
+            self.in_training = in_training
+            on_step()
+
+        run_trials(plan, workload, self._make_worker, self._resources, on_step_with)

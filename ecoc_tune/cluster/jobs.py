@@ -1,9 +1,10 @@
 """Searches as jobs of a Ray cluster, through its dashboard's URL."""
 
 import logging
+import shlex
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, TextIO
 
@@ -12,21 +13,19 @@ import requests
 from ray.exceptions import AuthenticationError
 from ray.job_submission import JobDetails, JobStatus, JobSubmissionClient
 
-from ecoc_tune.cluster.connection import TOKEN_ADVICE
-from ecoc_tune.cluster.job_driver import RUNS_IN_LOGS
+from ecoc_tune.cluster.connection import PACKAGE_FOLDER, TOKEN_ADVICE
+from ecoc_tune.cluster.job_driver import JOB_VARIABLE, Job
 from ecoc_tune.cluster.private_ray import token_headers
 from ecoc_tune.errors import EcocTuneError, InputError, first_line, nearest_hint
-from ecoc_tune.runs.copies import copy_run
-from ecoc_tune.runs.folder import RunFolder
 from ecoc_tune.temporary import environment
 
 log = logging.getLogger(__name__)
 
 OLDEST_RAY = (2, 61)
 _TIMEOUT_SECONDS = (5, 120)  # to connect, and then for each piece of an answer
+_SECONDS_FOR_A_BODY = 900  # the limit on connecting holds for sending too
 _RUN_KEY = "ecoc-tune run"
 STOP_SECONDS = 120  # for a stopped search to save its state and finish its uploads; Ray's own are 3
-_SECONDS_FOR_A_FILE = 86_400  # Ray's own 30 would cut a large one short
 
 
 class JobClient:
@@ -38,9 +37,16 @@ class JobClient:
         with self.explained(), environment({"RAY_ADDRESS": None, "RAY_API_SERVER_ADDRESS": None}):
             self.client = JobSubmissionClient(self.url)
 
-    def get(self, endpoint: str, **parameters: Any) -> requests.Response:
+    def request(self, method: str, endpoint: str, body: bytes | None = None, **parameters: Any) -> requests.Response:
         with self.explained():
-            answer = requests.get(self.url + endpoint, parameters, headers=token_headers(), timeout=_TIMEOUT_SECONDS)
+            answer = requests.request(
+                method,
+                self.url + endpoint,
+                params=parameters,
+                data=body,
+                headers=token_headers(),
+                timeout=_SECONDS_FOR_A_BODY if body else _TIMEOUT_SECONDS,
+            )
             if answer.status_code == 401 and token_headers():  # a wrong token gets 403
                 raise InputError(f"The cluster at {self.url} has authentication off. Set RAY_AUTH_MODE=disabled.")
             if answer.status_code in (401, 403):
@@ -61,12 +67,62 @@ class JobClient:
         except RuntimeError as error:
             raise EcocTuneError(f"The cluster at {self.url} failed ({first_line(error)}).") from None
 
-    def submit(self, job: str, run: str, settings: dict[str, str], **submission: Any) -> None:
-        for other in self._searches():
-            if _run_of(other) == run and not other.status.is_terminal():
-                raise InputError(f"{other.submission_id} is still running on {run}. Stop it, or wait for it.")
+    def require_free(self, name: str, run: str) -> None:
+        for other in self.unfinished():
+            if _run_of(other) == run or name_of(other) == name:
+                raise InputError(
+                    f"{other.submission_id}, of {owner_of(other)}, is still running on {_run_of(other)}. "
+                    "Wait for it, or choose another --name."
+                )
+
+    def submit(self, job: Job, run: str, arguments: list[str], working_folder: Path, settings: dict[str, str]) -> None:
+        """The job runs `ecoc-tune` with these `arguments`. Its page in the dashboard shows the `settings`."""
+        self.require_free(job.name, run)
+        facts = {"job_name": job.name, "owner": job.owner, "command": arguments[0], "to watch it live": job.ui_command}
+        variables = {JOB_VARIABLE: job.model_dump_json(), "RAY_JOB_STOP_WAIT_TIME_S": str(STOP_SECONDS)}
         with self.explained():
-            self.client.submit_job(submission_id=job, metadata=settings | {_RUN_KEY: run}, **submission)
+            self.client.submit_job(
+                submission_id=job.id,
+                entrypoint=shlex.join(["python", "-m", "ecoc_tune", *arguments, "--address", "auto"]),
+                metadata=facts | settings | {_RUN_KEY: run},
+                runtime_env=_with_this_package({"working_dir": str(working_folder), "env_vars": variables}),
+            )
+
+    @contextmanager
+    def errand(self, *arguments: str) -> Iterator[Callable[[], str]]:
+        """Runs `cluster.head` as a job, and waits for it after the block. What it yields returns that job's log."""
+        with self.explained():
+            job = self.client.submit_job(
+                entrypoint=shlex.join(["python", "-m", "ecoc_tune.cluster.head", *arguments]),
+                runtime_env=_with_this_package({}),
+            )
+
+        def has_ended() -> bool:
+            with self.explained():
+                details = self.client.get_job_info(job)
+            if details.status in (JobStatus.FAILED, JobStatus.STOPPED):
+                cause = (details.message or "it was stopped").strip().splitlines()[-1]
+                raise EcocTuneError(f"The cluster's head could not do its part ({cause}). See {self.page_of(job)}")
+            return details.status.is_terminal()
+
+        def log_so_far() -> str:
+            has_ended()
+            with self.explained():
+                return self.client.get_job_logs(job)
+
+        try:
+            yield log_so_far
+            while not has_ended():
+                time.sleep(0.2)
+        except BaseException:
+            with suppress(EcocTuneError), self.explained():
+                self.client.stop_job(job)
+            raise
+        with self.explained():
+            self.client.delete_job(job)
+
+    def unfinished(self) -> list[JobDetails]:
+        return [job for job in self._searches() if not job.status.is_terminal()]
 
     def page_of(self, job: str) -> str:
         return f"{self.url}/#/jobs/{job}"
@@ -74,7 +130,7 @@ class JobClient:
     def find(self, job_or_name: str) -> JobDetails:
         known: dict[str, JobDetails] = {}
         for job in self._searches():
-            known |= {str(job.submission_id): job, (job.metadata or {})["job_name"]: job}
+            known |= {str(job.submission_id): job, name_of(job): job}
         if job_or_name not in known:
             hint = nearest_hint(job_or_name, known) if known else "It has no searches."
             raise InputError(f"The cluster has no job {job_or_name!r}. {hint}")
@@ -84,7 +140,7 @@ class JobClient:
         rows = []
         for job in self._searches():
             started = time.strftime("%Y-%m-%d %H:%M", time.localtime((job.start_time or 0) / 1000))
-            name = (job.metadata or {})["job_name"]
+            name = name_of(job)
             status = job.status.value.lower()
             rows.append(
                 {"job": str(job.submission_id), "name": name, "status": status, "started": started, "run": _run_of(job)}
@@ -127,7 +183,7 @@ class JobClient:
         return sorted(ours, key=lambda job: job.start_time or 0)
 
     def _require_usable_version(self) -> None:
-        answer = self.get("/api/version")
+        answer = self.request("GET", "/api/version")
         try:
             theirs = answer.json()["ray_version"]
             release = tuple(int(part) for part in theirs.split(".")[:2])
@@ -146,30 +202,17 @@ def _run_of(job: JobDetails) -> str:
     return (job.metadata or {}).get(_RUN_KEY, "")
 
 
-def fetch_run(cluster: JobClient, job: str, out: Path) -> None:
-    details = cluster.find(job)
-    root = f"{RUNS_IN_LOGS}/{details.submission_id}/"
-    node = details.driver_node_id
+def name_of(job: JobDetails) -> str:
+    return (job.metadata or {})["job_name"]
 
-    def matching(pattern: str) -> list[str]:
-        answer = cluster.get("/api/v0/logs", node_id=node, glob=root + pattern)
-        if not answer.ok:
-            raise EcocTuneError(f"The cluster cannot list the files of {job} (HTTP {answer.status_code}).")
-        by_kind = answer.json()["data"]["result"]
-        return [name.removeprefix(root) for names in by_kind.values() for name in names]
 
-    def read(name: str) -> bytes | None:
-        answer = cluster.get(
-            "/api/v0/logs/file", node_id=node, filename=root + name, lines=-1, timeout=_SECONDS_FOR_A_FILE
-        )
-        if not answer.ok and matching(name):
-            raise EcocTuneError(f"The cluster cannot send {name} (HTTP {answer.status_code}). Fetch again.")
-        return answer.content if answer.ok else None
+def owner_of(job: JobDetails) -> str | None:
+    return (job.metadata or {}).get("owner")
 
-    folder = RunFolder(out)
-    folder.require_run_or_room()
-    with folder.locked():
-        if not node or not copy_run(read, lambda: dict.fromkeys(matching("bank/*/*") + matching("shared/*")), folder):
-            status = details.status.value.lower()
-            raise EcocTuneError(f"{details.submission_id} is {status} and has no run to fetch. See its log.")
-        folder.mark_as_copy(of_live_run=not details.status.is_terminal())
+
+def is_an_audit(job: JobDetails) -> bool:
+    return (job.metadata or {}).get("command") == "audit"
+
+
+def _with_this_package(runtime_env: dict[str, Any]) -> dict[str, Any]:
+    return runtime_env | {"py_modules": [str(PACKAGE_FOLDER)], "excludes": ["__pycache__"]}

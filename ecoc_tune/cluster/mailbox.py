@@ -13,6 +13,7 @@ class Mailbox:
         self._shared = shared
         self._packs: dict[str, asyncio.Future[bytes]] = defaultdict(asyncio.Future)
         self._results: dict[str, asyncio.Future[bytes | None]] = defaultdict(asyncio.Future)
+        self._headways: dict[str, dict[str, float]] = {}
 
     async def shared(self) -> list[object]:
         return self._shared
@@ -23,7 +24,16 @@ class Mailbox:
         return await self._results[trial_id]
 
     async def collect(self, trial_id: str) -> bytes:
+        self._headways[trial_id] = {}
         return await self._packs[trial_id]
+
+    async def report(self, trial_id: str, headway: dict[str, float]) -> None:
+        if trial_id in self._headways:
+            self._headways[trial_id] = headway
+
+    async def headways(self) -> dict[str, dict[str, float]]:
+        """Returns the latest of each trial that has begun."""
+        return self._headways
 
     async def deliver(self, trial_id: str, results: bytes | None) -> None:
         if not self._results[trial_id].done():
@@ -31,3 +41,4 @@ class Mailbox:
 
     async def forget(self, trial_id: str) -> None:
         del self._packs[trial_id], self._results[trial_id]
+        self._headways.pop(trial_id, None)

@@ -1,11 +1,7 @@
 """The calls into Ray that have no public twin. A test holds each to the installed release."""
 
-import json
-import os
 import re
 from pathlib import Path
-
-_JOB_CONFIG_VARIABLE = "RAY_JOB_CONFIG_JSON_ENV_VAR"
 
 
 def log_folder() -> Path:
@@ -38,8 +34,18 @@ def token_headers() -> dict[str, str]:
     return get_auth_headers_if_auth_enabled({})
 
 
-def keep_uploads_on_the_head() -> None:
-    """Edits the job's configuration. Workers would inherit its working folder, and so download the data again."""
-    config = json.loads(os.environ[_JOB_CONFIG_VARIABLE])
-    config["runtime_env"].pop("working_dir", None)
-    os.environ[_JOB_CONFIG_VARIABLE] = json.dumps(config)
+def take_package(name: str) -> bytes | None:
+    """Returns what was sent to the dashboard under this name, if it has come, and frees the head's memory of it."""
+    from ray.experimental.internal_kv import _internal_kv_del, _internal_kv_get
+
+    content = _internal_kv_get(f"gcs://{name}")
+    if content is not None:
+        _internal_kv_del(f"gcs://{name}")
+    return content
+
+
+def keep_rays_messages_off_the_screen() -> None:
+    """The driver prints the raylet's warnings whatever `log_to_driver` says. Ray's log folder still has them."""
+    from ray._private import worker
+
+    worker._worker_logs_enabled = False

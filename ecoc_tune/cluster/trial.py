@@ -47,6 +47,7 @@ class LearnerTrial(tune.Trainable):
                 workload, make_worker = ray.get(ray.get(self._mailbox.shared.remote()))
                 self._blocks = workload.dataset.blocks
                 self._worker = make_worker(workload, self.config["cpus"], self.config["gpus"])
+            self._worker.report = lambda headway: self._mailbox.report.remote(trial_id, vars(headway))
             bring_to_this_node(self._blocks)  # each time, since another search may have taken their room
             outcome: TrialResult | UnusableGpuError = TrialResult(self._worker.train(pack), place)
         except UnusableGpuError as error:

@@ -1,6 +1,7 @@
 """Runs a plan's packs as Ray Tune trials."""
 
 import logging
+import math
 import pickle
 import time
 import uuid
@@ -20,6 +21,7 @@ from ecoc_tune.errors import EcocTuneError, counted
 from ecoc_tune.learners.assignment import TrainedLearner
 from ecoc_tune.learners.tasks import TrainingTask, WorkerFactory, Workload, describe_pack
 from ecoc_tune.learners.user_code import local_modules
+from ecoc_tune.runs.results import InTraining
 from ecoc_tune.searching.executor import Work
 from ecoc_tune.temporary import scratch_folder
 
@@ -27,16 +29,20 @@ log = logging.getLogger(__name__)
 
 _CAPACITY_SECONDS = 2.0
 _PATIENCE_SECONDS = 30.0
+_SECONDS_BETWEEN_LINES = 20.0
+_MOST_TRIALS_SHOWN = 32
+
+OnStep = Callable[[list[InTraining]], None]
 
 
 def run_trials(
-    plan: Work, workload: Workload, make_worker: WorkerFactory, resources: TrialResources, on_step: Callable[[], None]
+    plan: Work, workload: Workload, make_worker: WorkerFactory, resources: TrialResources, on_step: OnStep
 ) -> None:
     """Returns when the plan is finished. `on_step` is called several times a second."""
     here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
     name = f"ecoc-tune-{uuid.uuid4().hex[:8]}"
     mailbox_class = ray.remote(Mailbox).options(
-        name=name, num_cpus=0, scheduling_strategy=here, max_concurrency=100_000
+        name=name, num_cpus=0, scheduling_strategy=here, max_concurrency=100_000, enable_task_events=False
     )
     mailbox: Any = mailbox_class.remote([share(workload), ray.put(make_worker)])
     searcher = _PackSearcher(
@@ -84,7 +90,7 @@ def share(workload: Workload) -> Any:
 
 class _PackSearcher(tune.search.Searcher):
     def __init__(
-        self, plan: Work, mailbox: Any, resources: TrialResources, on_step: Callable[[], None], config: dict[str, Any]
+        self, plan: Work, mailbox: Any, resources: TrialResources, on_step: OnStep, config: dict[str, Any]
     ) -> None:
         """`config` is what every trial's has."""
         super().__init__(metric="done", mode="max")
@@ -99,6 +105,8 @@ class _PackSearcher(tune.search.Searcher):
         self._slots_wanted = 0  # more than there are, where an autoscaler can add nodes
         self._slots_counted_at = -_CAPACITY_SECONDS
         self._launch_failures: set[str] = set()
+        self._in_training: list[InTraining] = []
+        self._looked_at = self._logged_at = time.monotonic()
         self.error: Exception | None = None
 
     def __getstate__(self) -> dict[str, Any]:
@@ -109,7 +117,9 @@ class _PackSearcher(tune.search.Searcher):
         self.bank_results()
         if len(self._open) >= self._slots_wanted or (pack := self._guarded(self._plan.next_pack)) is None:
             return self.FINISHED if self._plan.is_finished else None
-        results = self._mailbox.post.options(name=describe_pack(pack)).remote(trial_id, pickle.dumps(pack))
+        results = self._mailbox.post.options(name=describe_pack(pack), enable_task_events=True).remote(
+            trial_id, pickle.dumps(pack)
+        )
         self._open[trial_id] = pack, results
         return self._config | {"id": trial_id, "pack": describe_pack(pack)}
 
@@ -120,7 +130,8 @@ class _PackSearcher(tune.search.Searcher):
         while self._ended:
             self._guarded(lambda: self._take_results(self._ended.pop(0)))
         self._count_slots()
-        self._guarded(self._on_step)
+        self._look_at_trials()
+        self._guarded(lambda: self._on_step(self._in_training))
 
     def _guarded(self, work: Callable[[], Any]) -> Any:
         try:
@@ -147,6 +158,23 @@ class _PackSearcher(tune.search.Searcher):
             self._plan.record(pack, outcome.results)
             if times := [result.seconds for result in outcome.results if isinstance(result, TrainedLearner)]:
                 log.debug(f"Trained {describe_pack(pack)} in {sum(times):.1f} s on {outcome.place}.")
+
+    def _look_at_trials(self) -> None:
+        if time.monotonic() - self._looked_at < _CAPACITY_SECONDS:
+            return
+        self._looked_at = time.monotonic()
+        headways: Any = ray.get(self._mailbox.headways.remote())
+        self._in_training = [
+            InTraining(
+                learners=describe_pack(pack), **{key: x for key, x in headways[trial].items() if math.isfinite(x)}
+            )
+            for trial, (pack, _) in self._open.items()
+            if trial in headways
+        ][:_MOST_TRIALS_SHOWN]
+        lines = [trial.text() for trial in self._in_training if trial.epoch]
+        if lines and time.monotonic() - self._logged_at > _SECONDS_BETWEEN_LINES:
+            self._logged_at = time.monotonic()
+            log.info("\n".join(lines))
 
     def _count_slots(self) -> None:
         if time.monotonic() - self._slots_counted_at < _CAPACITY_SECONDS:

@@ -110,7 +110,7 @@ class Diversity:
             "disagreement": self._observed.value,
             "code_disagreement": self._faultless.value,
             "excess_disagreement": self._observed.value - self._faultless.value,
-            "q_statistic": self._q_total / _pairs(learners),
+            "q_statistic": self._q_total / _pairs(learners) if learners > 1 else 1.0,  # one learner agrees with itself
             "double_fault": float((erring * (erring - 1)).mean()) / 2 / _pairs(learners),
             "majority_error": float((erring > learners / 2).mean()),
             "majority_error_independent": float(self._independent_erring[learners // 2 + 1 :].sum()),

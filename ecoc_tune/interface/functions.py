@@ -1,13 +1,11 @@
 """The package's public functions. Heavy libraries load when one is called."""
 
-import importlib.util
 import json
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ecoc_tune.errors import InputError
 from ecoc_tune.interface.run import Figures, Run
 from ecoc_tune.learners.user_code import Functions, Networks, functions_of, named_functions
 from ecoc_tune.space.keys import SearchSpace
@@ -131,12 +129,24 @@ def retrain(
         return _finished_run(request, executor)
 
 
+def compare(runs: "Sequence[Run | PathLike]", *, data: Any = None) -> Figures:
+    """Returns finished runs of one task side by side, as `ecoc-tune compare --json` gives them.
+
+    Args:
+        runs: Runs, or their folders. Each lead is over the first.
+        data: Labelled rows to compare them on. By default, those of their own data that none of them trained on.
+    """
+    from ecoc_tune.tasks import compare as comparing
+
+    opened = [run if isinstance(run, Run) else Run(run) for run in runs]
+    functions = {name: function for run in opened for name, function in run._functions.items()}
+    given = os.fspath(data) if isinstance(data, os.PathLike) else data
+    return Figures(comparing.compare([run._snapshot for run in opened], functions, given).model_dump(mode="json"))
+
+
 def create_app(path: PathLike, *, network: Networks | None = None, device: str | None = None) -> "FastAPI":
     """Returns an exported model as the FastAPI application that `ecoc-tune serve` runs."""
     from ecoc_tune.model.folder import read_model_folder
-
-    if not all(map(importlib.util.find_spec, ("fastapi", "uvicorn", "prometheus_client"))):
-        raise InputError("Serving needs ecoc-tune's `serve` extra. Install it.")
     from ecoc_tune.model.server import app_for
 
     return app_for(read_model_folder(path, network, device))

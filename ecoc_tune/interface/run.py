@@ -10,7 +10,7 @@ from ecoc_tune.errors import InputError
 from ecoc_tune.report.terminal import leaderboard
 from ecoc_tune.runs.audit import current_audit
 from ecoc_tune.runs.folder import FORMAT_VERSION, RunFolder, manifest_from
-from ecoc_tune.runs.results import Candidate, Results
+from ecoc_tune.runs.results import Results
 from ecoc_tune.runs.snapshot import RunSnapshot
 from ecoc_tune.space.loading import is_remote, local_inputs
 from ecoc_tune.upgrades.pickles import upgraded_run_state
@@ -44,6 +44,11 @@ class Run:
 
     def __repr__(self) -> str:
         return leaderboard(self._results)
+
+    def _repr_html_(self) -> str:
+        from ecoc_tune.report.live import notebook_view
+
+        return notebook_view(self._results)
 
     def __getstate__(self) -> dict[str, Any]:
         """A pickle holds the content of the run's two JSON files, which every later release can read.
@@ -118,7 +123,7 @@ class Run:
         from ecoc_tune.tasks.candidates import CandidateModels
 
         self._require_folder()
-        candidate = self._candidate(n, learners)
+        candidate = self._snapshot.candidate(n, learners)
         return Model(CandidateModels(self._snapshot, self._functions).predictor(candidate).started())
 
     def export(
@@ -140,7 +145,7 @@ class Run:
         That reads the source again, or takes the `data` that the search was given, and runs on Ray at `address`.
         """
         self._require_folder()
-        chosen = self._candidate(n, learners)
+        chosen = self._snapshot.candidate(n, learners)
         out = Path(folder).expanduser()
         if test_scores and self.state != "finished":
             raise InputError(f"Test scores wait until the pick is final, and this run is {self.state}.")
@@ -223,17 +228,3 @@ class Run:
             log.warning(verdict.sentence)
         elif advice and has_cautions:
             log.warning(advice.text())
-
-    def _candidate(self, n: int | None, learners: int | None) -> Candidate:
-        best = self._results.best
-        if best is None:
-            raise InputError(f"{self.path} has no complete ensemble yet; it is {self.state}.")
-        n = n or best.n
-        by_size = {candidate.learners: candidate for candidate in self._results.candidates if candidate.n == n}
-        if not by_size:
-            scored = sorted({candidate.n for candidate in self._results.candidates})
-            raise InputError(f"N={n} was not scored in this run. Choose from {scored}.")
-        learners = learners or (best.learners if n == best.n else max(by_size))
-        if learners not in by_size:
-            raise InputError(f"L={learners} was not scored for N={n}. Choose from {list(by_size)}.")
-        return by_size[learners]

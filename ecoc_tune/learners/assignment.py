@@ -1,6 +1,6 @@
 """What a family's `fit` is given, and what it returns. This module does not import torch."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -37,6 +37,16 @@ class Assignment:
 
 
 @dataclass(frozen=True)
+class Headway:
+    """How far a training has come."""
+
+    epoch: int
+    epochs: int
+    loss: float
+    seconds_left: float
+
+
+@dataclass(frozen=True)
 class TrainingData:
     """All the rows of a search, as one recipe reads them."""
 
@@ -47,6 +57,7 @@ class TrainingData:
     pretrained: Mapping[str | None, Weights]  # by a recipe's `weights_digest`
     functions: Functions
     teacher_probabilities: "Rows | None" = None  # [m, K] which a student learns in place of the labels
+    report: Callable[[Headway], None] | None = None  # to be called every few seconds
 
 
 @dataclass(frozen=True)

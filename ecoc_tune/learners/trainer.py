@@ -4,6 +4,7 @@ Shapes: P learners in the pack, B rows in a batch, N meta-classes, K classes.
 """
 
 import math
+import time
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
@@ -12,12 +13,14 @@ import torch
 from torch import Tensor
 
 from ecoc_tune.encoders.pixels import Scaler
-from ecoc_tune.learners.assignment import Assignment, TrainingData
+from ecoc_tune.learners.assignment import Assignment, Headway, TrainingData
 from ecoc_tune.learners.augment import augment
 from ecoc_tune.learners.descent import Descent
 from ecoc_tune.learners.devices import rows_in_a_batch
 from ecoc_tune.learners.losses import distillation_losses, label_losses
 from ecoc_tune.learners.optimizer import make_optimizers, rate_factors
+
+_SECONDS_BETWEEN_REPORTS = 3.0
 
 # From a batch's scaled rows [P·B, ...] and its targets, to the losses [P, B].
 LossFunction = Callable[[Tensor, Tensor], Tensor]
@@ -48,6 +51,7 @@ def train(
     batches = _batches(assignments, data, batch_size, scaler)
     loss_sums = torch.zeros(math.ceil(steps / steps_in_an_epoch), len(assignments), device=data.inputs.device)
 
+    began = reported_at = time.monotonic()
     for step, rate_factor in enumerate(rate_factors(settings.schedule, steps)):
         x, targets, row_weights = next(batches)
         if settings.augment:
@@ -63,7 +67,14 @@ def train(
         for optimizer in optimizers:
             optimizer.step()
             optimizer.zero_grad()
-        loss_sums[step // steps_in_an_epoch] += losses.detach()
+        epoch, step_in_epoch = divmod(step, steps_in_an_epoch)
+        loss_sums[epoch] += losses.detach()
+
+        if data.report and time.monotonic() - reported_at > _SECONDS_BETWEEN_REPORTS:
+            reported_at = time.monotonic()
+            loss = float(loss_sums[epoch].mean()) / (step_in_epoch + 1)
+            seconds_left = (reported_at - began) * (steps / (step + 1) - 1)
+            data.report(Headway(epoch + 1, len(loss_sums), loss, seconds_left))
 
     steps_by_epoch = np.bincount(np.arange(steps) // steps_in_an_epoch)  # the last epoch may be cut short
     return (loss_sums.T.cpu().numpy() / steps_by_epoch).astype(np.float32)

@@ -3,7 +3,7 @@
 import ctypes
 import dataclasses
 import platform
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import torch
@@ -13,7 +13,7 @@ from ecoc_tune.ensemble.compact import compacted
 from ecoc_tune.ensemble.pools import Failed
 from ecoc_tune.errors import UnusableGpuError
 from ecoc_tune.inputs.input_format import InputFormat
-from ecoc_tune.learners.assignment import TrainedLearner, TrainingData
+from ecoc_tune.learners.assignment import Headway, TrainedLearner, TrainingData
 from ecoc_tune.learners.classic import CLASSIC_MODELS, train_classic
 from ecoc_tune.learners.devices import Rows, evaluate, gpu_trouble, has_bfloat16, room_for_data, rows_of
 from ecoc_tune.learners.outputs import with_outputs
@@ -32,6 +32,7 @@ class Worker:
         self._device = _take_device(cpus, gpus)
         self._room = room_for_data(self._device, gpus)
         self._workload = workload
+        self.report: Callable[[Headway], None] | None = None
         self._inputs: dict[tuple[str, ...], Rows] = {}  # by the names of the blocks in them
 
     def train(self, pack: list[TrainingTask]) -> list[TrainedLearner | Failed]:
@@ -76,7 +77,13 @@ class Worker:
         row_weights = None if splits.weights is None else splits.weights / splits.weights[splits.training(None)].mean()
         layout = recipe.layout(dataset.layouts)
         return TrainingData(
-            self._inputs[names], layout, splits.labels, row_weights, workload.pretrained, workload.functions
+            self._inputs[names],
+            layout,
+            splits.labels,
+            row_weights,
+            workload.pretrained,
+            workload.functions,
+            report=self.report,
         )
 
 
@@ -87,6 +94,9 @@ class FeatureWorker:
         self._device = _take_device(cpus, gpus)
         self._module = loaded.encoder.module(input_format, loaded.weights)
         self._uses_bfloat16 = loaded.encoder.tolerates_bfloat16 and has_bfloat16(self._device)
+        if self._uses_bfloat16:  # autocast alone would convert the weights for each batch, and keep sums in float32
+            self._module[1:].bfloat16()
+            self._module[0].register_forward_hook(lambda _, __, scaled: scaled.bfloat16())
 
     def features(self, block: np.ndarray) -> np.ndarray:
         batches = Rows(block, self._device, room=0).batches(np.arange(len(block)), self._module[0])

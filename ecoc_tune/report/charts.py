@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from plotly.colors import sample_colorscale
 
+from ecoc_tune.ensemble.diversity import LARGER_IS_MORE_DIVERSE
 from ecoc_tune.runs.results import Candidate, Results
 
 Figure = dict[str, Any]
@@ -34,6 +35,15 @@ def accuracy_against_learners(results: Results) -> Figure:
     return _figure([*traces, _pick(results, "learners")], "learners, L", "validation accuracy", _upper_range(results))
 
 
+def accuracy_against_disagreement(results: Results) -> Figure:
+    """The paper's measure mostly reflects N, so it gets no front."""
+    colours = _colours(results)
+    marker = {"color": [colours[row.n] for row in results.candidates], "size": 6, "opacity": 0.6}
+    candidates = _points(results.candidates, "disagreement", "accuracy") | {"name": "candidates", "marker": marker}
+    traces = [candidates, _pick(results, "disagreement")]
+    return _figure(traces, "disagreement, the paper's measure", "validation accuracy", _upper_range(results))
+
+
 def accuracy_against_diversity(results: Results) -> Figure:
     rows = results.candidates
     colours = _colours(results)
@@ -46,7 +56,9 @@ def accuracy_against_diversity(results: Results) -> Figure:
         | {"marker": {"symbol": "circle-open", "size": 11}},
         _pick(results, "diversity"),
     ]
-    return _figure(traces, results.diversity_measure.replace("_", " "), "validation accuracy", _upper_range(results))
+    direction = "higher" if LARGER_IS_MORE_DIVERSE[results.diversity_measure] else "lower"
+    title = f"{results.diversity_measure.replace('_', ' ')}: {direction} is more diverse"
+    return _figure(traces, title, "validation accuracy", _upper_range(results))
 
 
 def base_accuracy_against_n(results: Results) -> Figure:

@@ -35,14 +35,6 @@ def three_digits(value: object) -> str:
     return f"{round(value, 9) + 0:.3g}"  # adding zero turns -0.0 into 0.0
 
 
-def duration(seconds: float) -> str:
-    if seconds < 10:
-        return f"{seconds:.1f} s"
-    if seconds < 90:
-        return f"{seconds:.0f} s"
-    return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"
-
-
 def size(count: float) -> str:
     if count >= 1e9:
         return f"{count / 1e9:,.1f} GB"

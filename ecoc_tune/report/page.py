@@ -2,18 +2,16 @@
 
 import base64
 import itertools
-import json
 from collections.abc import Sequence
 from html import escape
 from pathlib import Path
 
-from plotly.offline import get_plotlyjs
-
-from ecoc_tune.errors import InputError, some_of
+from ecoc_tune.errors import InputError, duration, some_of
 from ecoc_tune.ownership import Output
 from ecoc_tune.report import charts, tables
 from ecoc_tune.report.audit import importance_table, overlap_table, suspect_count, suspect_table
-from ecoc_tune.report.formatting import Table, duration, percent, recipe_text, size
+from ecoc_tune.report.formatting import percent, recipe_text, size
+from ecoc_tune.report.markup import html_chart, html_section, html_table, whole_page
 from ecoc_tune.report.retraining import retraining_lines
 from ecoc_tune.report.terminal import NO_VERDICT, pick_summary, status_line
 from ecoc_tune.runs.audit import Audit
@@ -24,30 +22,6 @@ from ecoc_tune.space.loading import local_inputs
 from ecoc_tune.space.yaml_text import format_yaml
 
 _WEAKEST_CLASSES = 10
-_STYLE = """
-body { font: 16px/1.5 system-ui, sans-serif; color: #1f2933; max-width: 62rem; margin: 2rem auto; padding: 0 1rem }
-h1 { font-size: 1.45rem; line-height: 1.3; margin: .2rem 0 }
-h2 { font-size: 1.1rem; margin: 2.2rem 0 .2rem }
-header { border-left: 6px solid #8793a1; background: #f5f7f9; padding: 1rem 1.3rem }
-header.better { border-color: #23855a }
-header.doubtful { border-color: #d9820a }
-header.worse { border-color: #d1342f }
-p { margin: .3rem 0; color: #52606d }
-header p, li { overflow-wrap: anywhere }
-summary { cursor: pointer; color: #52606d }
-.table { overflow-x: auto; margin-top: .8rem }
-table { border-collapse: collapse; font-size: .9rem; font-variant-numeric: tabular-nums }
-th, td { padding: .25rem .7rem; border-bottom: 1px solid #e8ebef; text-align: right; white-space: nowrap }
-th:first-child, td:first-child, .words td, .words th { text-align: left }
-.words td { white-space: normal; overflow-wrap: anywhere }
-pre { background: #f5f7f9; padding: .8rem; font-size: .85rem; white-space: pre-wrap; overflow-wrap: anywhere }
-.gallery { display: flex; flex-wrap: wrap; gap: 12px; }
-.gallery figure { margin: 0; width: 128px; font-size: 12px; overflow-wrap: anywhere; }
-.gallery img { width: 128px; height: 128px; object-fit: contain; }
-"""
-_DRAW = """
-for (const chart of document.querySelectorAll(".chart")) Plotly.newPlot(chart, JSON.parse(chart.dataset.figure));
-"""
 
 
 def write_report(
@@ -55,7 +29,15 @@ def write_report(
 ) -> Path:
     output = Output(path, rb"<!doctype html>.{0,300}<title>ecoc-tune report</title>")
     output.require_replaceable(local_inputs(manifest.given))
-    body = "\n".join(
+    try:
+        output.write(whole_page("ecoc-tune report", report_body(manifest, results, audit, pictures)).encode())
+    except OSError as error:
+        raise InputError(f"Cannot write {path} ({error.strerror}). Name another place with --out.") from None
+    return path
+
+
+def report_body(manifest: Manifest, results: Results, audit: Audit | None, pictures: Sequence[ShownImage]) -> str:
+    return "\n".join(
         [
             _summary(manifest, results),
             *_since_previous_run(results),
@@ -68,17 +50,6 @@ def write_report(
             *_theory(results),
         ]
     )
-    page = (
-        '<!doctype html>\n<html lang="en"><head><meta charset="utf-8">'
-        '<meta name="viewport" content="width=device-width, initial-scale=1"><link rel="icon" href="data:,">'
-        f"<title>ecoc-tune report</title><style>{_STYLE}</style></head>\n<body>{body}\n"
-        f"<script>{get_plotlyjs()}</script><script>{_DRAW}</script></body></html>\n"
-    )
-    try:
-        output.write(page.encode())
-    except OSError as error:
-        raise InputError(f"Cannot write {path} ({error.strerror}). Name another place with --out.") from None
-    return path
 
 
 def _summary(manifest: Manifest, results: Results) -> str:
@@ -130,9 +101,9 @@ def _warnings(manifest: Manifest, results: Results) -> str:
     items = "".join(f"<li>{escape(note)}</li>" for note in notes)
     content = f"<ul>{items}</ul>" if notes else "<p>Nothing was left out, and there were no warnings.</p>"
     if table.findings:
-        columns = _table(tables.column_table(table), "words")
+        columns = html_table(tables.column_table(table), "words")
         content += f"<details><summary>How each column was read</summary>{columns}</details>"
-    return _section("What was left out, and warnings", "", content)
+    return html_section("What was left out, and warnings", "", content)
 
 
 def _since_previous_run(results: Results) -> list[str]:
@@ -140,7 +111,7 @@ def _since_previous_run(results: Results) -> list[str]:
         return []
     sentence, *changes = retraining_lines(results.retraining)
     items = "".join(f"<li>{escape(change)}</li>" for change in changes)
-    return [_section("Against the previous model", sentence, f"<ul>{items}</ul>")]
+    return [html_section("Against the previous model", sentence, f"<ul>{items}</ul>")]
 
 
 def _mistakes(manifest: Manifest, results: Results, audit: Audit | None) -> list[str]:
@@ -162,7 +133,7 @@ def _mistakes(manifest: Manifest, results: Results, audit: Audit | None) -> list
             "Precision is how often it is right when it predicts that class."
         )
         weakest = tables.weakest_class_table([row for row in per_class if row.rows], _WEAKEST_CLASSES)
-        sections.append(_section("The weakest classes", note, _table(weakest)))
+        sections.append(html_section("The weakest classes", note, html_table(weakest)))
     names = manifest.classes
     pairs = [[str(names[true]), str(names[taken]), str(rows)] for true, taken, rows in results.confusions]
     confused = (
@@ -170,14 +141,16 @@ def _mistakes(manifest: Manifest, results: Results, audit: Audit | None) -> list
     )
     if confused[1]:
         note = "These are the commonest mistakes. Two classes that are often taken for each other may be one."
-        sections.append(_section("Most confused classes", note, _table(confused, "words")))
+        sections.append(html_section("Most confused classes", note, html_table(confused, "words")))
     if not audit:
         return sections
     note = f"{suspect_count(audit)} These are the most suspect, and ecoc-tune audit lists them all."
-    sections.append(_section("Rows that may be mislabelled", note, _table(suspect_table(audit), "words")))
+    sections.append(html_section("Rows that may be mislabelled", note, html_table(suspect_table(audit), "words")))
     if audit.importance:
         note = "Each column was shuffled among held-out rows. Columns that can stand in for each other all look small."
-        sections.append(_section("The columns that matter", note, _table(importance_table(audit, results.score))))
+        sections.append(
+            html_section("The columns that matter", note, html_table(importance_table(audit, results.score)))
+        )
     return sections
 
 
@@ -191,17 +164,19 @@ def _findings(manifest: Manifest, results: Results, audit: Audit | None) -> list
                 " Each recipe was judged by one network, on validation rows. "
                 "Scores within about two standard errors of each other may differ only by chance."
             )
-            content = _table(tables.recipe_table(results))
-        sections.append(_section("Recipes", note, content))
+            content = html_table(tables.recipe_table(results))
+        sections.append(html_section("Recipes", note, content))
     sections += _mistakes(manifest, results, audit)
     if results.coverage_curve:
         note = (
             "With predict --min-probability P, the model answers only when it is at least that sure, and leaves the "
             "other rows to a person. These figures are from validation rows, so you may choose P by them."
         )
-        table = _table(tables.coverage_table(results.coverage_curve))
+        table = html_table(tables.coverage_table(results.coverage_curve))
         sections.append(
-            _section("Answering only when sure", note, _chart(charts.accuracy_against_coverage(results)) + table)
+            html_section(
+                "Answering only when sure", note, html_chart(charts.accuracy_against_coverage(results)) + table
+            )
         )
     if results.verdict:
         note = (
@@ -209,8 +184,8 @@ def _findings(manifest: Manifest, results: Results, audit: Audit | None) -> list
             "on all the classes. Where a lead's 95% interval crosses zero, these rows cannot tell the two models "
             "apart. Log-loss and calibration error judge the probabilities, and lower is better for both."
         )
-        table = _table(tables.comparison_table(results))
-        sections.append(_section("Baselines", note, _chart(charts.lead_over_baselines(results)) + table))
+        table = html_table(tables.comparison_table(results))
+        sections.append(html_section("Baselines", note, html_chart(charts.lead_over_baselines(results)) + table))
     return sections
 
 
@@ -221,7 +196,7 @@ def _training_loss(results: Results) -> list[str]:
         "Each line is one of the pick's networks. A loss that still falls steeply at the end suggests more epochs. "
         "Label smoothing and dropout keep it above zero."
     )
-    return [_section("Training loss", note, _chart(charts.loss_against_epoch(results)))]
+    return [html_section("Training loss", note, html_chart(charts.loss_against_epoch(results)))]
 
 
 def _theory(results: Results) -> list[str]:
@@ -238,8 +213,9 @@ def _theory(results: Results) -> list[str]:
         about_codes += f" Never tried: N = {some_of(results.untried_n, 12)}."
     about_diversity = (
         "Diversity is how differently the networks answer. A candidate is on the Pareto front if no other is both "
-        "more accurate and more diverse. Disagreement mostly reflects N. The Q statistic and double fault are high "
-        "when networks err on the same rows. The row distance is the fewest networks that tell any two classes apart."
+        "more accurate and more diverse. The Q statistic is 1 when networks err on the same rows, and 0 when they err "
+        "independently, whatever N is. The paper's disagreement mostly reflects N. The row distance is the fewest "
+        "networks that tell any two classes apart."
     )
     shared_errors = (
         f"<p>More than half of the pick's networks are wrong together on {percent(best.majority_error)} of validation "
@@ -247,22 +223,27 @@ def _theory(results: Results) -> list[str]:
         f"bound for those is {percent(best.majority_error_hoeffding)}.</p>"
     )
     return [
-        _section(
+        html_section(
             "The theory: accuracy against L",
             about_codes,
-            _chart(charts.accuracy_against_learners(results)) + _table(tables.leader_table(results)),
+            html_chart(charts.accuracy_against_learners(results)) + html_table(tables.leader_table(results)),
         ),
-        _section(
+        html_section(
             "Accuracy against diversity",
             about_diversity,
-            _chart(charts.accuracy_against_diversity(results))
-            + _table(tables.diversity_table(results))
+            html_chart(charts.accuracy_against_diversity(results))
+            + (
+                ""
+                if results.diversity_measure == "disagreement"
+                else html_chart(charts.accuracy_against_disagreement(results))
+            )
+            + html_table(tables.diversity_table(results))
             + shared_errors,
         ),
-        _section(
+        html_section(
             "Base accuracy against N",
             "This is how often a single network predicts the right group.",
-            _chart(charts.base_accuracy_against_n(results)),
+            html_chart(charts.base_accuracy_against_n(results)),
         ),
     ]
 
@@ -276,13 +257,13 @@ def _cost(results: Results) -> str:
     if best := results.best:
         rows.append(["training the pick alone", duration(best.train_seconds)])
         rows.append(["the pick's model folder", size(best.model_bytes)])
-    return _section("What it cost", status_line(results), _table((["", ""], rows)))
+    return html_section("What it cost", status_line(results), html_table((["", ""], rows)))
 
 
 def _repeating(manifest: Manifest) -> str:
     space = manifest.given.model_dump(mode="json", exclude_defaults=True)
     content = f"<pre>{escape(manifest.command)}</pre><p>Its search space:</p><pre>{escape(format_yaml(space))}</pre>"
-    return _section("To repeat it", "", content)
+    return html_section("To repeat it", "", content)
 
 
 def _pictures(pictures: Sequence[ShownImage]) -> list[str]:
@@ -295,21 +276,4 @@ def _pictures(pictures: Sequence[ShownImage]) -> list[str]:
         )
         galleries.append(f'<h3>{escape(topic)}</h3><div class="gallery">{figures}</div>')
     note = "This report holds small copies of your images, so share it only as you would share them."
-    return [_section("Pictures", note, "".join(galleries))] if galleries else []
-
-
-def _section(title: str, note: str, content: str) -> str:
-    return f"<section><h2>{title}</h2><p>{escape(note)}</p>{content}</section>"
-
-
-def _chart(figure: charts.Figure) -> str:
-    return f'<div class="chart" data-figure="{escape(json.dumps(figure))}"></div>'
-
-
-def _table(table: Table, style: str = "") -> str:
-    def row(cells: list[str], tag: str) -> str:
-        return "<tr>" + "".join(f"<{tag}>{escape(cell)}</{tag}>" for cell in cells) + "</tr>"
-
-    header = row(table[0], "th") if any(table[0]) else ""
-    body = "".join(row(cells, "td") for cells in table[1])
-    return f'<div class="table"><table class="{style}">{header}{body}</table></div>'
+    return [html_section("Pictures", note, "".join(galleries))] if galleries else []

@@ -4,6 +4,7 @@ import logging
 import math
 import os
 import sys
+import threading
 import time
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,6 +16,7 @@ from rich.live import Live
 from rich.progress_bar import ProgressBar
 from rich.text import Text
 
+from ecoc_tune.errors import duration
 from ecoc_tune.report.formatting import aligned, spelled_out
 from ecoc_tune.report.tables import leader_table
 from ecoc_tune.report.terminal import status_line
@@ -24,6 +26,7 @@ from ecoc_tune.searching.observer import Observer
 
 _SECONDS_BETWEEN_LINES = 5.0
 _SECONDS_BETWEEN_BOARDS = 30.0
+_LONGEST_SILENCE = 20.0
 _LEADERS = 5
 
 
@@ -41,14 +44,16 @@ class _Screen(Console):
 
 @dataclass
 class _Throttle:
-    """Lets a message through when more learners have been trained, and enough time has passed."""
+    """Lets a message through when enough time has passed. It waits longer if no more learners have been trained."""
 
     seconds: float
+    seconds_with_no_news: float = math.inf
     last_trainings: int = -1
     last_time: float = -math.inf
 
     def is_due(self, trainings: int) -> bool:
-        return trainings != self.last_trainings and time.monotonic() - self.last_time >= self.seconds
+        waited = time.monotonic() - self.last_time
+        return waited >= (self.seconds if trainings != self.last_trainings else self.seconds_with_no_news)
 
     def restart(self, trainings: int) -> None:
         self.last_trainings = trainings
@@ -66,18 +71,23 @@ class Progress(logging.Handler, Observer):
         self._live = Live(console=self._console, transient=True, auto_refresh=False, redirect_stdout=False)
         self._file: Path | None = None
         self._unfiled: list[str] = []
-        self._lines = _Throttle(_SECONDS_BETWEEN_LINES)
+        self._lines = _Throttle(_SECONDS_BETWEEN_LINES, _SECONDS_BETWEEN_BOARDS)
         self._boards = _Throttle(_SECONDS_BETWEEN_BOARDS)
         self._level_before = self._log.level
         self._propagated_before = self._log.propagate
+        self._began = self._spoke_at = time.monotonic()
+        self._activity = "Reading the data."
+        self._has_ended = threading.Event()
 
     def __enter__(self) -> Self:
         self._log.setLevel(logging.DEBUG)
         self._log.propagate = False
         self._log.addHandler(self)
+        threading.Thread(target=self._break_silences, daemon=True).start()
         return self
 
     def __exit__(self, kind: type | None, error: BaseException | None, trace: TracebackType | None) -> None:
+        self._has_ended.set()
         self._live.stop()
         self._log.removeHandler(self)
         self._log.setLevel(self._level_before)
@@ -94,16 +104,20 @@ class Progress(logging.Handler, Observer):
             message = f"Warning: {message}"
         if record.levelno > logging.DEBUG:
             self._console.print(Text(message), soft_wrap=True)
+            self._spoke_at = time.monotonic()
+        if record.levelno == logging.INFO and record.name != self._log.name:
+            self._activity = message.splitlines()[-1]
         self._write([message])
 
     def progressed(self, results: Results) -> None:
-        line = status_line(results)
+        line = self._activity = status_line(results)
         board = leader_table(results, _LEADERS) if results.best else None
         if self._console.is_terminal:
             bar = ProgressBar(results.trainings + results.trainings_left, results.trainings, width=60)
             self._live.update(Group(Text(line), bar, Text(f"\n{aligned(board)}" if board else "", no_wrap=True)))
             self._live.start()
             self._live.refresh()
+            self._spoke_at = time.monotonic()
         if board and self._boards.is_due(results.trainings):
             self._boards.restart(results.trainings)
             line = f"{line}\n{spelled_out(board)}"
@@ -116,6 +130,11 @@ class Progress(logging.Handler, Observer):
         self._log.debug(status_line(results))
         if results.verdict:
             self._log.debug(results.verdict.sentence)
+
+    def _break_silences(self) -> None:
+        while not self._has_ended.wait(_LONGEST_SILENCE / 20):
+            if time.monotonic() - self._spoke_at > _LONGEST_SILENCE:
+                self._log.info(f"Still at work after {duration(time.monotonic() - self._began)}. {self._activity}")
 
     def _write(self, messages: list[str]) -> None:
         now = time.strftime("%Y-%m-%d %H:%M:%S")

@@ -1,10 +1,13 @@
 """The tables that the terminal and the report share."""
 
 from collections import Counter
+from collections.abc import Sequence
 
 from ecoc_tune.ensemble.statistics import ClassFigures, CoveragePoint
+from ecoc_tune.errors import duration
 from ecoc_tune.inputs.input_format import InputFormat
-from ecoc_tune.report.formatting import Table, duration, percent, score_name, score_value, size, three_digits
+from ecoc_tune.report.formatting import Table, percent, score_name, score_value, size, three_digits
+from ecoc_tune.runs.listing import RunSummary
 from ecoc_tune.runs.results import Candidate, Comparison, Results, Scored
 
 _MOST_ROWS = 12
@@ -146,3 +149,16 @@ def weakest_class_table(per_class: list[ClassFigures], most: int | None = None) 
 def coverage_table(curve: list[CoveragePoint]) -> Table:
     rows = [[f"{point.min_probability:g}", percent(point.coverage), percent(point.accuracy)] for point in curve]
     return ["--min-probability", "rows answered", "accuracy on those"], rows
+
+
+def run_table(summaries: Sequence[RunSummary]) -> Table:
+    rows = []
+    for run in summaries:
+        progress = "" if run.trainings is None else f"{run.trainings:,}"
+        if progress and run.budget and run.state != "finished":
+            progress += f" of at most {max(run.budget, run.trainings or 0):,}"
+        leader = f"N={run.n}, L={run.learners}" if run.n and run.state != "damaged" else ""
+        accuracy = percent(run.accuracy) if leader else ""
+        started = str(run.started or "")[:16].replace("T", " ")
+        rows.append([run.name, str(run.owner or ""), run.state, progress, leader, accuracy, started])
+    return ["name", "owner", "state", "learners trained", "leader", "validation accuracy", "started, UTC"], rows

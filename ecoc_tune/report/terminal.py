@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from ecoc_tune.encoders.image_networks import is_on_the_hub
-from ecoc_tune.errors import counted, some_of
+from ecoc_tune.errors import counted, duration, some_of
 from ecoc_tune.inputs.splits import Splits
 from ecoc_tune.learners.recipe import training_keys
-from ecoc_tune.report.formatting import aligned, duration, percent, recipe_text, score_name, score_value, size
+from ecoc_tune.report.formatting import aligned, percent, recipe_text, score_name, score_value, size
 from ecoc_tune.report.retraining import retraining_lines
 from ecoc_tune.report.tables import comparison_table, leader_table, recipe_table
 from ecoc_tune.runs.folder import Manifest

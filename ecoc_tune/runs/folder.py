@@ -36,7 +36,7 @@ SPLITS = "splits.safetensors"
 JOURNAL = "optuna.journal"
 LOG = "search.log"
 _SPARES = "shared/spare-*.safetensors"
-_LOCK = ".lock"
+LOCK = ".lock"
 
 # The names that a run takes, with how each file begins. A search writes the splits and the results first.
 _BEGINNINGS = {
@@ -45,7 +45,7 @@ _BEGINNINGS = {
     SPLITS: rb'.{8}\{(?=.*"labels":)(?=.*"validation":)',
     JOURNAL: rb'\{"op_code":',
     LOG: rb"\Z",
-    _LOCK: rb"\Z",
+    LOCK: rb"\Z",
 }
 _SUBFOLDERS = ("bank", "shared", "audit", "students")
 _NAME_IN_A_SUBFOLDER = re.compile(
@@ -59,6 +59,9 @@ class Manifest(BaseModel):
 
     format_version: int = FORMAT_VERSION
     run_id: str
+    owner: str | None = None  # who submitted it
+    job: str | None = None  # the latest that worked on it
+    started: str | None = None  # in ISO 8601
     given: SearchSpace  # as the user wrote it
     resolved: SearchSpace  # with the defaults of space, budget and pack filled in
     # These take turns. Where recipes are searched, they are the corners of their space.
@@ -75,6 +78,7 @@ class Manifest(BaseModel):
     grouped_by: list[str] = []  # what keeps related rows together
     leaking_columns: list[str] = []  # those that give the label away
     usual_learners: int | None = None  # the largest L, before the user's budget raised it
+    copies_on_the_head: dict[str, str] = {}  # that its job read, each with the path which the user gave
     sampler: str | None = None  # the class of a sampler that was given in place of `strategy`
 
     @property
@@ -124,7 +128,7 @@ def require_run_or_room(names: Collection[str], read: Callable[[str], bytes], pl
 class RunFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
-        self._lock_file = path / _LOCK
+        self._lock_file = path / LOCK
         self._live_copy_marker = path / ".copy-of-a-live-run"
 
     @property
@@ -170,7 +174,7 @@ class RunFolder:
             self._live_copy_marker.unlink(missing_ok=True)
 
     def manifest(self) -> Manifest:
-        if not self.exists and self._is_alive():
+        if not self.exists and self.is_alive():
             raise InputError(f"The search in {self.path} is still reading its data. Try again in a moment.")
         if not self.exists:
             raise InputError(f"{self.path} is not a run folder: it has no {MANIFEST}.")
@@ -228,12 +232,13 @@ class RunFolder:
 
     def results(self) -> Results:
         # Asked first: a search that ends between these two lines has by then written its last state.
-        alive = self._is_alive()
+        alive = self.is_alive()
         if not (self.path / RESULTS).exists():
             raise InputError(f"{self.path} has no {RESULTS}. Run the search again to rebuild it from the bank.")
         results = read_json(self.path / RESULTS, FORMAT_VERSION)
-        if results["state"] == "running" and not alive and not self._is_alive():
+        if results["state"] == "running" and not alive and not self.is_alive():
             results |= {"state": "interrupted", "ended_because": "its process was killed", "seconds_left": None}
+            results.pop("in_training", None)
         return Results.model_validate(results)
 
     @contextmanager
@@ -246,7 +251,7 @@ class RunFolder:
                 "if there is none, put the file back from a copy of the run, or choose another --out."
             ) from None
 
-    def _is_alive(self) -> bool:
+    def is_alive(self) -> bool:
         if self._live_copy_marker.exists():
             return True
         if not self._lock_file.exists():

@@ -7,7 +7,7 @@ import time
 import uuid
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from ecoc_tune.errors import EcocTuneError, InputError, first_line
@@ -48,11 +48,16 @@ class Mirror:
             is_deleted = manifest is None and not self._unsent_marker.exists()
             if self.folder.exists and (is_deleted or (manifest and is_another_run(self.folder, manifest))):
                 self._set_aside()
-            alive = self._seconds_silent() < _SILENT_SECONDS
+            alive = self.is_alive()
             found = copy_run(self._read, self._sizes if with_bank else dict, self.folder)
         if found:
             self.folder.mark_as_copy(of_live_run=alive)
         return found
+
+    def is_alive(self) -> bool:
+        with suppress(ValueError):  # a file of that name which is not ours
+            return time.time() - float(self._read(_HEARTBEAT) or "-inf") < _SILENT_SECONDS
+        return False
 
     @contextmanager
     def mirroring(self) -> Iterator[None]:
@@ -99,13 +104,10 @@ class Mirror:
         """A search that died a moment ago looks alive until it misses its heartbeats."""
         first = self._read(_HEARTBEAT)
         deadline = time.monotonic() + _SILENT_SECONDS
-        while self._seconds_silent() < _SILENT_SECONDS and time.monotonic() < deadline:
+        while self.is_alive() and time.monotonic() < deadline:
             time.sleep(1)
             if self._read(_HEARTBEAT) not in (first, None):
                 raise InputError(f"Another search is using {self._address}. Wait for it, or choose another --out.")
-
-    def _seconds_silent(self) -> float:
-        return time.time() - float(self._read(_HEARTBEAT) or "-inf")
 
     def _beat(self) -> None:
         self._write(_HEARTBEAT, repr(time.time()).encode())

@@ -5,6 +5,7 @@ from typing import Any, Literal
 from pydantic import BaseModel
 
 from ecoc_tune.ensemble.statistics import ClassFigures, CoveragePoint, Difference
+from ecoc_tune.errors import duration
 
 State = Literal["running", "finished", "failed", "interrupted"]
 
@@ -101,6 +102,23 @@ class LossCurve(Record):
     losses: list[float]
 
 
+class InTraining(Record):
+    """Learners that a trial is training now. The figures come once it has trained for a few seconds."""
+
+    learners: str
+    epoch: int | None = None
+    epochs: int | None = None
+    loss: float | None = None
+    seconds_left: float | None = None
+
+    def text(self) -> str:
+        if self.epoch is None:
+            return f"Training {self.learners}."
+        loss = "not finite" if self.loss is None else f"{self.loss:.3f}"
+        time_left = duration(self.seconds_left or 0)
+        return f"Training {self.learners}: epoch {self.epoch} of {self.epochs}, loss {loss}, about {time_left} left."
+
+
 class Verdict(Record):
     ship: str = "pick"  # or the baseline that beats it most; "commonest_class"; or "nothing", with a leaked label
     sentence: str
@@ -165,6 +183,7 @@ class Results(Record):
     candidates: list[Candidate]
     ledger: Ledger
     stage: str = "test"
+    in_training: list[InTraining] = []
     folds: int = 1
     recipes: list[TriedRecipe] = []
     encoders: list[str] = []  # the pretrained ones that the pick uses

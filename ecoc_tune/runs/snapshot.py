@@ -5,7 +5,7 @@ from pathlib import Path
 
 from ecoc_tune.errors import InputError
 from ecoc_tune.runs.folder import Manifest, RunFolder
-from ecoc_tune.runs.results import Results
+from ecoc_tune.runs.results import Candidate, Results
 from ecoc_tune.space.loading import is_remote
 
 
@@ -29,6 +29,21 @@ class RunSnapshot:
 
     def column_kinds(self) -> dict[str, str]:
         return self.manifest.column_kinds()
+
+    def candidate(self, n: int | None, learners: int | None) -> Candidate:
+        """Returns the pick, or the candidate with this N and L."""
+        best = self.results.best
+        if best is None:
+            raise InputError(f"{self.path} has no complete ensemble yet; it is {self.results.state}.")
+        n = n or best.n
+        by_size = {candidate.learners: candidate for candidate in self.results.candidates if candidate.n == n}
+        if not by_size:
+            scored = sorted({candidate.n for candidate in self.results.candidates})
+            raise InputError(f"N={n} was not scored in this run. Choose from {scored}.")
+        learners = learners or (best.learners if n == best.n else max(by_size))
+        if learners not in by_size:
+            raise InputError(f"L={learners} was not scored for N={n}. Choose from {list(by_size)}.")
+        return by_size[learners]
 
 
 def _pulled(address: str, *, with_bank: bool) -> RunFolder:

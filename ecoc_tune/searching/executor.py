@@ -15,6 +15,7 @@ from ecoc_tune.inputs.input_format import InputFormat
 from ecoc_tune.learners.assignment import TrainedLearner
 from ecoc_tune.learners.tasks import TrainingTask, Workload, describe_pack
 from ecoc_tune.runs.bank import Bank
+from ecoc_tune.runs.results import InTraining
 from ecoc_tune.searching.observer import Observer
 from ecoc_tune.searching.pack_queue import Cause, Pack, PackQueue
 from ecoc_tune.space.keys import Resources
@@ -38,6 +39,8 @@ class Work(Protocol):
 
 
 class Executor(Observer, ABC):
+    in_training: list[InTraining] = []  # as of the latest `on_step`
+
     def start(self) -> None:
         """Does the slow part of getting ready. Calling it early is optional."""
 

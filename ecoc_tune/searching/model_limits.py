@@ -48,7 +48,9 @@ class ModelLimits:
         self._limit = manifest.resolved.limit
         self._loaded_encoders = loaded_encoders
         self._layouts = layouts_of(manifest.input_format, manifest.encoders)
-        self._weighs_ways = any(isinstance(encoder, PhotoEncoder) for encoder in manifest.encoders)
+        self.weighs_ways = bool(manifest.portfolio) and any(
+            isinstance(encoder, PhotoEncoder) for encoder in manifest.encoders
+        )
         self._functions = functions
         self._example_row = example_row
         self._learner_bytes: dict[tuple[str, int], int] = {}  # by recipe and N
@@ -91,12 +93,12 @@ class ModelLimits:
 
     def is_dear(self, recipe: Recipe) -> bool:
         """Whether it is one of the default ways that learn from pixels, which take far longer than heads."""
-        return bool(self._manifest.portfolio) and self._weighs_ways and recipe.blocks(self._layouts) == [PIXELS]
+        return self.weighs_ways and recipe.blocks(self._layouts) == [PIXELS]
 
     def _affordable(self, grid: Grid, recipes: Sequence[Recipe]) -> Grid:
         """By default, the ways to learn images get few learners, and the dear ones no code."""
         given = self._manifest.given
-        if not (self._manifest.portfolio and self._weighs_ways) or given.grid.learners or given.budget != Budget():
+        if not self.weighs_ways or given.grid.learners or given.budget != Budget():
             return grid
         most = min(recipe.affordable_learners() or MAX_LEARNERS for recipe in recipes)
         if not any(map(self.is_dear, recipes)):

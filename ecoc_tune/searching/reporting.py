@@ -33,7 +33,9 @@ def interim_results(plan: Plan, run_state: State = "running", ended_because: str
     seconds_left = None
     if run_state == "running":
         trainings_left = plan.stage.trainings_left()
-        seconds_left = state.budget.pace.forecast(trainings_left, state.ledger.rotation or None)
+        seconds_left = state.budget.pace.forecast(
+            trainings_left, choice.pick.pool.recipes if choice else state.ledger.rotation or None
+        )
         if seconds_left and state.space.budget.time:
             seconds_left = min(seconds_left, max(state.space.budget.time - state.budget.seconds_spent, 0))
     failures = [

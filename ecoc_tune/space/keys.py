@@ -243,7 +243,7 @@ class SearchSpace(Section):
     combiner: Combiner = "log_likelihood"
     score: Score = "accuracy"
     tolerance: Annotated[Real, Field(ge=0, lt=1)] | None = None
-    diversity: DiversityMeasure = "disagreement"
+    diversity: DiversityMeasure = "q_statistic"
     compare: Annotated[list[Baseline], BeforeValidator(as_list)] = []
     class_biases: bool | None = None
     refit: bool | None = None

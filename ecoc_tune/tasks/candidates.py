@@ -17,20 +17,65 @@ from ecoc_tune.searching.evaluation import EvaluatedEnsemble, Evaluator
 from ecoc_tune.searching.validation import ValidationSet
 
 
-class CandidateModels:
+class Candidates:
+    """What each candidate of a run is made of. It needs no learners."""
+
+    def __init__(self, run: RunSnapshot) -> None:
+        self._manifest = run.manifest
+        self._folder = run.folder_with_bank()
+        self.bank = self._folder.bank(run.manifest)
+
+    def pinned_space(self, candidate: Candidate) -> dict[str, Any]:
+        """Returns a search space with every training key written out, so that it means the same in a later release."""
+        space = self._manifest.resolved
+        n = "all" if candidate.n == len(self._manifest.classes) else [candidate.n]
+        keys = {
+            "seed": space.seed,
+            "data": space.data.model_dump(exclude_defaults=True)
+            | {"folds": self._manifest.folds}
+            | self._pinned_encoders(candidate),
+            "training": training_keys(self.recipes(self.ensemble(candidate).pool)),
+            "space": {"n": n, "learners": [candidate.learners], "code": space.grid.code},
+            "combiner": space.combiner,
+            "score": space.score,
+            "resources": {"pack": space.resources.pack},
+        }
+        # A refit that only a short budget left out is no setting to hand on.
+        if candidate.refit or self._manifest.given.refit is False:
+            keys["refit"] = candidate.refit
+        if space.class_biases is not None:
+            keys["class_biases"] = space.class_biases
+        return keys
+
+    def recipes(self, pool: Pool) -> list[Recipe]:
+        by_name = self.bank.recipes(self._manifest.recipes)
+        return [by_name[name] for name in pool.recipes]
+
+    def ensemble(self, candidate: Candidate) -> Ensemble:
+        manifest = self._manifest
+        rotation = tuple(candidate.recipe_names.split("+")) if candidate.recipe_names else manifest.rotation
+        pool = Pool.of(candidate.n, len(manifest.classes), manifest.resolved.grid.code, rotation)
+        return Ensemble(pool, candidate.learners)
+
+    def _pinned_encoders(self, candidate: Candidate) -> dict[str, Any]:
+        encoders = self._manifest.encoders_read_by(self.recipes(self.ensemble(candidate).pool))
+        names = [encoder.network for encoder in encoders if encoder.is_for_every_learner and encoder.network]
+        if not names:
+            return {"encoder": "none"} if self._manifest.given.data.encoder else {}
+        return {"encoder": names[0] if len(names) == 1 else names}
+
+
+class CandidateModels(Candidates):
     """Builds any candidate of a run, with the settings of the snapshot: a later search may have other ones."""
 
     def __init__(self, run: RunSnapshot, functions: Functions) -> None:
-        folder = run.folder_with_bank()
+        super().__init__(run)
         manifest = run.manifest
-        splits = folder.splits()
-        self._manifest = manifest
+        splits = self._folder.splits()
         self._folds = run.results.folds
         self._functions = functions
         self._splits = splits
-        self.bank = folder.bank(manifest)
         self._evaluator = Evaluator(self.bank, splits, ValidationSet(self.bank, splits, manifest, self._folds))
-        self._folder = folder
 
     def predictor(self, candidate: Candidate) -> Predictor:
         return self.predictor_of(
@@ -66,51 +111,12 @@ class CandidateModels:
     def evaluate(self, candidate: Candidate) -> EvaluatedEnsemble:
         return self._evaluator.evaluate(self.ensemble(candidate), exported_fold(candidate))
 
-    def pinned_space(self, candidate: Candidate) -> dict[str, Any]:
-        """Returns a search space with every training key written out, so that it means the same in a later release."""
-        space = self._manifest.resolved
-        n = "all" if candidate.n == len(self._manifest.classes) else [candidate.n]
-        keys = {
-            "seed": space.seed,
-            "data": space.data.model_dump(exclude_defaults=True)
-            | {"folds": self._manifest.folds}
-            | self._pinned_encoders(candidate),
-            "training": training_keys(self.recipes(self.ensemble(candidate).pool)),
-            "space": {"n": n, "learners": [candidate.learners], "code": space.grid.code},
-            "combiner": space.combiner,
-            "score": space.score,
-            "resources": {"pack": space.resources.pack},
-        }
-        # A refit that only a short budget left out is no setting to hand on.
-        if candidate.refit or self._manifest.given.refit is False:
-            keys["refit"] = candidate.refit
-        if space.class_biases is not None:
-            keys["class_biases"] = space.class_biases
-        return keys
-
     def test_figures(self, candidates: list[Candidate]) -> list[dict[str, float]]:
         """Returns each candidate's figures on test rows. Those of one pool come in ascending order of L."""
         points = [(self.ensemble(row).pool, exported_fold(row), row.learners) for row in candidates]
         longest = {(pool, fold): learners for pool, fold, learners in points}
         curves = {(pool, fold): self._evaluator.test_curve(pool, fold, size) for (pool, fold), size in longest.items()}
         return [curves[pool, fold][learners - 1] for pool, fold, learners in points]
-
-    def recipes(self, pool: Pool) -> list[Recipe]:
-        by_name = self.bank.recipes(self._manifest.recipes)
-        return [by_name[name] for name in pool.recipes]
-
-    def ensemble(self, candidate: Candidate) -> Ensemble:
-        manifest = self._manifest
-        rotation = tuple(candidate.recipe_names.split("+")) if candidate.recipe_names else manifest.rotation
-        pool = Pool.of(candidate.n, len(manifest.classes), manifest.resolved.grid.code, rotation)
-        return Ensemble(pool, candidate.learners)
-
-    def _pinned_encoders(self, candidate: Candidate) -> dict[str, Any]:
-        encoders = self._manifest.encoders_read_by(self.recipes(self.ensemble(candidate).pool))
-        names = [encoder.network for encoder in encoders if encoder.is_for_every_learner and encoder.network]
-        if not names:
-            return {"encoder": "none"} if self._manifest.given.data.encoder else {}
-        return {"encoder": names[0] if len(names) == 1 else names}
 
     def _encoders_of(self, recipes: list[Recipe]) -> list[LoadedEncoder]:
         manifest = self._manifest

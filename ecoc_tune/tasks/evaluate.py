@@ -1,6 +1,7 @@
 """`evaluate`: an exported model on newly labelled data."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -8,10 +9,12 @@ import numpy as np
 from ecoc_tune.ensemble.measuring import figures_of, joined, predictions_from_probabilities
 from ecoc_tune.ensemble.statistics import Predictions, class_figures, coverage_curve, most_confused
 from ecoc_tune.errors import InputError
+from ecoc_tune.inputs.examples import Examples
 from ecoc_tune.inputs.labels import match_labels
 from ecoc_tune.inputs.numerals import MISSING
 from ecoc_tune.inputs.sources.labelled import read_parts
 from ecoc_tune.inputs.table import ReadOptions
+from ecoc_tune.learners.description import Description
 from ecoc_tune.model.predictor import Batch, Predictor
 from ecoc_tune.report.evaluation import Evaluation
 from ecoc_tune.runs.audit import Confusion
@@ -21,8 +24,28 @@ _CONFUSIONS = 10
 
 
 def evaluate(predictor: Predictor, data: Any, label: str | None, options: ReadOptions) -> Evaluation:
-    """Of a source with several parts, the test part is taken."""
     description = predictor.description
+    with labelled_rows(description, data, label, options) as examples:
+        labels, unseen_classes = match_labels(examples.labels, description.classes)
+        predictions = labelled_predictions(predictor.batches(examples.inputs, options=options), labels)
+    predicted = predictions.classes
+    names = [*description.classes, *unseen_classes]
+    return Evaluation(
+        rows=len(labels),
+        **figures_of(predictions, labels, len(names), examples.weights),
+        unseen_classes=unseen_classes,
+        per_class=[row for row in class_figures(predicted, labels, names) if row.rows or row.precision is not None],
+        confusions=[
+            Confusion(label=names[true], taken_for=names[taken], rows=rows)
+            for true, taken, rows in most_confused(predicted, labels, _CONFUSIONS)
+        ],
+        coverage_curve=coverage_curve(predictions, labels, examples.weights),
+    )
+
+
+@contextmanager
+def labelled_rows(description: Description, data: Any, label: str | None, options: ReadOptions) -> Iterator[Examples]:
+    """Reads them as this model's own were read. Of a source with several parts, the test part is taken."""
     encoding = options.encoding or description.input_format.encoding
     keys = Data(
         label=label or description.label,
@@ -39,21 +62,7 @@ def evaluate(predictor: Predictor, data: Any, label: str | None, options: ReadOp
         examples = list(parts.values())[-1]
         if len(examples.labels) == 0:
             raise InputError(f"{examples.origin} has no labelled rows.")
-        labels, unseen_classes = match_labels(examples.labels, description.classes)
-        predictions = labelled_predictions(predictor.batches(examples.inputs, options=options), labels)
-    predicted = predictions.classes
-    names = [*description.classes, *unseen_classes]
-    return Evaluation(
-        rows=len(labels),
-        **figures_of(predictions, labels, len(names), examples.weights),
-        unseen_classes=unseen_classes,
-        per_class=[row for row in class_figures(predicted, labels, names) if row.rows or row.precision is not None],
-        confusions=[
-            Confusion(label=names[true], taken_for=names[taken], rows=rows)
-            for true, taken, rows in most_confused(predicted, labels, _CONFUSIONS)
-        ],
-        coverage_curve=coverage_curve(predictions, labels, examples.weights),
-    )
+        yield examples
 
 
 def labelled_predictions(batches: Iterable[Batch], labels: np.ndarray) -> Predictions:

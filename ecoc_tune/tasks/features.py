@@ -9,7 +9,7 @@ import numpy as np
 
 from ecoc_tune.encoders.encoder import LoadedEncoder
 from ecoc_tune.encoders.feature_cache import FeatureCache
-from ecoc_tune.errors import InputError
+from ecoc_tune.errors import InputError, duration
 from ecoc_tune.files import read_tensors, tensor_bytes, write_whole
 from ecoc_tune.inputs.dataset import Dataset
 from ecoc_tune.learners.recipe import blocks_read
@@ -61,14 +61,16 @@ def features_of(loaded: LoadedEncoder, dataset: Dataset, executor: Executor) -> 
         cache.make_room(len(missing))
         pieces = np.split(missing, range(_ROWS_IN_A_PIECE, len(missing), _ROWS_IN_A_PIECE))
         done = 0
-        logged_at = time.monotonic()
+        began = logged_at = time.monotonic()
         computed_pieces = executor.features(loaded, dataset.input_format, dataset.blocks[encoder.reads], pieces)
         for rows, computed in zip(pieces, computed_pieces, strict=True):
             features[place_of_row[rows]] = computed
             cache.add(row_digests[rows], computed)
             done += len(rows)
             if time.monotonic() - logged_at > _LINE_SECONDS or done == len(missing):
-                log.info(f"Features: {done:,} of {len(missing):,} rows ({done / len(missing):.0%}).")
+                time_left = duration((time.monotonic() - began) * (len(missing) / done - 1))
+                ending = f", about {time_left} left" if done < len(missing) else ""
+                log.info(f"Features: {done:,} of {len(missing):,} rows ({done / len(missing):.0%}){ending}.")
                 logged_at = time.monotonic()
     return features[place_of_row]
 

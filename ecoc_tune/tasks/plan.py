@@ -12,7 +12,7 @@ import torch
 
 from ecoc_tune.ensemble.codes import Codebook
 from ecoc_tune.ensemble.scoring import scoring_for
-from ecoc_tune.errors import InputError, some_of
+from ecoc_tune.errors import InputError, duration, some_of
 from ecoc_tune.inputs import shard_cache
 from ecoc_tune.inputs.blocks import Blocks
 from ecoc_tune.inputs.shards import sharded_in
@@ -23,13 +23,13 @@ from ecoc_tune.learners.recipe import Recipe, blocks_read
 from ecoc_tune.learners.tasks import TrainingTask, Workload
 from ecoc_tune.learners.user_code import Functions
 from ecoc_tune.learners.worker import FeatureWorker, Worker
-from ecoc_tune.report.formatting import aligned, duration, size
+from ecoc_tune.report.formatting import aligned, size
 from ecoc_tune.report.tables import column_table
 from ecoc_tune.report.terminal import overview
 from ecoc_tune.searching.budget import SearchCosts
 from ecoc_tune.searching.pace import Pace
 from ecoc_tune.searching.stages.pools import POOLS_WITH_WEIGHTS
-from ecoc_tune.space.keys import SearchSpace
+from ecoc_tune.space.keys import Budget, SearchSpace
 from ecoc_tune.tasks.preparing import PreparedSearch, prepare_afresh
 
 _START_UP_SECONDS = 15.0  # Ray, and torch in each worker
@@ -113,9 +113,15 @@ def _time_and_disk(prepared: PreparedSearch, costs: SearchCosts) -> list[str]:
     weight_bytes = with_weights * statistics.fmean(cost.weight_bytes for cost in timed)
     output_bytes = trainings * statistics.fmean(cost.output_bytes for cost in timed)
     seconds = _START_UP_SECONDS + shared_seconds / slots + (pace.seconds_for(trainings, None) or 0)
+    estimate = f"about {duration(seconds)} for up to {trainings:,} trainings of {duration(seconds_each)}"
+    if prepared.limits.weighs_ways and prepared.manifest.given.budget == Budget():
+        to_a_model = _START_UP_SECONDS + shared_seconds / slots + timed[0].seconds
+        # A way is trained for its first look, for its pool and for the refit.
+        trainings_of = [2 * (recipe.affordable_learners() or 1) + 1 for recipe in recipes]
+        at_most = to_a_model + float(np.dot(trainings_of, [cost.seconds for cost in timed])) / slots
+        estimate = f"about {duration(to_a_model)} to a first model, and up to {duration(at_most)} if no way drops out"
     return [
-        f"Time: about {duration(seconds)} for up to {trainings:,} trainings "
-        f"of {seconds_each:.2g} s, on {slots} {'GPUs' if gpus else 'CPU workers'} of this machine",
+        f"Time: {estimate}, on {slots} {'GPUs' if gpus else 'CPU workers'} of this machine",
         f"Disk: about {size(shared_bytes + weight_bytes + output_bytes)}",
         *shard_lines,
     ]

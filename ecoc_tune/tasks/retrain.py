@@ -8,19 +8,16 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 
-from ecoc_tune.ensemble.combiners import ABSTAIN
 from ecoc_tune.ensemble.measuring import figures_of, taken
-from ecoc_tune.ensemble.statistics import Predictions, lead_of
+from ecoc_tune.ensemble.statistics import lead_of
 from ecoc_tune.errors import InputError
 from ecoc_tune.inputs.examples import relabelled
 from ecoc_tune.inputs.labels import match_labels
-from ecoc_tune.inputs.sources.unlabelled import possible_digests
-from ecoc_tune.inputs.splits import EarlierSides, Splits
+from ecoc_tune.inputs.splits import EarlierSides
 from ecoc_tune.inputs.table import Table
 from ecoc_tune.learners.user_code import Functions, require_named
-from ecoc_tune.model.predictor import Batch, Predictor
+from ecoc_tune.model.predictor import Predictor
 from ecoc_tune.report.retraining import no_comparison, recommendation
 from ecoc_tune.runs.folder import Manifest
 from ecoc_tune.runs.results import Comparison, Results, Retraining
@@ -29,17 +26,13 @@ from ecoc_tune.space.keys import SearchSpace
 from ecoc_tune.space.loading import is_remote, load_space, user_networks
 from ecoc_tune.space.training import Training
 from ecoc_tune.tasks.candidates import CandidateModels, exported_fold
-from ecoc_tune.tasks.evaluate import labelled_predictions
-from ecoc_tune.tasks.preparing import PreparedSearch, data_of_run
+from ecoc_tune.tasks.preparing import PreparedSearch
 from ecoc_tune.tasks.search import SearchRequest
+from ecoc_tune.tasks.unseen_rows import NoComparisonError, relabelled_predictions, sides_in
 from ecoc_tune.temporary import log_level
 
 _FEWEST_ROWS_TO_COMPARE = 20
 _KEYS_OF_A_SEARCH = {"training", "grid", "strategy", "budget", "tolerance"}
-
-
-class _NoComparisonError(Exception):
-    """Says why the two models cannot be compared."""
 
 
 def retraining_request(
@@ -116,7 +109,7 @@ def _with_comparison(
             comparison, own_figures = _comparison(previous, previous_model, new_names, run, prepared)
         comparisons = [*comparisons, comparison]
         retraining = recommendation(changes, comparison, own_figures, run.results.score)
-    except _NoComparisonError as reason:
+    except NoComparisonError as reason:
         retraining = no_comparison(changes, str(reason))
     return run.results.model_copy(update={"comparisons": comparisons, "retraining": retraining})
 
@@ -158,18 +151,18 @@ def _comparison(
     assert previous.results.best
     assert splits.digests is not None
     if len(splits.test) == 0:
-        raise _NoComparisonError("no test rows were kept back")
+        raise NoComparisonError("no test rows were kept back")
     parts = prepared.parts
     test = parts["test"] if "test" in parts else parts["train"][splits.test]
     # This also raises the reason, where the previous run's rows cannot be told.
-    is_seen = _sides_before(previous, previous_model.functions, test.inputs).is_trained
+    is_seen = sides_in(previous, previous_model.functions, test.inputs).is_trained
     if splits.is_seen_before is not None:
         is_seen |= splits.is_seen_before[splits.test]
     is_seen |= splits.related_to_training(splits.test)
     is_seen |= np.isin(splits.digests[splits.test], splits.digests[splits.training(exported_fold(pick))])
     unseen = np.flatnonzero(~is_seen)
     if len(unseen) < _FEWEST_ROWS_TO_COMPARE:
-        raise _NoComparisonError(
+        raise NoComparisonError(
             f"too few test rows are new to both models ({len(unseen)}, where {_FEWEST_ROWS_TO_COMPARE} are needed)"
         )
 
@@ -180,7 +173,7 @@ def _comparison(
     on_test = CandidateModels(run, prepared.workload.functions).evaluate(pick).on_test
     assert on_test
     ours = taken(on_test, unseen)
-    theirs = _relabelled_predictions(previous_model, new_names, test[unseen].inputs, labels, classes)
+    theirs = relabelled_predictions(previous_model, new_names, test[unseen].inputs, labels, classes)
     lead = lead_of(ours, theirs, labels, len(classes), run.results.score, splits.groups_of(rows), weights)
     their_figures = {f"test_{name}": value for name, value in figures_of(theirs, labels, len(classes), weights).items()}
     on_validation = {
@@ -194,59 +187,9 @@ def _earlier_sides(previous: RunSnapshot, functions: Functions, table: Table, ke
     """Where the previous run's rows cannot be told, all count as new. The comparison then says why there is none."""
     try:
         with log_level("ecoc_tune.inputs", logging.ERROR):
-            sides = _sides_before(previous, functions, table)
-    except _NoComparisonError:
+            sides = sides_in(previous, functions, table)
+    except NoComparisonError:
         return EarlierSides(np.zeros(len(table), bool), np.zeros(len(table), bool))
     trained_keys = previous.folder.splits().training_keys
     has_a_trained_relative = trained_keys is not None and np.isin(keys, trained_keys).any(axis=1)
     return EarlierSides(sides.is_trained | has_a_trained_relative, sides.is_test)
-
-
-def _sides_before(previous: RunSnapshot, functions: Functions, table: Table) -> EarlierSides:
-    """Returns which of these very rows the previous model was trained or chosen on, and which it was tested on."""
-    splits = _splits_with_digests(previous, functions)
-    assert splits.digests is not None
-    try:
-        with_own_source = table.with_source(warned=set())  # so that the new model still gives its own warnings
-        digests = possible_digests(with_own_source, previous.manifest.input_format)
-    except InputError as error:
-        raise _NoComparisonError(f"it cannot read the new data ({str(error).rstrip('.')})") from None
-    trained, tested = (
-        np.isin(digests, splits.digests[rows]).any(axis=1) for rows in (splits.training(None), splits.test)
-    )
-    return EarlierSides(np.asarray(trained), np.asarray(tested))
-
-
-def _splits_with_digests(previous: RunSnapshot, functions: Functions) -> Splits:
-    splits = previous.folder.splits()
-    if splits.digests is None or not previous.folder.has_digests_of_content():
-        try:
-            with data_of_run(previous, None, functions) as (prepared, _):
-                splits = prepared.workload.dataset.splits
-        except InputError:
-            raise _NoComparisonError(
-                "its run is older than the digests of rows, and its data are gone or have changed, "
-                "so the rows that it was trained on cannot be known"
-            ) from None
-    return splits
-
-
-def _relabelled_predictions(
-    model: Predictor, new_names: Mapping[str, str], inputs: Table, labels: np.ndarray, classes: Sequence[Any]
-) -> Predictions:
-    """Returns the model's predictions as numbers of the new classes. Merged classes add their probabilities."""
-    numbers, _ = match_labels(relabelled(np.array(model.description.classes), new_names), classes)
-    numbers = np.minimum(numbers, len(classes))  # all lost classes become one
-    merging = sparse.csr_array(
-        (np.ones(len(numbers)), (np.arange(len(numbers)), numbers)), (len(numbers), len(classes) + 1)
-    )
-    is_known = np.isin(labels, numbers[numbers < len(classes)])
-    places = np.where(is_known, labels, len(classes) + 1)
-    lost_class = max(labels.max(), len(classes)) + 1
-
-    def renumbered(batch: Batch) -> Batch:
-        answers = np.where(numbers[batch.classes] < len(classes), numbers[batch.classes], lost_class)
-        answers[batch.classes == ABSTAIN] = ABSTAIN
-        return Batch(answers, batch.probabilities @ merging)
-
-    return labelled_predictions(map(renumbered, model.batches(inputs)), places)

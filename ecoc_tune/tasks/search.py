@@ -3,7 +3,6 @@
 import dataclasses
 import hashlib
 import logging
-import os
 import threading
 import time
 from collections.abc import Callable
@@ -12,7 +11,7 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
 
-from ecoc_tune.cluster.job_driver import COMMAND_VARIABLE, current_job, with_submitted_paths
+from ecoc_tune.cluster.job_driver import as_submitted, current_job, require_same_owner
 from ecoc_tune.errors import EcocTuneError, first_line, is_disk_full
 from ecoc_tune.inputs.dataset import Earlier
 from ecoc_tune.inputs.examples import Examples
@@ -20,7 +19,8 @@ from ecoc_tune.inputs.sources.labelled import read_parts
 from ecoc_tune.learners.user_code import Functions
 from ecoc_tune.report.progress import Progress
 from ecoc_tune.report.terminal import overview
-from ecoc_tune.runs.folder import JOURNAL, Manifest, RunFolder
+from ecoc_tune.runs.folder import JOURNAL, RunFolder
+from ecoc_tune.runs.listing import iso_time
 from ecoc_tune.runs.mirror import Mirror
 from ecoc_tune.runs.results import Ledger, Results, State
 from ecoc_tune.runs.snapshot import RunSnapshot
@@ -46,7 +46,7 @@ _SNAPSHOT_SHARE = 0.02  # of the driver's time, however many candidates there ar
 # The pause between snapshots follows from how long the last one took. It has an upper bound, because one stall of the
 # machine would otherwise freeze the progress for a long time.
 _SHORTEST_PAUSE_SECONDS = 1.0
-_LONGEST_PAUSE_SECONDS = 60.0
+_LONGEST_PAUSE_SECONDS = 20.0
 
 
 @dataclasses.dataclass(frozen=True)
@@ -66,10 +66,14 @@ class SearchRequest:
 def run_search(request: SearchRequest, executor: Executor) -> str:
     """Returns the run's folder or address, once the search has finished."""
     began = time.monotonic()
+    started = iso_time(time.time())
+    job = current_job()
     sampler = sampler_name(request.sampler)
     if request.space.track:
         require_mlflow()
     with Progress() as progress, ExitStack() as stack:
+        if job:
+            log.info(f"To watch it live, on your own machine: {job.ui_command}")
         parts_by_keys: dict[str, dict[str, Examples]] = {}
 
         def read(keys: Data) -> dict[str, Examples]:
@@ -98,10 +102,14 @@ def run_search(request: SearchRequest, executor: Executor) -> str:
                 stack.enter_context(mirror.mirroring())
                 folder.mark_as_copy(of_live_run=False)
             stored = stored_run(folder)
+            if job and stored:
+                require_same_owner(job.name, stored.manifest.owner, job.owner)
             if stored or prepared is None:
                 prepared = prepare_after(stored)
             prepared.manifest.command = request.command(out)
             prepared.manifest.sampler = sampler
+            prepared.manifest.owner = stored.manifest.owner if stored else None
+            prepared.manifest.started = stored.manifest.started if stored else started
             prepared.manifest.notes = stored.manifest.notes if stored else list(progress.warnings)
             state = _search_state(prepared, folder, stored, request.sampler, time.monotonic() - began)
             plan = Plan(state)
@@ -177,12 +185,6 @@ def _overlapped(work: Callable[[], PreparedSearch], if_slow: Callable[[], None] 
     return outcome.result()
 
 
-def _as_submitted(manifest: Manifest) -> Manifest:
-    """A fetched run should name the user's own files and command, and not the job's copies."""
-    restored = Manifest.model_validate_json(with_submitted_paths(manifest.model_dump_json()))
-    return restored.model_copy(update={"command": os.environ[COMMAND_VARIABLE]})
-
-
 @dataclasses.dataclass
 class _Invocation:
     request: SearchRequest
@@ -214,7 +216,8 @@ class _Invocation:
     def _search(self) -> Results:
         plan = self.plan
         manifest = self.prepared.manifest
-        stored_manifest = _as_submitted(manifest) if current_job() else manifest
+        job = current_job()
+        stored_manifest = as_submitted(manifest, job) if job else manifest
         self.folder.begin(stored_manifest, plan.state.splits, interim_results(plan))
         plan.begin()
         for observer in self.observers:
@@ -252,7 +255,7 @@ class _Invocation:
         began = time.monotonic()
         if began < self.next_snapshot_at and not self.plan.is_finished:
             return
-        results = interim_results(self.plan)
+        results = interim_results(self.plan).model_copy(update={"in_training": self.executor.in_training})
         self.folder.save_results(results)
         for observer in self.observers:
             observer.progressed(results)

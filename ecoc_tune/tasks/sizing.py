@@ -83,6 +83,8 @@ class SearchSizer:
             refit = bool(stored.manifest.resolved.refit)
         space = space.model_copy(update={"refit": refit, "data": space.data.model_copy(update={"folds": self._folds})})
 
+        if stored and "diversity" not in self._space.model_fields_set:
+            space = space.model_copy(update={"diversity": stored.manifest.resolved.diversity})
         if stored and stored.manifest.given.score == space.score:
             space = _with_rules_of_the_pick(space, stored.manifest)
 

@@ -62,7 +62,12 @@ class Cluster:
         } | (env or {})
         self.nodes = []
         ports = [f"--port={self.address.split(':')[1]}", f"--dashboard-port={dashboard_port}"]
-        self.head = self._start("--head", *ports, f"--metrics-export-port={self.metrics_port}", *head_options)
+        self._head_options = ["--head", *ports, f"--metrics-export-port={self.metrics_port}", *head_options]
+        self.head = self._start(*self._head_options)
+
+    def restart_head(self):
+        kill_family(self.head)
+        self.head = self._start(*self._head_options)
 
     def add_node(self, *options):
         return self._start(f"--address={self.address}", *options)

@@ -4,7 +4,6 @@ import http.server
 import json
 import os
 import re
-import shutil
 import subprocess
 import sys
 import threading
@@ -14,7 +13,6 @@ import pytest
 import torch
 
 from ecoc_tune import InputError, open_run
-from ecoc_tune.cluster import shipping
 from ecoc_tune.cluster.jobs import JobClient
 from ecoc_tune.space.loading import load_space
 from tests.cluster.local import Cluster, free_port
@@ -23,7 +21,6 @@ from tests.support import (
     banked,
     cli,
     finish,
-    load_dataset,
     scores,
     start,
     wait_for,
@@ -123,6 +120,9 @@ def test_a_job_is_submitted_stopped_resumed_and_fetched(cluster, search_here):
     assert load_space(run.export("out") / "best.yaml").data.source == str(project.absolute() / "train.csv")
     written = [file.read_bytes() for folder in ("home", "out") for file in Path(folder).rglob("*") if file.is_file()]
     assert not any(cluster.token.encode() in content for content in [log.encode(), *written])
+    command("fetch", first, "--out", "as-it-was")
+    assert open_run("as-it-was").state == "interrupted"
+    assert "belongs to" in command("submit", space, "--name", "trial", "--owner", "other", status=2).stderr
     assert "another run" in command("fetch", second, "--out", "here", status=2).stderr
 
 
@@ -188,16 +188,46 @@ def test_the_space_is_checked_before_any_cluster_is_asked(run_command):
         assert words in err
 
 
-def test_folders_travel_whole_and_large_data_is_told_where_to_go(monkeypatch, tmp_path):
-    space = load_space({"data": {"source": str(write_pictures(Path("images")))}})
-    fingerprint = load_dataset(space.data).fingerprint
-    (tmp_path / "job").mkdir()
-    shipping.stage(space, tmp_path / "job", send_files=True)
-    monkeypatch.setattr(shipping, "MOST_BYTES", 1000)
-    with pytest.raises(InputError, match="s3://"):
-        shipping.stage(space, tmp_path / "job", send_files=True)
-    shutil.rmtree("images")
-    assert load_dataset(load_space("job/space.yaml").data).fingerprint == fingerprint
+def test_data_arrive_whole_and_nothing_is_sent_twice(cluster):
+    script = """
+import sys
+from pathlib import Path
+from ecoc_tune.cluster import shelf, shipping, uploads
+from ecoc_tune.space.keys import Data
+
+shipping.PIECE_BYTES, uploads._PARCEL_BYTES = 500, 3000
+with shelf.ClusterShelf(sys.argv[1]) as runs:
+    sizes = []
+    request = runs.cluster.request
+
+    def counted(method, endpoint, body=None, **keys):
+        sizes.extend([len(body)] if body else [])
+        return request(method, endpoint, body, **keys)
+
+    runs.cluster.request = counted
+    for change in (None, None, "images/a/000.png"):
+        if change:
+            Path(change).write_bytes(Path(change).read_bytes() + b"more")
+        with shipping.Shipment(sends_files=True) as shipment:
+            copy = shipment.add_input("source", str(Path("images").absolute()), Data())
+            uploads.upload(shipment, runs)
+        print(copy, sum(sizes[1:]))
+        sizes.clear()
+"""
+    images = write_pictures(Path("images"))
+    total = sum(file.stat().st_size for file in images.rglob("*.png"))
+    done = subprocess.run(
+        [sys.executable, "-c", script, cluster.url], env=os.environ | cluster.env, capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stderr
+    copies, sent = zip(*map(str.split, done.stdout.splitlines()), strict=True)
+    assert [int(size) for size in sent[:2]] == [total, 0]
+    assert 0 < int(sent[2]) <= 500
+
+    def contents(folder):
+        return {file.relative_to(folder): file.read_bytes() for file in folder.rglob("*.png")}
+
+    assert contents(cluster.folder / copies[2].removeprefix("~/")) == contents(images)
 
 
 @pytest.mark.slow

@@ -1,21 +1,20 @@
 """A job carries only the files that its search reads."""
 
 import shutil
-import zipfile
 from pathlib import Path
 
 import pytest
 
-from ecoc_tune.cluster.shipping import stage
+from ecoc_tune.cluster.shipping import Shipment
 from ecoc_tune.space.loading import load_space
 from tests.support import table, write_pictures
 
 
 def sent(source):
-    Path("job").mkdir()
-    stage(load_space({"data": {"source": source, "label": "kind"}}), Path("job"), send_files=True)
-    (archive,) = Path("job/sent").rglob("*.zip")
-    return set(zipfile.ZipFile(archive).namelist())
+    with Shipment(sends_files=True) as shipment:
+        shipment.add_space(load_space({"data": {"source": source, "label": "kind"}}))
+    (files,) = shipment.folders.values()
+    return {name.partition("/")[2] for name in files}
 
 
 @pytest.mark.parametrize("is_zipped", [False, True])

@@ -1,7 +1,6 @@
 """A table with a column of photos."""
 
 import base64
-import shutil
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +10,7 @@ from fastapi.testclient import TestClient
 
 import ecoc_tune
 from ecoc_tune import InputError
-from ecoc_tune.cluster.shipping import stage
+from ecoc_tune.cluster.shipping import Shipment
 from ecoc_tune.space.loading import load_space
 from tests.support import QUICK, quick_space, write_products, write_timm
 
@@ -82,12 +81,10 @@ def test_audit_and_retrain():
     assert again.comparisons[-1].name == "previous_model"
 
 
-def test_a_job_carries_the_photos_that_the_table_names(search_here, monkeypatch):
+def test_a_job_carries_the_photos_that_the_table_names():
     source = write_products()
     Path("shop/photos/secret.png").write_bytes(b"not named")
-    Path("job").mkdir()
-    stage(load_space(space_of(source)), Path("job"), send_files=True)
-    shutil.rmtree("shop")
-    assert not any(b"secret" in file.read_bytes() for file in Path("job").rglob("*.*"))
-    monkeypatch.chdir("job")
-    assert search_here("space.yaml").columns["photo"] == "image"
+    with Shipment(sends_files=True) as shipment:
+        shipment.add_space(load_space(space_of(source)))
+    (files,) = shipment.folders.values()
+    assert set(files) == {"rows.csv", *pd.read_csv(source).photo}

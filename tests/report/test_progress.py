@@ -1,11 +1,14 @@
+import logging
 from types import SimpleNamespace
 
 from ecoc_tune.report import progress
+from tests.support import wait_for
 
 
 def test_the_logged_leaders_catch_up_after_a_burst_of_learners(finished_run, monkeypatch, capsys):
-    clock = SimpleNamespace(monotonic=None, strftime=lambda pattern: "")
+    clock = SimpleNamespace(monotonic=lambda: 0, strftime=lambda pattern: "")
     monkeypatch.setattr(progress, "time", clock)
+    monkeypatch.setattr(progress, "_LONGEST_SILENCE", 1000)
 
     with progress.Progress() as shown:
 
@@ -20,4 +23,13 @@ def test_the_logged_leaders_catch_up_after_a_burst_of_learners(finished_run, mon
         assert "8 learners" in line
         assert "model size" not in line
         assert "model size" in logged(31, 8)
-        assert logged(100, 8) == ""
+        assert logged(40, 8) == ""
+        assert "8 learners" in logged(100, 8)
+
+
+def test_a_long_silence_is_broken_with_what_is_going_on(monkeypatch, capsys):
+    monkeypatch.setattr("ecoc_tune.report.progress._LONGEST_SILENCE", 0.05)
+    with progress.Progress():
+        logging.getLogger("ecoc_tune.tasks").info("Computing the features.")
+        said = wait_for(lambda: (text := capsys.readouterr().err).count("Still at work") and text, 30)
+    assert said.splitlines()[-1].endswith(" Computing the features.")

@@ -57,7 +57,7 @@ class MlpRecipe(NetworkRecipe):
         if keys.network or keys.options is not None:
             return {}
         of_rows = presets_for_rows(keys, _slots_of(problem), problem)
-        return of_rows | ways_from_pixels(problem) if PIXELS in problem.layouts else of_rows
+        return of_rows | ways_from_pixels(keys, problem) if PIXELS in problem.layouts else of_rows
 
     @classmethod
     def varied(cls, preset: RecipeKeys, keys: RecipeKeys, problem: Problem, choose: Choose) -> RecipeKeys:

@@ -10,13 +10,13 @@ from ecoc_tune.searching.samplers import RecipeListSampler, Sampler
 from ecoc_tune.searching.screening import DrawRecipes, best_rotation, first_look, second_looks
 from ecoc_tune.searching.stages.stage import Choice, Stage
 from ecoc_tune.searching.state import SearchState
+from ecoc_tune.searching.ways import is_a_pilot, worth_trying
 from ecoc_tune.space.ranges import Params, fixed
 
 _RANDOM_RECIPES = 5  # before TPE has enough results to go by
 _FEWEST_OPEN_RECIPES = 4
 _SHARE_OF_OPEN_RECIPES = 0.25  # so that even on a large cluster, most are proposed from results
 _DRAWS_FOR_A_NEW_RECIPE = 30
-_ACCURACY_THAT_IS_ENOUGH = 0.99  # of a head, for no dearer way to be tried
 
 
 class RecipeStage(Stage):
@@ -65,7 +65,9 @@ class RecipeStage(Stage):
 
     def _request_second_looks(self) -> list[Ensemble]:
         state = self.state
+        pilots = {proposal.rotation for proposal in state.bank.proposals if is_a_pilot(proposal.params)}
         trained = [look for look in state.first_looks() if state.validation.has(look)]
+        trained = [look for look in trained if look.pool.recipes not in pilots] or trained
         finalists = second_looks(trained, state.validation)
         # A way that can afford only one learner is judged by that.
         finalists = [Ensemble(look.pool, 1) if self._affords_only_one(look) else look for look in finalists]
@@ -148,24 +150,7 @@ class RecipeProposer:
         return allowed
 
     def _list_sampler(self, recipes: list[Params]) -> RecipeListSampler:
-        allowed = self._within_limits(recipes)
-        cheap = [
-            params for params in allowed if not any(map(self._state.limits.is_dear, self._space.draw(fixed(params))))
-        ]
-        return RecipeListSampler(allowed if cheap == allowed or self._leave_room_to_gain(cheap) else cheap)
-
-    def _leave_room_to_gain(self, cheap: list[Params]) -> bool:
-        """Whether the cheap recipes have been tried, and the best of them still makes mistakes."""
-        state = self._state
-        looks = [
-            first_look(proposal.rotation, state.grid.n_classes)
-            for proposal in state.bank.proposals
-            if proposal.params in cheap
-        ]
-        if len(looks) < len(cheap) or state.scheduler.missing(looks, state.folds):
-            return False
-        accuracies = [candidate.accuracy for look in looks if (candidate := state.aggregator.candidate(look))]
-        return max(accuracies, default=0) < _ACCURACY_THAT_IS_ENOUGH
+        return RecipeListSampler(worth_trying(self._within_limits(recipes), self._space, self._state))
 
     def _propose_from_list(self, recipes: list[Params]) -> bool:
         sampler = self._list_sampler(recipes)
