@@ -1,4 +1,4 @@
-# A starter for images. Copy it, or: ecoc-tune search image_folder --set data.source=photos
+# A starter for training from scratch. Copy it, or: ecoc-tune search image_folder --set data.source=photos
 data:
   source: images      # a folder for each class, or train, val and test folders of those
 training:

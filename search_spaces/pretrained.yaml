@@ -1,4 +1,4 @@
-# A starter for a pretrained network. It needs the `pretrained` extra.
+# A starter for one pretrained network of your choice.
 # Copy it, or: ecoc-tune search pretrained --set data.source=photos
 data:
   source: images

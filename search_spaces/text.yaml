@@ -2,5 +2,5 @@
 data:
   source: messages.csv    # other columns are used too
   label: label
-  # encoder: sentence-transformers/all-MiniLM-L6-v2    # more accurate; it needs the `pretrained` extra
+  # encoder: none        # n-grams alone: a smaller and quicker model, with more errors
 compare: [linear]

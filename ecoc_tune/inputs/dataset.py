@@ -62,6 +62,7 @@ def make_dataset(
     image_needs: Callable[[], ImageNeeds] | None = None,
     tokenizer_for: TokenizerFor | None = None,
     earlier: Earlier | None = None,
+    image_features: np.ndarray | None = None,
 ) -> Dataset:
     """`image_needs` and `tokenizer_for` speak for the search's pretrained networks, and are asked only if needed."""
     classes, labels = number_classes(parts, None, is_exact=spec.exact_labels)
@@ -71,7 +72,7 @@ def make_dataset(
     decoded = _decoded_images(tables, kinds, image_needs or (lambda: ImageNeeds(spec.image_size)))
     pixels = decoded.block if decoded else None
 
-    grouping = find_groups(parts, labels, kinds, pixels, spec)
+    grouping = find_groups(parts, labels, kinds, pixels, spec, image_features)
     sides = _sides_of(earlier, tables, grouping.keys) if earlier else None
     splits, grouped_by = _split_by_groups(parts, labels, grouping, spec, sides)
     training_keys = np.setdiff1d(grouping.keys[splits.training(None)], [np.uint64(0)])

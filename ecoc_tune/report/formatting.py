@@ -50,6 +50,8 @@ def recipe_text(keys: dict[str, Any]) -> str:
         network += " (frozen)" if freeze == 1 else f" ({freeze:.0%} shared)"
     options = "".join(f", {key} {three_digits(value)}" for key, value in keys["options"].items())
     length = f"{keys['epochs']} epochs" if "epochs" in keys else f"{keys['steps']:,} steps"
+    if "flip" in keys.get("augment", []):
+        options += ", with flips"
     return f"{network}{options}; {length} of batch {keys['batch_size']}, {keys['optimizer']} at {keys['lr']:.3g}"
 
 

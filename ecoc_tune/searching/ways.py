@@ -1,6 +1,6 @@
 """Which ways to learn images are worth trying now. Heads come first, then pilots, and then the ways that take long."""
 
-from ecoc_tune.learners.families.image_presets import PILOT
+from ecoc_tune.learners.families.image_presets import FLIPPED, PILOT
 from ecoc_tune.searching.screening import RecipeSpace, first_look
 from ecoc_tune.searching.state import SearchState
 from ecoc_tune.space.ranges import Params, fixed
@@ -12,28 +12,34 @@ _MOST_TIMES_THE_LEADERS_ERRORS = 2.0  # for a pilot, since its whole training wi
 def worth_trying(listed: list[Params], space: RecipeSpace, state: SearchState) -> list[Params]:
     """Returns those of the listed recipes, given the results so far. Where ways are not weighed, that is all."""
     dear = [params for params in listed if any(map(state.limits.is_dear, space.draw(fixed(params))))]
-    heads = [params for params in listed if params not in dear]
-    if not dear or not heads:
+    chosen = [params for params in listed if params not in dear]
+    if not dear or not chosen:
         return listed
-    errors = _errors_of(heads, state)
+    errors = _errors_of(chosen, state)
     if errors is None or min(errors) <= _ERRORS_NOT_WORTH_MENDING:
-        return heads
+        return chosen
 
-    after_a_pilot = [params for params in dear if _pilot_of(params) in dear]
-    earlier = [params for params in listed if params not in after_a_pilot]
-    errors = _errors_of(earlier, state)
-    if errors is None:
-        return earlier
+    ways = [params for params in dear if not str(params["recipe"]).endswith((PILOT, FLIPPED))]
+    chosen += [_variant(way, PILOT) if _variant(way, PILOT) in dear else way for way in ways]
+    if (errors := _errors_of(chosen, state)) is None:
+        return chosen
+
     most_errors = _MOST_TIMES_THE_LEADERS_ERRORS * min(errors)
-    return earlier + [params for params in after_a_pilot if errors[earlier.index(_pilot_of(params))] <= most_errors]
+    chosen += [way for way in ways if way not in chosen and errors[chosen.index(_variant(way, PILOT))] <= most_errors]
+    if (errors := _errors_of(chosen, state)) is None:
+        return chosen
+
+    # Flips help on natural photos and ruin signs and letters, so the leading way is tried with them too.
+    flipped = _variant(chosen[errors.index(min(errors))], FLIPPED)
+    return [*chosen, flipped] if flipped in dear else chosen
 
 
 def is_a_pilot(params: Params) -> bool:
     return str(params.get("recipe")).endswith(PILOT)
 
 
-def _pilot_of(params: Params) -> Params:
-    return params | {"recipe": f"{params['recipe']}{PILOT}"}
+def _variant(params: Params, ending: str) -> Params:
+    return params | {"recipe": f"{params['recipe']}{ending}"}
 
 
 def _errors_of(recipes: list[Params], state: SearchState) -> list[float] | None:

@@ -9,9 +9,11 @@ import numpy as np
 
 from ecoc_tune.encoders.encoder import LoadedEncoder
 from ecoc_tune.encoders.feature_cache import FeatureCache
+from ecoc_tune.encoders.image import PhotoEncoder
 from ecoc_tune.errors import InputError, duration
 from ecoc_tune.files import read_tensors, tensor_bytes, write_whole
 from ecoc_tune.inputs.dataset import Dataset
+from ecoc_tune.inputs.related.near import shots_of_one_thing
 from ecoc_tune.learners.recipe import blocks_read
 from ecoc_tune.learners.tasks import Workload
 from ecoc_tune.runs.folder import Manifest, RunFolder
@@ -22,7 +24,7 @@ from ecoc_tune.tasks.preparing import PreparedSearch
 log = logging.getLogger(__name__)
 
 # Fixed pieces, so that the batches, and with them the rounding, do not depend on the number of workers.
-_ROWS_IN_A_PIECE = 512
+_ROWS_IN_A_PIECE = 256
 _LINE_SECONDS = 5.0
 
 
@@ -45,6 +47,26 @@ def ready_to_train(prepared: PreparedSearch, folder: RunFolder, manifest: Manife
 
     blocks = executor.placed(dataset.blocks.only(blocks_read(manifest.recipes, dataset.layouts)))
     return dataclasses.replace(prepared.workload, dataset=dataclasses.replace(dataset, blocks=blocks))
+
+
+def features_that_regroup(prepared: PreparedSearch, executor: Executor) -> np.ndarray | None:
+    """Returns the first image encoder's features, if they relate rows that the splits have not kept together.
+
+    They go into the cache, so the search does not compute them again.
+    """
+    space = prepared.manifest.resolved
+    is_for_images = [isinstance(encoder, PhotoEncoder) for encoder in prepared.manifest.encoders]
+    if space.data.group == "none" or not any(is_for_images):
+        return None
+    dataset = prepared.workload.dataset
+    executor.reserve(space.resources, sharing=1)
+    features = features_of(prepared.loaded_encoders()[is_for_images.index(True)], dataset, executor)
+    features -= features.mean(axis=0)
+    features /= features.std(axis=0) + 1e-6
+    splits = dataset.splits
+    groups = np.arange(len(features)) if splits.groups is None else splits.groups
+    first, second = groups[shots_of_one_thing(features, splits.labels).pairs]
+    return features if (first != second).any() else None
 
 
 def features_of(loaded: LoadedEncoder, dataset: Dataset, executor: Executor) -> np.ndarray:

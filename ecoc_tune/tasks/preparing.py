@@ -8,6 +8,8 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from ecoc_tune.encoders.encoder import LoadedEncoder
 from ecoc_tune.ensemble.scoring import scoring_for
 from ecoc_tune.errors import InputError, OtherRunError
@@ -54,21 +56,29 @@ def prepare_afresh(space: SearchSpace, functions: Functions | None = None, data:
 
 
 def prepare(
-    space: SearchSpace, read: ReadParts, functions: Functions, stored: StoredRun | None, earlier: Earlier | None = None
+    space: SearchSpace,
+    read: ReadParts,
+    functions: Functions,
+    stored: StoredRun | None,
+    earlier: Earlier | None = None,
+    image_features: np.ndarray | None = None,
 ) -> PreparedSearch:
-    """`stored` is the run that is resumed, if any. The data are `read` only once the keys have passed their checks."""
+    """`stored` is the run that is resumed, if any. The data are `read` only once the keys have passed their checks.
+
+    `earlier` and `image_features` bear on how new data are split.
+    """
     before = stored.manifest if stored else None
     if before:
         refuse_changes(changed_settings(before, space))
         space = space.model_copy(update={"data": as_the_run_reads(space.data, before)})
 
     resolver = RecipeResolver(space, functions, before, may_add_encoders=True)
-    prepared = _prepared(space, read(space.data), resolver, stored, earlier)
+    prepared = _prepared(space, read(space.data), resolver, stored, earlier, image_features)
     if resolver.is_automatic and _encoders_break_the_limit(prepared):
         log.warning("The search goes on without a pretrained encoder, since no model with one could meet the limit.")
         resolver = RecipeResolver(space, functions, before, may_add_encoders=False)
         with log_level("ecoc_tune.inputs", logging.ERROR):  # its warnings have been given
-            prepared = _prepared(space, prepared.parts, resolver, stored, earlier)
+            prepared = _prepared(space, prepared.parts, resolver, stored, earlier, image_features)
 
     recipes = prepared.manifest.recipes
     prepared.limits.require_a_point(
@@ -91,9 +101,14 @@ def _prepared(
     resolver: RecipeResolver,
     stored: StoredRun | None,
     earlier: Earlier | None,
+    image_features: np.ndarray | None,
 ) -> PreparedSearch:
     before = stored.manifest if stored else None
-    dataset = _stored_dataset(space, parts, stored) if stored else _new_dataset(space, parts, resolver, earlier)
+    dataset = (
+        _stored_dataset(space, parts, stored)
+        if stored
+        else _new_dataset(space, parts, resolver, earlier, image_features)
+    )
     problem = resolver.problem(dataset)
     recipes, recipe_space = resolver.resolve(problem)
     _refuse_what_cannot_scale(space, dataset, recipes[0].blocks(problem.layouts))
@@ -149,13 +164,22 @@ def _refuse_what_cannot_scale(space: SearchSpace, dataset: Dataset, blocks_of_ba
 
 
 def _new_dataset(
-    space: SearchSpace, parts: dict[str, Examples], resolver: RecipeResolver, earlier: Earlier | None
+    space: SearchSpace,
+    parts: dict[str, Examples],
+    resolver: RecipeResolver,
+    earlier: Earlier | None,
+    image_features: np.ndarray | None,
 ) -> Dataset:
     """Splits the data, and splits them again into fewer folds if the default number would cost too much."""
 
     def made_with(keys: Data) -> Dataset:
         return make_dataset(
-            parts, keys, image_needs=resolver.image_needs, tokenizer_for=resolver.choice.tokenizer_for, earlier=earlier
+            parts,
+            keys,
+            image_needs=resolver.image_needs,
+            tokenizer_for=resolver.choice.tokenizer_for,
+            earlier=earlier,
+            image_features=image_features,
         )
 
     dataset = made_with(space.data)

@@ -33,11 +33,12 @@ from ecoc_tune.searching.state import SearchState
 from ecoc_tune.searching.training_plan import Plan
 from ecoc_tune.space.keys import Data, SearchSpace
 from ecoc_tune.space.loading import is_remote
-from ecoc_tune.tasks.features import ready_to_train
+from ecoc_tune.tasks.features import features_that_regroup, ready_to_train
 from ecoc_tune.tasks.pictures import save_mistakes
 from ecoc_tune.tasks.preparing import PreparedSearch, prepare
 from ecoc_tune.tasks.resuming import StoredRun, carried_over, same_search_elsewhere, stored_run
 from ecoc_tune.tasks.tracking import MlflowTracker, require_mlflow
+from ecoc_tune.temporary import log_level
 
 log = logging.getLogger(__name__)
 
@@ -106,6 +107,9 @@ def run_search(request: SearchRequest, executor: Executor) -> str:
                 require_same_owner(job.name, stored.manifest.owner, job.owner)
             if stored or prepared is None:
                 prepared = prepare_after(stored)
+            if not stored and (features := features_that_regroup(prepared, executor)) is not None:
+                with log_level("ecoc_tune.inputs", logging.ERROR):  # its warnings have been given
+                    prepared = prepare(request.space, read, request.functions, None, request.earlier, features)
             prepared.manifest.command = request.command(out)
             prepared.manifest.sampler = sampler
             prepared.manifest.owner = stored.manifest.owner if stored else None

@@ -14,8 +14,11 @@ from PIL import Image
 
 import ecoc_tune
 from ecoc_tune.encoders import choice
+from ecoc_tune.learners.families import image_presets
 from ecoc_tune.learners.worker import Worker
+from ecoc_tune.searching import ways
 from ecoc_tune.space.loading import load_space
+from ecoc_tune.tasks import features
 from ecoc_tune.tasks.preparing import prepare_afresh
 from tests.support import QUICK, messages, pictures, quick_space, write_encoder, write_pictures, write_timm
 
@@ -110,7 +113,7 @@ def test_where_heads_err_every_way_is_tried_and_a_stopped_search_has_a_model(sea
     assert len(ecoc_tune.load_model(ecoc_tune.open_run("run").export("early")).predict(x)) == len(x)
 
     run = search_here(space, data=(x, y))
-    assert ways_of(run) == ["wide", "one_layer", "from_scratch", "fine_tuned"]
+    assert ways_of(run)[:4] == ["wide", "one_layer", "from_scratch", "fine_tuned"]
     page = run.report().read_text()
     assert "holds small copies of your images" in page
     jpeg = page.split('src="data:image/jpeg;base64,')[1].split('"')[0]
@@ -135,3 +138,43 @@ def test_a_shared_stem_is_stored_once(search_here):
         return search_here(space, out=f"run-{freeze}").best.model_bytes
 
     assert model_bytes(0.75) < model_bytes(False)
+
+
+@pytest.mark.parametrize(
+    ("accuracies", "tried_next"),
+    [
+        ({"from_scratch_pilot": 0.3, "fine_tuned_pilot": 0.5}, []),
+        ({"from_scratch_pilot": 0.3, "fine_tuned_pilot": 0.7}, ["fine_tuned"]),
+        ({"from_scratch_pilot": 0.3, "fine_tuned_pilot": 0.7, "fine_tuned": 0.75}, []),
+        ({"from_scratch_pilot": 0.7, "fine_tuned_pilot": 0.5, "from_scratch": 0.9}, ["from_scratch_flipped"]),
+    ],
+)
+def test_a_way_goes_on_after_a_good_pilot_and_is_flipped_if_it_leads(monkeypatch, accuracies, tried_next):
+    known = {"wide": 0.8, "one_layer": 0.7} | accuracies
+    monkeypatch.setattr(image_presets, "_FEWEST_PILOT_STEPS", {"from_scratch": 1, "fine_tuned": 1})
+    prepared = prepare_afresh(load_space({}), data=pictures(3, rows=60))
+
+    def errors_of(recipes, state):
+        names = [params["recipe"] for params in recipes]
+        return [1 - known[name] for name in names] if set(names) <= known.keys() else None
+
+    monkeypatch.setattr(ways, "_errors_of", errors_of)
+    chosen = ways.worth_trying(prepared.recipe_space.listed, prepared.recipe_space, prepared)
+    assert [params["recipe"] for params in chosen] == [*known, *tried_next]
+
+
+def test_shots_that_only_an_encoder_relates_stay_on_one_side(search_here, monkeypatch):
+    x, y = pictures(3, rows=30)
+    things = np.arange(len(y)) // 9 * 3 + y
+    looks = np.random.default_rng(0).normal(size=(things.max() + 1, 64)).astype(np.float32)
+    real = features.features_of
+
+    def features_of(loaded, dataset, executor):
+        found = real(loaded, dataset, executor)
+        return np.resize(looks[things].T, found.shape[::-1]).T + np.float32(0.01) * found / (found.std() + 1e-6)
+
+    monkeypatch.setattr(features, "features_of", features_of)
+    run = search_here(quick_space(data={"encoder": "vit"}, space=POINT), data=(x, y))
+    splits = run._snapshot.folder.splits()
+    assert "shots of one thing" in run._snapshot.manifest.grouped_by
+    assert not set(things[splits.train]) & {*things[splits.validation], *things[splits.test]}

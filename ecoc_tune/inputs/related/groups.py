@@ -18,7 +18,7 @@ from ecoc_tune.inputs.examples import Examples
 from ecoc_tune.inputs.fitting import Kind, Kinds
 from ecoc_tune.inputs.related.copies import ComparedColumn, edited_copies, exact_copies
 from ecoc_tune.inputs.related.links import Links, groups_of, keys_of_texts, sharing_a_value
-from ecoc_tune.inputs.related.near import Neighbours, named_alike, near_rows, thumbnails
+from ecoc_tune.inputs.related.near import Neighbours, named_alike, near_rows, shots_of_one_thing, thumbnails
 from ecoc_tune.inputs.table import Cells
 from ecoc_tune.inputs.values import canonical
 from ecoc_tune.space.keys import Data
@@ -34,13 +34,23 @@ class Grouping:
     keys: np.ndarray  # [m, any], as in `Links`
 
 
-def find_groups(parts: dict[str, Examples], labels: np.ndarray, kinds: Kinds, pixels: Any, spec: Data) -> Grouping:
-    """`pixels` is the block of any images. Rows of the source's other parts never change the training part's groups."""
+def find_groups(
+    parts: dict[str, Examples],
+    labels: np.ndarray,
+    kinds: Kinds,
+    pixels: Any,
+    spec: Data,
+    features: np.ndarray | None = None,
+) -> Grouping:
+    """`pixels` is the block of any images, and `features` what an encoder makes of them.
+
+    Rows of the source's other parts never change the training part's groups.
+    """
     rows = len(labels)
     if spec.group == "none":
         return Grouping(None, [], np.zeros((rows, 0), np.uint64))
 
-    compared = _Compared(parts, kinds, pixels, spec)
+    compared = _Compared(parts, kinds, pixels, spec, features)
     training_rows = len(parts["train"].labels)
     links = compared.links(labels)
     in_training = links if training_rows == rows else compared.links(labels[:training_rows])
@@ -77,7 +87,10 @@ def _group_names(parts: dict[str, Examples], spec: Data) -> np.ndarray:
 class _Compared:
     """What the rows of all the parts are compared by."""
 
-    def __init__(self, parts: dict[str, Examples], kinds: Kinds, pixels: Any, spec: Data) -> None:
+    def __init__(
+        self, parts: dict[str, Examples], kinds: Kinds, pixels: Any, spec: Data, features: np.ndarray | None
+    ) -> None:
+        self._features = features
         self._keys: dict[str, np.ndarray] = {}  # by the reason that they give
         self._columns: list[ComparedColumn] = []
         self._numbers: list[np.ndarray] = []
@@ -113,10 +126,13 @@ class _Compared:
             links["near copies"] = near_rows(np.column_stack(self._numbers)[:rows], labels)
         if self._thumbnails is not None:
             alone = labels.max() + 1 + np.arange(rows)  # a row with no picture is compared with no other
-            neighbours = Neighbours.among(self._thumbnails[:rows], np.where(self._has_picture[:rows], labels, alone))
+            classes = np.where(self._has_picture[:rows], labels, alone)
+            neighbours = Neighbours.among(self._thumbnails[:rows], classes)
             links["near copies of an image"] = neighbours.links()
             if self._files:
                 links |= named_alike(self._files[:rows], labels, neighbours.nearest)
+            if self._features is not None:
+                links["shots of one thing"] = shots_of_one_thing(self._features[:rows], classes)
         return _without_repeats(links, rows)
 
     def _add(self, name: str, kind: Kind, parts: list[Cells]) -> None:

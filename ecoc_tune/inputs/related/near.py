@@ -20,6 +20,7 @@ _FARTHEST_RELATIVE = 0.4  # as a share of the usual distance within the class
 _LEAST_GAP = 2.0
 _WIDE_GAP = 3.0
 
+_FARTHEST_SHOT = 0.5  # of the usual distance between the features of two images of the class
 _THUMBNAIL_SIDE = 12
 _IMAGES_AT_ONCE = 256
 
@@ -71,10 +72,7 @@ class Neighbours:
         return Neighbours(nearest, np.hstack(pairs), gaps, sharing_a_value(labels))
 
     def links(self, least_gap: float = _LEAST_GAP) -> Links:
-        """A chain of links that takes in most of a class shows only what that class looks like."""
-        pairs = self.pairs[:, self.gaps[self.pairs[0]] >= least_gap]
-        is_most_of_its_class = 2 * sharing_a_value(groups_of(pairs, len(self.gaps))) > self.class_sizes
-        return Links(pairs[:, ~is_most_of_its_class[pairs[0]]])
+        return _without_whole_classes(self.pairs[:, self.gaps[self.pairs[0]] >= least_gap], self.class_sizes)
 
 
 def near_rows(numbers: np.ndarray, labels: np.ndarray) -> Links:
@@ -94,6 +92,22 @@ def near_rows(numbers: np.ndarray, labels: np.ndarray) -> Links:
         if (neighbours.gaps >= gap).sum() >= max(least_share * len(distinct), 10):
             return Links(distinct[neighbours.links(gap).pairs])
     return nothing
+
+
+def shots_of_one_thing(features: np.ndarray, labels: np.ndarray) -> Links:
+    """A pretrained encoder's `features` [m, any] stay alike when the camera moves, and pixels do not."""
+    pairs = [np.zeros((2, 0), int)]
+    for rows in _sets_to_compare(features, labels):
+        distances = _distances(features[rows])
+        usual = np.median(distances, axis=1, keepdims=True)
+        pairs.append(rows[np.stack(np.nonzero(distances < _FARTHEST_SHOT * np.minimum(usual, usual.T)))])
+    return _without_whole_classes(np.hstack(pairs), sharing_a_value(labels))
+
+
+def _without_whole_classes(pairs: np.ndarray, class_sizes: np.ndarray) -> Links:
+    """A chain of links that takes in most of a class shows only what that class looks like."""
+    is_most_of_its_class = 2 * sharing_a_value(groups_of(pairs, len(class_sizes))) > class_sizes
+    return Links(pairs[:, ~is_most_of_its_class[pairs[0]]])
 
 
 def thumbnails(pixels: Any) -> np.ndarray:

@@ -14,7 +14,9 @@ _FEWEST_EPOCHS = 3
 _SCRATCH_EPOCHS = 20
 _FEWEST_SCRATCH_STEPS = 1200
 
-PILOT = "_pilot"  # ends the name of a way's pilot
+# These end the names of a way's variants.
+PILOT = "_pilot"
+FLIPPED = "_flipped"
 _TIMES_SHORTER = 8
 _FEWEST_PILOT_STEPS = {"from_scratch": 700, "fine_tuned": 180}
 
@@ -53,7 +55,11 @@ def ways_from_pixels(keys: RecipeKeys, problem: Problem) -> dict[str, RecipeKeys
         weight_decay=0.05,
         augment=["crop", "colour"],
     )
-    return (_pilots(ways, problem.rows) if keys.epochs is None and keys.steps is None else {}) | ways
+    pilots = _pilots(ways, problem.rows) if keys.epochs is None and keys.steps is None else {}
+    flipped = {
+        name + FLIPPED: way.model_copy(update={"augment": [*(way.augment or []), "flip"]}) for name, way in ways.items()
+    }
+    return pilots | ways | (flipped if keys.augment is None else {})
 
 
 def _pilots(ways: dict[str, RecipeKeys], rows: int) -> dict[str, RecipeKeys]:

@@ -69,8 +69,8 @@ class RecipeStage(Stage):
         trained = [look for look in state.first_looks() if state.validation.has(look)]
         trained = [look for look in trained if look.pool.recipes not in pilots] or trained
         finalists = second_looks(trained, state.validation)
-        # A way that can afford only one learner is judged by that.
-        finalists = [Ensemble(look.pool, 1) if self._affords_only_one(look) else look for look in finalists]
+        # The ways that take long are judged by one learner.
+        finalists = [Ensemble(look.pool, 1) if self._is_dear(look) else look for look in finalists]
         missing = state.scheduler.missing(finalists, state.folds)
         if len(finalists) > 1 and state.budget.allows_second_looks(len(missing)):
             state.scheduler.request(missing)
@@ -87,9 +87,8 @@ class RecipeStage(Stage):
         first = [recipe.name for recipe in sorted(dear, key=lambda recipe: recipe.affordable_learners() or 0)]
         return (*first, *(name for name in best if name not in first))
 
-    def _affords_only_one(self, look: Ensemble) -> bool:
-        recipes = self.state.recipes_of(look.pool.recipes)
-        return self.state.limits.is_dear(recipes[0]) and self.state.most_learners(recipes) == 1
+    def _is_dear(self, look: Ensemble) -> bool:
+        return self.state.limits.is_dear(self.state.recipes_of(look.pool.recipes)[0])
 
 
 class RecipeProposer:
