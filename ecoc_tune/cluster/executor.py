@@ -38,7 +38,7 @@ class TuneExecutor(ExitStack, Executor):
         self._make_worker = make_worker
         self._is_started = False
         self._resources: Any = None  # of one trial, once they are reserved
-        self._folder = Path()
+        self._folder: Path | None = None
         self._gauges: Any = None  # made when the first results come from Ray
 
     def start(self) -> None:
@@ -62,14 +62,14 @@ class TuneExecutor(ExitStack, Executor):
     def progressed(self, results: Results) -> None:
         from ecoc_tune.cluster.metrics import Gauges
 
-        self._gauges = self._gauges or Gauges(self._folder.name)
+        self._gauges = self._gauges or Gauges(self._folder.name if self._folder else "")
         self._gauges.update(results)
 
     def finished(self, results: Results) -> None:
         self.stopped(results.state)
 
     def stopped(self, state: State) -> None:
-        if job := current_job():
+        if self._folder and (job := current_job()):
             keep_ending(job, self._folder)
 
     def placed(self, blocks: Blocks) -> Blocks:

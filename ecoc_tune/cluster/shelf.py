@@ -133,7 +133,7 @@ class ClusterShelf(ExitStack, Shelf):
 
         if not copy_run(read, lambda: dict.fromkeys(matching(*patterns)), folder):
             if self.is_alive(place):
-                raise InputError(f"The search {place!r} is still reading its data. Try again in a moment.")
+                raise InputError(f"The search {place!r} is still preparing its data. Try again later.")
             raise InputError(f"The run {place!r} on the cluster is damaged or empty: it has no {MANIFEST}.")
         for file in filter(_AUDIT_FILE.fullmatch, matching("audit/*")):
             if (content := read(file)) is not None:

@@ -1,5 +1,6 @@
 """Image networks as modules that give one vector for each image."""
 
+import copy
 import inspect
 import math
 from typing import Any
@@ -37,9 +38,32 @@ class TransformersClassifier(nn.Module):
 
     def _outputs(self, x: Tensor, **keys: Any) -> Any:
         body = getattr(self.body, "vision_model", self.body)
-        if "interpolate_pos_encoding" in inspect.signature(body.forward).parameters:
-            keys["interpolate_pos_encoding"] = True
-        return body(pixel_values=x, **keys)
+        return body(pixel_values=x, **keys, **_for_any_size(body))
+
+
+class TransformersPart(nn.Module):
+    """A classifier's embeddings and first blocks, or else its other blocks and its head. Tensors keep their names."""
+
+    def __init__(self, whole: TransformersClassifier, share: float, *, is_first: bool) -> None:
+        super().__init__()
+        self.body = copy.deepcopy(whole.body)
+        self.head = None if is_first else whole.head
+        self._embeddings, *later = (name for name, _ in self.body.named_children())
+        self._blocks = next(name for name, part in self.body.named_modules() if isinstance(part, nn.ModuleList))
+        blocks = self.body.get_submodule(self._blocks)
+        cut = min(max(round(share * len(blocks)), 1), len(blocks) - 1)
+        for index in range(cut, len(blocks)) if is_first else range(cut):
+            blocks[index] = nn.Identity()
+        for name in [name for name in later if not self._blocks.startswith(name)] if is_first else [self._embeddings]:
+            delattr(self.body, name)
+
+    def forward(self, x: Tensor) -> Tensor:
+        if self.head is None:
+            embeddings = self.body.get_submodule(self._embeddings)
+            x = embeddings(x, **_for_any_size(embeddings))
+        for block in self.body.get_submodule(self._blocks):
+            x = block(x)
+        return x if self.head is None else self.head(_pooled(getattr(self.body, "layernorm", nn.Identity())(x)))
 
 
 class PooledStages(nn.Module):
@@ -69,3 +93,8 @@ def _pooled(stage: Tensor) -> Tensor:
         return stage.mean(dim=(2, 3))
     tokens = nn.functional.layer_norm(stage, stage.shape[2:])
     return torch.cat([tokens[:, 0], tokens[:, 1:].mean(dim=1)], dim=1)
+
+
+def _for_any_size(module: nn.Module) -> dict[str, bool]:
+    key = "interpolate_pos_encoding"
+    return {key: True} if key in inspect.signature(module.forward).parameters else {}

@@ -102,6 +102,10 @@ class TextEncoder(Encoder):
     def name(self) -> str:
         return TEXT_FEATURES
 
+    @property
+    def tolerates_bfloat16(self) -> bool:
+        return True
+
     def slots(self) -> list[Slot]:
         means = self.mean or [0.0] * (self.columns * self.embedding_size)
         return [Slot(mean, 1 / _EMBEDDING_LENGTH) for mean in means]

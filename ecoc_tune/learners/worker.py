@@ -95,8 +95,9 @@ class FeatureWorker:
         self._module = loaded.encoder.module(input_format, loaded.weights)
         self._uses_bfloat16 = loaded.encoder.tolerates_bfloat16 and has_bfloat16(self._device)
         if self._uses_bfloat16:  # autocast alone would convert the weights for each batch, and keep sums in float32
-            self._module[1:].bfloat16()
-            self._module[0].register_forward_hook(lambda _, __, scaled: scaled.bfloat16())
+            for part in self._module:
+                if list(part.parameters()):
+                    part.bfloat16()
 
     def features(self, block: np.ndarray) -> np.ndarray:
         batches = Rows(block, self._device, room=0).batches(np.arange(len(block)), self._module[0])

@@ -175,7 +175,7 @@ class RunFolder:
 
     def manifest(self) -> Manifest:
         if not self.exists and self.is_alive():
-            raise InputError(f"The search in {self.path} is still reading its data. Try again in a moment.")
+            raise InputError(f"The search in {self.path} is still preparing its data. Try again later.")
         if not self.exists:
             raise InputError(f"{self.path} is not a run folder: it has no {MANIFEST}.")
         with self._advice():

@@ -67,7 +67,7 @@ class Shelf(ABC):
     def summary(self, name: str) -> RunSummary | None:
         """Returns None for a folder that is no run."""
         manifest_json, results_json = self.read(name, MANIFEST), self.read(name, RESULTS)
-        if manifest_json is None and self.is_alive(name):  # it is still reading its data
+        if manifest_json is None and self.is_alive(name):  # it is still preparing its data
             return RunSummary(name=name, state="running")
         if not any(b'"format_version"' in (content or b"")[:100] for content in (manifest_json, results_json)):
             return None if self.read(name, LOG) is None else RunSummary(name=name, state="damaged")

@@ -122,7 +122,13 @@ def test_where_heads_err_every_way_is_tried_and_a_stopped_search_has_a_model(sea
 
 
 @pytest.mark.parametrize(
-    "training", [{"network": "vit"}, {"network": "vit", "freeze": True}, {"network": "net", "freeze": 0.75}]
+    "training",
+    [
+        {"network": "vit"},
+        {"network": "vit", "freeze": True},
+        {"network": "vit", "freeze": 0.5},
+        {"network": "net", "freeze": 0.75},
+    ],
 )
 def test_a_named_network_trains_and_its_graph_agrees_with_torch(search_here, training):
     run = search_here(quick_space(data={"source": "images"}, training=training | {"epochs": 2}, space=POINT))

@@ -57,6 +57,13 @@ def test_it_fills_its_slots_and_a_row_depends_on_itself_alone(case):
     np.testing.assert_allclose(features(loaded, dataset, slice(5, 6)), together[5:6], atol=1e-4)
 
 
+def test_bfloat16_changes_the_features_little(case, monkeypatch):
+    loaded, dataset = case
+    exact = features(loaded, dataset)
+    monkeypatch.setattr("ecoc_tune.learners.worker.has_bfloat16", lambda device: True)
+    assert np.linalg.norm(features(loaded, dataset) - exact) < 0.03 * np.linalg.norm(exact)
+
+
 def test_it_is_the_same_after_it_was_stored_and_its_source_is_gone(case):
     loaded, dataset = case
     expected = features(loaded, dataset)

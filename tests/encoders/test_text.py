@@ -25,6 +25,11 @@ FRAME = messages()
 TEXTS = [*FRAME.text[:3], FRAME.text[3][:5], " ".join(FRAME.text[:12]), " ".join(FRAME.text[:30])]
 
 
+@pytest.fixture(autouse=True)
+def _in_float32(monkeypatch):
+    monkeypatch.setattr("ecoc_tune.learners.worker.has_bfloat16", lambda device: False)
+
+
 def saved(pooling="mean", extra=(), **keys):
     folder = write_encoder("plain")
     tokenizer = transformers.PreTrainedTokenizerFast(tokenizer_file=f"{folder}/tokenizer.json", pad_token="[UNK]")
