@@ -98,5 +98,5 @@ def ui(folder: Folder = None, url: ClusterUrl = None, port: Annotated[int, Optio
             raise InputError(
                 f"Cannot listen on port {port} ({os.strerror(error.errno or 0)}). Choose another --port."
             ) from None
-        print(f"The runs of {shelf.place} are at http://127.0.0.1:{listener.getsockname()[1]}", flush=True)
+        print(f"Open http://127.0.0.1:{listener.getsockname()[1]} for the runs in {shelf.place}", flush=True)
         uvicorn.Server(uvicorn.Config(ui_app(shelf), log_level="warning")).run([listener])

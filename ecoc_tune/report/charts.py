@@ -57,7 +57,7 @@ def accuracy_against_diversity(results: Results) -> Figure:
         _pick(results, "diversity"),
     ]
     direction = "higher" if LARGER_IS_MORE_DIVERSE[results.diversity_measure] else "lower"
-    title = f"{results.diversity_measure.replace('_', ' ')}: {direction} is more diverse"
+    title = f"{results.diversity_measure.replace('_', ' ').replace('q ', 'Q ')}: {direction} is more diverse"
     return _figure(traces, title, "validation accuracy", _upper_range(results))
 
 

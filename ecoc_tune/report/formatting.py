@@ -1,11 +1,9 @@
 """Numbers, recipes and tables as text."""
 
-import io
+import itertools
 from typing import Any
 
-from rich.console import Console
-from rich.table import Table as RichTable
-from rich.text import Text
+from rich.cells import cell_len
 
 Table = tuple[list[str], list[list[str]]]  # the header, and the rows
 
@@ -58,14 +56,14 @@ def recipe_text(keys: dict[str, Any]) -> str:
 def aligned(table: Table, *, words: bool = False) -> str:
     """Returns the table in columns. All but the first are aligned right, unless they hold `words`."""
     header, rows = table
-    grid = RichTable.grid(padding=(0, 2))
-    for index in range(len(header)):
-        grid.add_column(justify="left" if words or index == 0 else "right")
-    for row in [header, *rows]:
-        grid.add_row(*(Text(cell if cell.isprintable() else repr(cell)[1:-1]) for cell in row))
-    console = Console(file=io.StringIO(), width=10_000, force_jupyter=False)
-    lines = console.render_lines(grid, pad=False)
-    return "\n".join("".join(segment.text for segment in line).rstrip() for line in lines)
+    columns = []
+    for index, cells in enumerate(itertools.zip_longest(header, *rows, fillvalue="")):
+        printable = [cell if cell.isprintable() else repr(cell)[1:-1] for cell in cells]
+        width = max(map(cell_len, printable))
+        gaps = [" " * (width - cell_len(cell)) for cell in printable]
+        is_left = words or index == 0
+        columns.append([cell + gap if is_left else gap + cell for cell, gap in zip(printable, gaps, strict=True)])
+    return "\n".join("  ".join(line).rstrip() for line in zip(*columns, strict=True))
 
 
 def spelled_out(table: Table) -> str:

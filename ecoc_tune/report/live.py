@@ -172,7 +172,7 @@ def _as_it_goes(run: RunSnapshot) -> str:
     tone = {"failed": "worse", "interrupted": "doubtful"}.get(results.state, "")
     budget = run.manifest.resolved.budget
     limits = [f"{budget.trainings:,} trainings"] + ([duration(budget.time)] if budget.time else [])
-    spent = f"Its budget is {' and '.join(limits)}. Baselines and the refit may add to that."
+    spent = f"Its budget is {' and '.join(limits)}."
     most = max(results.trainings + results.trainings_left, 1) if results.state == "running" else budget.trainings
     header = (
         f'<header class="{tone}"><h1>{escape(status_line(results))}</h1><p>{spent}</p>'
