@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
-import pandas as pd
 
 from ecoc_tune.errors import InputError
 from ecoc_tune.space.keys import Data, has_many_classes
@@ -154,7 +153,7 @@ def in_folds(
     rows = rng.permutation(rows[~always])
     if len(np.unique(units[~always])) < folds:
         return None
-    classes = pd.factorize(labels[rows])[0]  # independent of the classes' names
+    classes = _numbered_in_order(labels[rows])  # independent of the classes' names
     fold_of = (
         np.argsort(np.argsort(classes, kind="stable")) % folds
         if groups is None
@@ -168,7 +167,7 @@ def _deal_groups(classes: np.ndarray, groups: np.ndarray, folds: int) -> np.ndar
     """Returns [m] the fold of each row. Folds get like shares of each class, where classes have rows enough."""
     from sklearn.model_selection import GroupKFold, StratifiedGroupKFold
 
-    groups = pd.factorize(groups)[0]
+    groups = _numbered_in_order(groups)
     if groups.max() >= _MOST_GROUPS_TO_BALANCE:
         _, first_rows = np.unique(groups, return_index=True)
         return (np.argsort(np.argsort(classes[first_rows], kind="stable")) % folds)[groups]
@@ -305,3 +304,9 @@ def _by_group(classes: np.ndarray, groups: np.ndarray, fraction: float, rng: np.
     if not held.any() and spare:  # every group is larger than the fraction asked for
         held[min(spare, key=len)] = True
     return held
+
+
+def _numbered_in_order(values: np.ndarray) -> np.ndarray:
+    import pandas as pd  # here, because every command imports this module and few need pandas
+
+    return pd.factorize(values)[0]

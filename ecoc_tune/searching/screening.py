@@ -101,5 +101,5 @@ def _rotation_of(mix: tuple[Ensemble, ...]) -> Rotation:
 def _mean_scores(ensembles: Sequence[Ensemble], validation: ValidationSet) -> Scores:
     """A recipe that was judged by one learner counts as much as one with two, as it would in a rotation."""
     most = max(ensemble.size for ensemble in ensembles)
-    outputs = [validation.outputs(ensemble) * (most // ensemble.size) for ensemble in ensembles]
+    outputs = [list(validation.outputs(ensemble)) * (most // ensemble.size) for ensemble in ensembles]
     return validation.mean_scores(list(itertools.chain(*outputs)))
