@@ -131,7 +131,7 @@ def trained_pool(places, name, n, learners, seed=0, changes=None):
     tasks = tasks_of(recipe, n, n_classes, range(learners), seed)
     files = {task.learner: folder / f"{task.learner.index}.npz" for task in tasks}
     missing = [task for task in tasks if not files[task.learner].exists()]
-    worker, size = Worker(Workload(dataset), 1, 0), 8 if recipe.stacks else 1
+    worker, size = Worker(Workload(dataset), 1, 0), 8
     for start in range(0, len(missing), size):
         pack = missing[start : start + size]
         for task, trained in zip(pack, worker.train(pack), strict=True):

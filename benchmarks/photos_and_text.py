@@ -1,6 +1,6 @@
-"""Every default on photos and text, beside a linear probe on a pretrained encoder and one fine-tuned ResNet-18.
+"""Every default on photos and text, beside a linear probe on a pretrained encoder, and a fine-tuned ResNet-18 or an SVM.
 
-Each search starts with no cached features. A bare --searches runs only the peers.
+Each search starts with no cached features. PEERS_PYTHON names the interpreter that runs the SVM.
 """
 
 import json
@@ -15,6 +15,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import rivals
 from common import arguments, print_table, product_version, version_of
 from PIL import Image
 from rivals import lead, measured
@@ -23,6 +24,12 @@ import ecoc_tune
 
 PHOTOS = ["flowers102", "gtsrb", "omniglot242", "cifar100-18k"]
 TEXTS = ["banking77", "clinc150"]
+FASHION_WORDS = ["productDisplayName", "gender", "baseColour", "season", "year", "usage"]
+# Further searches of a set, by what they leave out.
+VARIANTS = {
+    "fashion": {"photos alone": {"drop": FASHION_WORDS}, "no photos": {"drop": ["image"]}},
+    **{name: {"no encoder": {"encoder": "none"}} for name in TEXTS},
+}
 PARTS = ("train", "test")
 
 
@@ -54,6 +61,9 @@ def as_table(folder, part):
 
 
 def peer_result(places, name, peer):
+    if peer == "linear_svm":
+        result = rivals.peer_result(places, name, peer)
+        return result | {"cpu_seconds": result["seconds"]}
     script = Path(__file__).with_name("pretrained_peers.py")
     file = places.out / "peers" / version_of([script]) / f"{name}-{peer}.json"
     if not file.exists():
@@ -91,29 +101,40 @@ def default_search(places, name, run_name, **data_keys):
     return run, np.array(labels), cost
 
 
+def print_turned_away(places, run, is_right):
+    """For clinc150's messages of no class, beside its test rows."""
+    folder = unpacked(places, "clinc150")
+    model = run.model()
+    known, strange = (model.predict_proba(folder / file).max(axis=1) for file in ("test.csv", "out-of-scope.csv"))
+    shares = {p: [(strange < p).mean(), (known >= p).mean(), is_right[known >= p].mean()] for p in (0.5, 0.7, 0.9)}
+    header = ["least probability", "of no class, turned away", "test rows answered", "right, of those"]
+    print_table(header, [[p, *(f"{share:.1%}" for share in own)] for p, own in shares.items()])
+
+
 def main():
-    given = arguments(__doc__, sets=[*PHOTOS, "fashion", *TEXTS], searches=["default"])
+    given = arguments(__doc__, sets=[*PHOTOS, "fashion", *TEXTS])
+    places = given.places
     rows = []
     ratios = []
     for name in given.sets:
-        truth = as_table(unpacked(given.places, name), "test").label.to_numpy()
-        peers = [peer_result(given.places, name, peer) for peer in ["probe", "fine_tuned"][: 1 if name in TEXTS else 2]]
+        truth = as_table(unpacked(places, name), "test").label.to_numpy()
+        peers = [peer_result(places, name, peer) for peer in ("probe", "linear_svm" if name in TEXTS else "fine_tuned")]
         errors = [np.mean(np.array(peer["labels"]) != truth) for peer in peers]
-        row = [name, *(f"{error:.1%}, {peer['cpu_seconds']:.0f} s" for error, peer in zip(errors, peers, strict=True))]
-        row += [""] * (3 - len(row))
-        if given.searches:
-            run, ours, cost = default_search(given.places, name, name)
-            error = np.mean(ours != truth)
-            outcome = lead(ours, np.array(peers[np.argmin(errors)]["labels"]), truth).outcome
-            ways = " + ".join(str(recipe.params.get("recipe")) for recipe in run.recipes if recipe.chosen)
-            row += [f"{error:.1%}, {cost['cpu_seconds']:.0f} s", outcome, f"{cost['first_model_seconds']:.0f} s"]
-            row += [ways, f"{run.best.n}, {run.best.learners}"]
+        of_peers = [f"{error:.2%}, {peer['cpu_seconds']:.0f} s" for error, peer in zip(errors, peers, strict=True)]
+        better_peer = np.array(peers[np.argmin(errors)]["labels"])
+        for variant, keys in ({"": {}} | VARIANTS.get(name, {})).items():
+            title = f"{name}, {variant}".removesuffix(", ")
+            run, ours, cost = default_search(places, name, title, **keys)
+            ways = " + ".join(str(recipe.params["recipe"]) for recipe in run._results.recipes if recipe.chosen)
+            own = [f"{np.mean(ours != truth):.2%}, {cost['cpu_seconds']:.0f} s", lead(ours, better_peer, truth).outcome]
+            pick = [ways, f"{run.best.n}, {run.best.learners}", f"{1 - run.best.accuracy:.1%}"]
+            rows.append([title, *of_peers, *own, f"{cost['first_model_seconds']:.0f} s", *pick])
             if name in PHOTOS:
-                ratios.append(((ours != truth).sum() + 1) / (min(errors) * len(truth) + 1))
-        rows.append(row)
-        print(row, file=sys.stderr, flush=True)
-    header = ["test errors, CPU time", "probe", "fine-tuned", "ecoc-tune", "against the better peer", "first model"]
-    print_table([*header, "ways", "N, L"][: len(rows[0])], rows)
+                ratios.append(((ours != truth).sum() + 1) / ((better_peer != truth).sum() + 1))
+            if title == "clinc150":
+                print_turned_away(places, run, ours == truth)
+    header = ["test errors, CPU time", "probe", "ResNet-18 or SVM", "ecoc-tune", "against the better peer"]
+    print_table([*header, "first model", "recipes", "N, L", "validation errors"], rows)
     if ratios:
         print(f"Errors on photos against the better peer: {statistics.geometric_mean(ratios) - 1:+.1%}")
 
