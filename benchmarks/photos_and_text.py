@@ -1,4 +1,4 @@
-"""Every default on photos and text, beside a linear probe on a pretrained encoder, and a fine-tuned ResNet-18 or an SVM.
+"""Every default on photos and text, beside a probe on a pretrained encoder, and a fine-tuned ResNet-18 or an SVM.
 
 Each search starts with no cached features. PEERS_PYTHON names the interpreter that runs the SVM.
 """

@@ -68,7 +68,8 @@ def ray_session(address: str | None, *, keep: bool) -> Iterator[None]:
             keep_rays_messages_off_the_screen()
             context = _join(address) if address else _start_here()
             if context.dashboard_url:
-                log.info(f"Ray dashboard: http://{context.dashboard_url} (if it asks for a token: ray get-auth-token)")
+                where = f"Ray dashboard: http://{context.dashboard_url} (if it asks for a token: ray get-auth-token)"
+                log.info(where, extra={"is_an_aside": True})
         yield
 
 

@@ -105,7 +105,7 @@ class Progress(logging.Handler, Observer):
         if record.levelno > logging.DEBUG:
             self._console.print(Text(message), soft_wrap=True)
             self._spoke_at = time.monotonic()
-        if record.levelno == logging.INFO and record.name != self._log.name:
+        if record.levelno == logging.INFO and record.name != self._log.name and not hasattr(record, "is_an_aside"):
             self._activity = message.splitlines()[-1]
         self._write([message])
 
