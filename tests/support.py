@@ -259,8 +259,10 @@ def pause_midway(folder, run, learners):
 
 def write_timm(name, **config):
     import timm
+    import torch
     from safetensors.torch import save_file
 
+    torch.manual_seed(0)
     model = timm.create_model(name, num_classes=2)
     Path("net").mkdir()
     Path("net/config.json").write_text(

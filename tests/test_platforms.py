@@ -7,7 +7,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from ecoc_tune.cluster import job_driver
+from ecoc_tune.cluster import head, job_driver
 from ecoc_tune.errors import is_out_of_memory
 from ecoc_tune.files import write_whole
 from ecoc_tune.inputs.limits import memory_limit
@@ -51,9 +51,11 @@ def test_a_job_that_may_not_link_says_where_its_run_is(monkeypatch, tmp_path, ca
     def without_rights(link, *arguments, **keys):
         raise refusal(errno.EPERM, link)
 
-    monkeypatch.setattr(job_driver, "log_folder", lambda: tmp_path)
+    monkeypatch.setattr(head, "log_folder", lambda: tmp_path)
+    monkeypatch.setattr(Path, "home", lambda: tmp_path)
     monkeypatch.setattr(Path, "symlink_to", without_rights)
-    job_driver.offer_for_fetching("job", Path("runs/one"))
+    job = job_driver.Job(id="job", name="one", owner="owner", command="", ui_command="")
+    job_driver.shelve(job, Path("runs/one"))
     assert "Copy it from runs/one" in caplog.text
 
 

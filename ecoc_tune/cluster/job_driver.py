@@ -65,15 +65,17 @@ def with_its_data_at_hand(run: RunSnapshot) -> RunSnapshot:
 
 def shelve(job: Job, folder: Path) -> None:
     """Makes the run known by its name, wherever it lies."""
-    serve_runs()
     place = runs_folder() / job.name
-    if place.resolve() == folder.resolve():
-        return
-    if place.is_symlink():
-        place.unlink()
-    elif place.exists():
+    is_in_place = place.resolve() == folder.resolve()
+    if place.exists() and not place.is_symlink() and not is_in_place:
         raise InputError(f"The name {job.name!r} is that of the run in {place}. Choose another --name.")
-    place.symlink_to(folder.absolute(), target_is_directory=True)
+    try:
+        serve_runs()
+        if not is_in_place:
+            place.unlink(missing_ok=True)
+            place.symlink_to(folder.absolute(), target_is_directory=True)
+    except OSError as error:
+        log.warning(f"This run cannot be fetched, since no link can be made ({error.strerror}). Copy it from {folder}.")
 
 
 def keep_ending(job: Job, folder: Path) -> None:

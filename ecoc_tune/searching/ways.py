@@ -1,7 +1,7 @@
 """Which ways to learn images are worth trying now. Heads come first, then pilots, and then the ways that take long."""
 
 from ecoc_tune.learners.families.image_presets import FLIPPED, PILOT
-from ecoc_tune.searching.screening import RecipeSpace, first_look
+from ecoc_tune.searching.screening import RecipeSpace, Rotation, first_look
 from ecoc_tune.searching.state import SearchState
 from ecoc_tune.space.ranges import Params, fixed
 
@@ -34,12 +34,22 @@ def worth_trying(listed: list[Params], space: RecipeSpace, state: SearchState) -
     return [*chosen, flipped] if flipped in dear else chosen
 
 
-def is_a_pilot(params: Params) -> bool:
-    return str(params.get("recipe")).endswith(PILOT)
+def out_of_the_running(state: SearchState) -> set[Rotation]:
+    """Returns the pilots, and of each way and its flipped twin, the one with more errors. A tie goes against flips."""
+    rotations = set()
+    tried = [proposal.params for proposal in state.bank.proposals]
+    for proposal in state.bank.proposals if state.limits.weighs_ways else []:
+        if str(proposal.params.get("recipe")).endswith(PILOT):
+            rotations.add(proposal.rotation)
+        twins = [proposal.params, _variant(proposal.params, FLIPPED)]
+        if twins[1] in tried and (errors := _errors_of(twins, state)):
+            loser = twins[0] if errors[1] < errors[0] else twins[1]
+            rotations.add(state.bank.proposals[tried.index(loser)].rotation)
+    return rotations
 
 
 def _variant(params: Params, ending: str) -> Params:
-    return params | {"recipe": f"{params['recipe']}{ending}"}
+    return params | {"recipe": f"{params.get('recipe')}{ending}"}
 
 
 def _errors_of(recipes: list[Params], state: SearchState) -> list[float] | None:

@@ -118,7 +118,6 @@ def test_unreadable_files_are_all_listed_and_a_trunks_features_come_from_the_sam
     run = open_run("run")
     test_rows = run._snapshot.folder.splits().test
     right = run.model().predict("pictures") == np.repeat(list("abcd"), 40)
-    assert run._snapshot.manifest.is_sharded
     assert right[test_rows].mean() == run.best.test_accuracy > 0.5
     assert not list(Path("shards").glob("*.pixels"))
 

@@ -5,6 +5,7 @@ import io
 import logging
 import shutil
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -184,3 +185,14 @@ def test_shots_that_only_an_encoder_relates_stay_on_one_side(search_here, monkey
     splits = run._snapshot.folder.splits()
     assert "shots of one thing" in run._snapshot.manifest.grouped_by
     assert not set(things[splits.train]) & {*things[splits.validation], *things[splits.test]}
+
+
+@pytest.mark.parametrize(
+    ("errors", "loser"), [([0.1, 0.2], "way_flipped"), ([0.1, 0.1], "way_flipped"), ([0.2, 0.1], "way")]
+)
+def test_flips_stay_only_where_they_help(monkeypatch, errors, loser):
+    names = ["wide", "way_pilot", "way", "way_flipped"]
+    proposals = [SimpleNamespace(params={"recipe": name}, rotation=name) for name in names]
+    state = SimpleNamespace(bank=SimpleNamespace(proposals=proposals), limits=SimpleNamespace(weighs_ways=True))
+    monkeypatch.setattr(ways, "_errors_of", lambda recipes, state: errors)
+    assert ways.out_of_the_running(state) == {"way_pilot", loser}

@@ -139,11 +139,7 @@ def test_sixteen_clients_get_the_answers_of_predict(export):
 
 def test_the_requirements_have_the_packages_own_lower_bounds(export):
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
-    declared = {
-        *project["dependencies"],
-        *project["optional-dependencies"]["onnx"],
-        *project["optional-dependencies"]["serve"],
-    }
+    declared = {*project["dependencies"], *project["optional-dependencies"]["onnx"]}
     assert (export / "requirements.txt").read_text() == requirements_text(has_encoder=False)
     # The export adds upper bounds, such as pyarrow>=23,<25, to keep its install small.
     lower_bounds = {line.partition(",<")[0] for line in requirements_text(has_encoder=False).splitlines()[1:]}

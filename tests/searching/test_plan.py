@@ -74,14 +74,14 @@ def test_other_combiners_and_scores_train_nothing(search_here):
     search_here(quick_space(space=WIDE), data=DATA)
     before, seen = banked("run"), set()
     choices = [{"combiner": name} for name in get_args(Combiner)]
-    choices += [{"score": "macro_f1", "diversity": "q_statistic"}, {"score": "log_loss"}, {"tolerance": 0.9}]
+    choices += [{"score": "macro_f1"}, {"score": "log_loss"}, {"tolerance": 0.9, "diversity": "disagreement"}]
     for choice in choices:
         run = search_here(quick_space(space=WIDE, **choice), data=DATA)
         predicted = run.model().predict(DATA["test"][0])
         assert banked("run") == before
         assert (predicted == DATA["test"][1]).mean() == run.best.test_accuracy
         assert run.best.test_coverage == np.mean([label is not None for label in predicted])
-        assert run.best.diversity == run.best[choice.get("diversity", "disagreement")]
+        assert run.best.diversity == run.best[choice.get("diversity", "q_statistic")]
         seen.add(tuple(run.candidates.accuracy))
     assert run.best.learners == 3
     assert len(seen) >= 5

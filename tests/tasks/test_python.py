@@ -149,7 +149,7 @@ def test_in_a_notebook_kernel():
 
 def test_a_stall_while_saving_does_not_freeze_the_progress(search_here, monkeypatch):
     clock = itertools.count(step=100.0)  # so every snapshot seems to take 100 s
-    monkeypatch.setattr(searching, "time", SimpleNamespace(monotonic=lambda: next(clock)))
+    monkeypatch.setattr(searching, "time", SimpleNamespace(monotonic=lambda: next(clock), time=time.time))
     shown_trainings = set()
 
     def train(worker, pack):

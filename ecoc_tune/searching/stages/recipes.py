@@ -10,7 +10,7 @@ from ecoc_tune.searching.samplers import RecipeListSampler, Sampler
 from ecoc_tune.searching.screening import DrawRecipes, best_rotation, first_look, second_looks
 from ecoc_tune.searching.stages.stage import Choice, Stage
 from ecoc_tune.searching.state import SearchState
-from ecoc_tune.searching.ways import is_a_pilot, worth_trying
+from ecoc_tune.searching.ways import out_of_the_running, worth_trying
 from ecoc_tune.space.ranges import Params, fixed
 
 _RANDOM_RECIPES = 5  # before TPE has enough results to go by
@@ -65,9 +65,9 @@ class RecipeStage(Stage):
 
     def _request_second_looks(self) -> list[Ensemble]:
         state = self.state
-        pilots = {proposal.rotation for proposal in state.bank.proposals if is_a_pilot(proposal.params)}
+        losers = out_of_the_running(state)
         trained = [look for look in state.first_looks() if state.validation.has(look)]
-        trained = [look for look in trained if look.pool.recipes not in pilots] or trained
+        trained = [look for look in trained if look.pool.recipes not in losers] or trained
         finalists = second_looks(trained, state.validation)
         # The ways that take long are judged by one learner.
         finalists = [Ensemble(look.pool, 1) if self._is_dear(look) else look for look in finalists]
