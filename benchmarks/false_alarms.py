@@ -30,6 +30,7 @@ TABLES = [
 ]
 TEXTS = ["banking77", "clinc150", "jobs1k", "jobs3k", "skills13k", "places67k"]
 IMAGES = ["gtsrb", "flowers102", "cifar100", "omniglot"]
+MADE_UP = "80,000 made-up images"
 ROWS_IN_A_PIECE = 55  # as for images of 224 pixels, whose pieces are the smallest
 
 
@@ -41,8 +42,17 @@ def suspected_columns(dataset, rows, piece):
     return check.unlike_rows().keys()
 
 
+def made_up_images():
+    """Four noisy frames of each of 20,000 scenes, at 32 pixels."""
+    rng = np.random.default_rng(0)
+    scenes = rng.integers(0, 240, (20_000, 8, 8, 3), np.uint8).repeat(4, axis=1).repeat(4, axis=2)
+    frames = scenes.repeat(4, axis=0)
+    return frames + rng.integers(0, 16, frames.shape, np.uint8), rng.integers(100, size=len(scenes)).repeat(4)
+
+
 def row_of(places, name):
-    spec = Data(**places.source(name), folds=1)
+    given = made_up_images() if name == MADE_UP else None
+    spec = Data(folds=1) if given else Data(**places.source(name), folds=1)
     seconds = []
 
     def timed(*given, find_groups=datasets.find_groups):
@@ -51,7 +61,7 @@ def row_of(places, name):
         seconds.append(time.perf_counter() - began)
         return grouping
 
-    with read_parts(spec, None) as parts, mock.patch.object(datasets, "find_groups", timed):
+    with read_parts(spec, given) as parts, mock.patch.object(datasets, "find_groups", timed):
         dataset = datasets.make_dataset(parts, spec)
     splits = dataset.splits
     test = splits.test[np.argsort(splits.labels[splits.test], kind="stable")]
@@ -65,7 +75,7 @@ def row_of(places, name):
 
 
 def main():
-    given = arguments(__doc__, sets=[*TABLES, *TEXTS, *IMAGES])
+    given = arguments(__doc__, sets=[*TABLES, *TEXTS, *IMAGES, MADE_UP])
     logging.getLogger("ecoc_tune").setLevel(logging.ERROR)
     header = ["data", "rows", "grouped by", "rows in groups", "largest", "seconds", "inputs suspected"]
     print_table(header, [row_of(given.places, name) for name in given.sets])

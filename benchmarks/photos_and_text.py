@@ -1,6 +1,6 @@
 """Every default on photos and text, beside a probe on a pretrained encoder, and a fine-tuned ResNet-18 or an SVM.
 
-Each search starts with no cached features. PEERS_PYTHON names the interpreter that runs the SVM.
+Each timed search starts with no cached features. PEERS_PYTHON names the interpreter that runs the SVM.
 """
 
 import json
@@ -88,7 +88,8 @@ def default_search(places, name, run_name, **data_keys):
         shutil.rmtree(folder, ignore_errors=True)
         folder.mkdir(parents=True)
         (folder / "space.yaml").write_text(json.dumps({"data": data | data_keys}))
-        os.environ["ECOC_TUNE_SHARDS"] = str(folder / "cache")
+        # A variant finds its set's features in the cache, so its time is not shown.
+        os.environ["ECOC_TUNE_SHARDS"] = str(folder.parent / name / "cache")
         began = (folder / "space.yaml").stat().st_mtime
         cost = measured([sys.executable, "-m", "ecoc_tune", "search", "space.yaml", "--out", "run"], folder)
         first_learner = min(file.stat().st_mtime for file in folder.glob("run/bank/*/*.outputs.safetensors"))
@@ -126,15 +127,16 @@ def main():
             title = f"{name}, {variant}".removesuffix(", ")
             run, ours, cost = default_search(places, name, title, **keys)
             ways = " + ".join(str(recipe.params["recipe"]) for recipe in run._results.recipes if recipe.chosen)
-            own = [f"{np.mean(ours != truth):.2%}, {cost['cpu_seconds']:.0f} s", lead(ours, better_peer, truth).outcome]
+            times = [f"{cost[key]:.0f} s" if not variant else "" for key in ("cpu_seconds", "first_model_seconds")]
+            own = [f"{np.mean(ours != truth):.2%}", lead(ours, better_peer, truth).outcome, *times]
             pick = [ways, f"{run.best.n}, {run.best.learners}", f"{1 - run.best.accuracy:.1%}"]
-            rows.append([title, *of_peers, *own, f"{cost['first_model_seconds']:.0f} s", *pick])
+            rows.append([title, *of_peers, *own, *pick])
             if name in PHOTOS:
                 ratios.append(((ours != truth).sum() + 1) / ((better_peer != truth).sum() + 1))
             if title == "clinc150":
                 print_turned_away(places, run, ours == truth)
     header = ["test errors, CPU time", "probe", "ResNet-18 or SVM", "ecoc-tune", "against the better peer"]
-    print_table([*header, "first model", "recipes", "N, L", "validation errors"], rows)
+    print_table([*header, "its CPU time", "first model", "recipes", "N, L", "validation errors"], rows)
     if ratios:
         print(f"Errors on photos against the better peer: {statistics.geometric_mean(ratios) - 1:+.1%}")
 

@@ -11,6 +11,7 @@ import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import numpy as np
 import onnxruntime
@@ -52,7 +53,7 @@ def speed(places):
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = len(os.sched_getaffinity(0))
     graph, row, x = (
-        onnxruntime.InferenceSession(folder / "model.onnx", options),
+        onnxruntime.InferenceSession(folder / "model" / "model.onnx", options),
         frame.iloc[0].to_dict(),
         frame.to_numpy(np.float32),
     )
@@ -86,6 +87,22 @@ def speed(places):
         ["1,000,000 rows: the bare graph, s", "predict, s", "rate"],
         [[f"{bare:.1f}", f"{ours:.1f}", f"{bare / ours:.0%}"]],
     )
+
+
+def check_of_input(places):
+    """The same model with and without its profile of the training data. The two take turns."""
+    folder = letters_ensemble(places).export(places.out / "letters-27", onnx=True)
+    frame = pd.read_csv(places.source("letters")["test"]).drop(columns="lettr")
+    checked, unchecked = (ecoc_tune.load_model(folder) for _ in range(2))
+    unchecked._predictor.description.input_format.profile = None
+    rows = []
+    for title, inputs, turns in (("one row", frame.iloc[0].to_dict(), 2000), ("4,000 rows", frame, 100)):
+        seconds = [
+            [median_seconds(partial(model.predict, inputs), 1) for model in (checked, unchecked)] for _ in range(turns)
+        ]
+        with_check, without = np.median(seconds, axis=0)
+        rows.append([title, f"{with_check / without - 1:+.1%}"])
+    print_table(["", "time that the check of new input adds"], rows)
 
 
 def service(places):
@@ -125,9 +142,11 @@ def service(places):
 
 
 def main():
-    given = arguments(__doc__, parts=["speed", "service"])
+    given = arguments(__doc__, parts=["speed", "check", "service"])
     if "speed" in given.parts:
         speed(given.places)
+    if "check" in given.parts:
+        check_of_input(given.places)
     if "service" in given.parts:
         service(given.places)
 

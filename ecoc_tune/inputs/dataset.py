@@ -4,6 +4,7 @@ import dataclasses
 import hashlib
 import logging
 from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -53,23 +54,25 @@ class Preprocessing:
 
 # Given a part's table and its rows' keys, it says which of them an earlier run had.
 Earlier = Callable[[Table, np.ndarray], EarlierSides]
+# Given the column of images of each part.
+Decode = Callable[[list[Cells]], DecodedImages]
 
 
 def make_dataset(
     parts: dict[str, Examples],
     spec: Data,
     *,
-    image_needs: Callable[[], ImageNeeds] | None = None,
+    decode: Decode | None = None,
     tokenizer_for: TokenizerFor | None = None,
     earlier: Earlier | None = None,
     image_features: np.ndarray | None = None,
 ) -> Dataset:
-    """`image_needs` and `tokenizer_for` speak for the search's pretrained networks, and are asked only if needed."""
+    """`decode` and `tokenizer_for` speak for the search's pretrained networks, and are asked only if needed."""
     classes, labels = number_classes(parts, None, is_exact=spec.exact_labels)
     tables = [examples.inputs for examples in parts.values()]
     _refuse_keys_of_columns(tables[0], spec)
     kinds = kinds_of(tables[0], spec)
-    decoded = _decoded_images(tables, kinds, image_needs or (lambda: ImageNeeds(spec.image_size)))
+    decoded = _decoded_images(tables, kinds, decode or partial(DecodedImages.of, needs=ImageNeeds(spec.image_size)))
     pixels = decoded.block if decoded else None
 
     grouping = find_groups(parts, labels, kinds, pixels, spec, image_features)
@@ -157,13 +160,13 @@ def encode_parts(tables: Sequence[Table], input_format: InputFormat, spec: Data)
     return Blocks({name: np.concatenate([blocks[name] for blocks in (first, *others)]) for name in first})
 
 
-def _decoded_images(tables: list[Table], kinds: Kinds, needs: Callable[[], ImageNeeds]) -> DecodedImages | None:
+def _decoded_images(tables: list[Table], kinds: Kinds, decode: Decode) -> DecodedImages | None:
     for name, kind in kinds.items():
         if kind.column is Images:
             tables = [table.respelled([name]) for table in tables]
             if not all(name in table.columns for table in tables):
                 raise InputError("The training part holds images, so the other parts should too.")
-            return DecodedImages.of(_cells_of(name, (with_pictures(table, name) for table in tables)), needs())
+            return decode(_cells_of(name, (with_pictures(table, name) for table in tables)))
     return None
 
 

@@ -48,6 +48,8 @@ class PreparedSearch:
     parts: dict[str, Examples]
     workload: Workload  # of encoded inputs
     limits: ModelLimits
+    # Given the features of the images, it prepares the search again, with the shots of one thing kept together.
+    regrouped: Callable[[np.ndarray], "PreparedSearch"]
 
 
 def prepare_afresh(space: SearchSpace, functions: Functions | None = None, data: Any = None) -> PreparedSearch:
@@ -61,11 +63,10 @@ def prepare(
     functions: Functions,
     stored: StoredRun | None,
     earlier: Earlier | None = None,
-    image_features: np.ndarray | None = None,
 ) -> PreparedSearch:
     """`stored` is the run that is resumed, if any. The data are `read` only once the keys have passed their checks.
 
-    `earlier` and `image_features` bear on how new data are split.
+    `earlier` bears on how new data are split.
     """
     before = stored.manifest if stored else None
     if before:
@@ -73,12 +74,12 @@ def prepare(
         space = space.model_copy(update={"data": as_the_run_reads(space.data, before)})
 
     resolver = RecipeResolver(space, functions, before, may_add_encoders=True)
-    prepared = _prepared(space, read(space.data), resolver, stored, earlier, image_features)
+    prepared = _prepared(space, read(space.data), resolver, stored, earlier)
     if resolver.is_automatic and _encoders_break_the_limit(prepared):
         log.warning("The search goes on without a pretrained encoder, since no model with one could meet the limit.")
         resolver = RecipeResolver(space, functions, before, may_add_encoders=False)
         with log_level("ecoc_tune.inputs", logging.ERROR):  # its warnings have been given
-            prepared = _prepared(space, prepared.parts, resolver, stored, earlier, image_features)
+            prepared = _prepared(space, prepared.parts, resolver, stored, earlier)
 
     recipes = prepared.manifest.recipes
     prepared.limits.require_a_point(
@@ -101,7 +102,7 @@ def _prepared(
     resolver: RecipeResolver,
     stored: StoredRun | None,
     earlier: Earlier | None,
-    image_features: np.ndarray | None,
+    image_features: np.ndarray | None = None,
 ) -> PreparedSearch:
     before = stored.manifest if stored else None
     dataset = (
@@ -149,7 +150,10 @@ def _prepared(
     latencies = stored.ledger.latencies if stored else {}
     limits = ModelLimits(manifest, loaded_encoders, assets.functions, parts["train"].first_input(), latencies)
     workload = Workload(dataset, assets.pretrained, assets.functions)
-    return PreparedSearch(manifest, sized.grid, recipe_space, problem, loaded_encoders, parts, workload, limits)
+    regrouped = functools.partial(_prepared, space, parts, resolver, stored, earlier)
+    return PreparedSearch(
+        manifest, sized.grid, recipe_space, problem, loaded_encoders, parts, workload, limits, regrouped
+    )
 
 
 def _refuse_what_cannot_scale(space: SearchSpace, dataset: Dataset, blocks_of_baselines: list[str]) -> None:
@@ -176,7 +180,7 @@ def _new_dataset(
         return make_dataset(
             parts,
             keys,
-            image_needs=resolver.image_needs,
+            decode=resolver.decoded,
             tokenizer_for=resolver.choice.tokenizer_for,
             earlier=earlier,
             image_features=image_features,

@@ -7,8 +7,9 @@ import shutil
 
 from ecoc_tune.encoders.choice import EncoderChoice
 from ecoc_tune.encoders.encoder import Encoder, layouts_of
-from ecoc_tune.inputs.columns.image import ImageNeeds
+from ecoc_tune.inputs.columns.image import DecodedImages, ImageNeeds
 from ecoc_tune.inputs.dataset import Dataset
+from ecoc_tune.inputs.table import Cells
 from ecoc_tune.learners.families import default_network, family_of
 from ecoc_tune.learners.recipe import Assets, Problem, Recipe
 from ecoc_tune.learners.user_code import Functions
@@ -37,6 +38,7 @@ class RecipeResolver:
         self._stored = stored
         self._members = space.training.members()
         self._needs_of_networks = self._image_needs_of_networks()
+        self._decoded: DecodedImages | None = None
 
         names_a_network = any(keys.network or keys.options is not None or keys.augment for keys in self._members)
         is_open = space.data.encoder == "auto" or (space.data.encoder is None and not names_a_network)
@@ -44,12 +46,11 @@ class RecipeResolver:
         keys = Data() if stored else space.data
         self.choice = EncoderChoice(keys, is_automatic=self.is_automatic, has_gpu=self.is_automatic and _has_gpu(space))
 
-    def image_needs(self) -> ImageNeeds:
-        """Images are kept large enough for every network, and in the way of the first pretrained one."""
-        needs = [*self._needs_of_networks, *filter(None, [self.choice.image_needs()])]
-        first_pretrained = next((need for need in needs if need.statistics), ImageNeeds())
-        side = max((need.side for need in needs if need.side), default=self._space.data.image_size)
-        return dataclasses.replace(first_pretrained, side=side)
+    def decoded(self, parts: list[Cells]) -> DecodedImages:
+        """The same rows may be split several times, and their images are decoded once."""
+        if self._decoded is None:
+            self._decoded = DecodedImages.of(parts, self._image_needs())
+        return self._decoded
 
     def problem(self, dataset: Dataset) -> Problem:
         layouts = layouts_of(dataset.input_format, self.encoders([], dataset))
@@ -83,6 +84,13 @@ class RecipeResolver:
             encoders = self.choice.encoders(dataset.input_format)
         encoders += [encoder for recipe in recipes if (encoder := recipe.encoder())]
         return list({encoder.name: encoder for encoder in encoders}.values())
+
+    def _image_needs(self) -> ImageNeeds:
+        """Images are kept large enough for every network, and in the way of the first pretrained one."""
+        needs = [*self._needs_of_networks, *filter(None, [self.choice.image_needs()])]
+        first_pretrained = next((need for need in needs if need.statistics), ImageNeeds())
+        side = max((need.side for need in needs if need.side), default=self._space.data.image_size)
+        return dataclasses.replace(first_pretrained, side=side)
 
     def _image_needs_of_networks(self) -> list[ImageNeeds]:
         needs = []

@@ -109,7 +109,7 @@ def run_search(request: SearchRequest, executor: Executor) -> str:
                 prepared = prepare_after(stored)
             if not stored and (features := features_that_regroup(prepared, executor)) is not None:
                 with log_level("ecoc_tune.inputs", logging.ERROR):  # its warnings have been given
-                    prepared = prepare(request.space, read, request.functions, None, request.earlier, features)
+                    prepared = prepared.regrouped(features)
             prepared.manifest.command = request.command(out)
             prepared.manifest.sampler = sampler
             prepared.manifest.owner = stored.manifest.owner if stored else None

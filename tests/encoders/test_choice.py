@@ -6,6 +6,7 @@ import logging
 import shutil
 from pathlib import Path
 from types import SimpleNamespace
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -15,6 +16,7 @@ from PIL import Image
 
 import ecoc_tune
 from ecoc_tune.encoders import choice
+from ecoc_tune.inputs.columns.image import DecodedImages
 from ecoc_tune.learners.families import image_presets
 from ecoc_tune.learners.worker import Worker
 from ecoc_tune.searching import ways
@@ -181,7 +183,9 @@ def test_shots_that_only_an_encoder_relates_stay_on_one_side(search_here, monkey
         return np.resize(looks[things].T, found.shape[::-1]).T + np.float32(0.01) * found / (found.std() + 1e-6)
 
     monkeypatch.setattr(features, "features_of", features_of)
-    run = search_here(quick_space(data={"encoder": "vit"}, space=POINT), data=(x, y))
+    with mock.patch.object(DecodedImages, "of", wraps=DecodedImages.of) as decode:
+        run = search_here(quick_space(data={"encoder": "vit"}, space=POINT), data=(x, y))
+    assert decode.call_count == 1
     splits = run._snapshot.folder.splits()
     assert "shots of one thing" in run._snapshot.manifest.grouped_by
     assert not set(things[splits.train]) & {*things[splits.validation], *things[splits.test]}
