@@ -19,6 +19,7 @@ class Assignment:
     """What one learner is to learn."""
 
     rows: np.ndarray  # the numbers of its training rows
+    rows_in_an_epoch: int  # at most that many; the same for all folds, so that their learners can train in one pack
     column: np.ndarray  # [K] the meta-class of each class
     n: int  # how many meta-classes there are
     seed: int

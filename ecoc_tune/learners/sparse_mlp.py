@@ -93,7 +93,7 @@ def sparse_pack(
 ) -> tuple[SparseMlp, LossFunction]:
     """Returns the network ready to train, and its loss."""
     inputs = data.inputs
-    batch_size, _ = settings.batch_and_steps(len(assignment.rows))
+    batch_size, _ = settings.batch_and_steps(assignment.rows_in_an_epoch)
     masks = None
     if dropout and isinstance(network, WithBags):
         masks = term_masks(network, dropout, [assignment.seed], batch_size)

@@ -64,7 +64,7 @@ def lessons_for(
         row_weights=None if data.row_weights is None else np.resize(data.row_weights[rows], len(inputs)),
         teacher_probabilities=Rows(probabilities, device, room / 2),
     )
-    return lessons, Assignment(np.arange(len(inputs)), task.column, task.pool.n, task.seed)
+    return lessons, Assignment(np.arange(len(inputs)), len(inputs), task.column, task.pool.n, task.seed)
 
 
 def _crossed(real: Blocks, neighbours: np.ndarray, rng: np.random.Generator) -> Blocks:

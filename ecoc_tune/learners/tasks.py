@@ -40,8 +40,16 @@ class TrainingTask:
     row_weights: np.ndarray | None = None  # boosting's sampling weight for each training row
 
     def assignment(self, splits: "Splits") -> Assignment:
-        rows = splits.training(self.learner.fold)
-        return Assignment(rows, self.column, self.pool.n, self.seed, self.pool.method == "bagging", self.row_weights)
+        fold = self.learner.fold
+        return Assignment(
+            rows=splits.training(fold),
+            rows_in_an_epoch=splits.rows_in_training(fold),
+            column=self.column,
+            n=self.pool.n,
+            seed=self.seed,
+            is_bagged=self.pool.method == "bagging",
+            row_chances=self.row_weights,
+        )
 
 
 class PackTrainer(Protocol):

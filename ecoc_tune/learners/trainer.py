@@ -41,7 +41,7 @@ def train(
     data: TrainingData,
 ) -> np.ndarray:
     """Trains the `networks` of a pack, and returns their mean losses [P, epochs]."""
-    rows = len(assignments[0].rows)
+    rows = assignments[0].rows_in_an_epoch
     batch_size, steps = settings.batch_and_steps(rows)
     steps_in_an_epoch = rows // batch_size
 
@@ -105,11 +105,11 @@ def _batches(assignments: list[Assignment], data: TrainingData, batch_size: int,
         return labels[rows.to(device)]
 
     shuffles = [assignment.epochs() for assignment in assignments]
-    rows_in_an_epoch = len(assignments[0].rows) // batch_size * batch_size
+    rows_in_full_batches = assignments[0].rows_in_an_epoch // batch_size * batch_size
     # Scaling the rows of several steps in one call is faster.
     steps_at_once = max(1, rows_in_a_batch(scaler) // (len(assignments) * batch_size))
     while True:
-        by_learner = [next(shuffle)[:rows_in_an_epoch].reshape(-1, batch_size) for shuffle in shuffles]
+        by_learner = [next(shuffle)[:rows_in_full_batches].reshape(-1, batch_size) for shuffle in shuffles]
         epoch = inputs.index(np.stack(by_learner, axis=1))  # [steps, P, B]
         pieces = epoch.split(steps_at_once)
         for rows, x in zip(pieces, inputs.stream(piece.flatten() for piece in pieces), strict=True):

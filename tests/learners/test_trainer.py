@@ -195,11 +195,11 @@ def test_the_papers_networks_have_their_published_size(name, parameters):
 
 def test_row_weights_and_bagging_choose_the_rows():
     train = np.arange(100, 200)
-    bagged = Assignment(train, np.arange(2), 2, 1, is_bagged=True).epochs()
+    bagged = Assignment(train, len(train), np.arange(2), 2, 1, is_bagged=True).epochs()
     first, second = next(bagged), next(bagged)
     assert sorted(first) == sorted(second)
     assert 50 < len(set(first)) < 75
-    boosted = Assignment(train, np.arange(2), 2, 1, row_chances=(train < 110) / 10)
+    boosted = Assignment(train, len(train), np.arange(2), 2, 1, row_chances=(train < 110) / 10)
     assert set(next(boosted.epochs())) <= set(range(100, 110))
 
 

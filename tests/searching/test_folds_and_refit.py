@@ -183,3 +183,18 @@ def test_the_verdict_names_a_baseline_that_wins_and_export_repeats_it(search_her
     assert run.comparisons[2].difference == pytest.approx(run.comparisons[2].test_log_loss - run.best.test_log_loss)
     assert run_command("export", "run", "--out", "out")[0] == 0
     assert run.verdict.sentence in caplog.text
+
+
+def test_folds_of_unequal_sizes_train_in_one_pack_as_they_would_alone(search_here):
+    x, y = blobs(3, rows=60)
+    groups = np.where(np.arange(len(y)) < 100, 0, np.arange(len(y)))  # the first is larger than a fold's share
+    frame = pd.DataFrame(x, columns=list("abcde")).assign(kind=y, site=groups)
+    data = {"label": "kind", "group": "site", "folds": 3, "test": 0}
+    losses = []
+    for pack in (1, 6):
+        space = quick_space(data=data, space={"n": [3], "learners": [2]}, resources={"pack": pack}, score="log_loss")
+        run = search_here(space, data=frame, out=f"pack-{pack}")
+        losses.append(run.best.log_loss)
+    splits = run._snapshot.folder.splits()
+    assert np.ptp([len(splits.held_out(fold)) for fold in splits.folds]) > QUICK["batch_size"]
+    assert losses[0] == pytest.approx(losses[1], rel=0.01)

@@ -185,7 +185,7 @@ class MlpRecipe(NetworkRecipe):
         if self._has_sparse_steps:
             dropout: Any = self.options.get("dropout", 0)
             return sparse_pack(networks[0], self, dropout, self.sampled_classes, scaler, assignments[0], data)
-        batch_size, _ = self.batch_and_steps(len(assignments[0].rows))
+        batch_size, _ = self.batch_and_steps(assignments[0].rows_in_an_epoch)
         dtype = training_dtype(data.inputs.device)
         masks = dropout_masks(networks[0], [assignment.seed for assignment in assignments], batch_size, dtype)
         pack = StackedMlps(networks, masks, dtype, compiles=self.compile)
