@@ -3,7 +3,7 @@
 from common import arguments, print_table, searched
 from photos_and_text import unpacked
 
-TRAINING = {"network": "timm/resnet18.a1_in1k", "image_size": 64, "epochs": 4, "lr": 1e-3, "weight_decay": 0.05}
+TRAINING = {"network": "timm/resnet18.a1_in1k", "image_size": 64, "epochs": 3, "lr": 1e-3, "weight_decay": 0.05}
 SHARING = {"whole networks": False, "a shared stem": 0.75}
 
 
@@ -14,7 +14,7 @@ def main():
     rows = []
     for title, freeze in SHARING.items():
         space = {"data": data, "training": TRAINING | {"freeze": freeze}, "refit": False}
-        space |= {"space": {"n": [14, "all"], "learners": [5]}, "strategy": "grid"}
+        space |= {"space": {"n": [14, "all"], "learners": [4]}, "strategy": "grid"}
         run = searched(places, f"gtsrb-freeze-{freeze}", space)
         for candidate in run.candidates.itertuples():
             costs = [f"{candidate.train_seconds:.0f}", f"{candidate.model_bytes / 1e6:.0f}"]

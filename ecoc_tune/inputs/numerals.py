@@ -31,7 +31,8 @@ _WRAPPED = re.compile(
     rf"(?:[<>≤≥]=?\s*)?(?P<before>[-+−(]?\s*(?:{_MONEY})?\s*[-+−(]?)(?P<digits>[\d.,](?:.*[\d.,])?)"
     rf"(?P<after>\)?\s*(?:{_MONEY}|%)?\s*[-)]?)"
 )
-_PLAIN = r"^-?(\d+(\{mark}\d*)?|\{mark}\d+)([eE][+-]?\d+)?$"
+# The digits are few, because Arrow 23 refuses a number that overflows.
+_PLAIN = r"^-?(\d{{1,99}}(\{mark}\d*)?|\{mark}\d+)([eE][+-]?\d\d?)?$"
 _PLAIN_WITH_MARK = r"^-?\d*\{mark}\d+$"
 _GROUPED_ONCE = r"^-?[1-9]\d{0,2}[.,]\d{3}$"
 
