@@ -111,6 +111,16 @@ class Run:
         return self._snapshot.column_kinds()
 
     @property
+    def grouped_by(self) -> list[str]:
+        """What kept related rows on one side of each split."""
+        return self._snapshot.manifest.grouped_by
+
+    @property
+    def encoders(self) -> list[str]:
+        """The names of those that the pick uses."""
+        return self._results.encoders
+
+    @property
     def candidates(self) -> "pd.DataFrame":
         """A row for each point of the space that was scored, with its figures on validation rows."""
         import pandas as pd

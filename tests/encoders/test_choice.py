@@ -187,7 +187,8 @@ def test_shots_that_only_an_encoder_relates_stay_on_one_side(search_here, monkey
         run = search_here(quick_space(data={"encoder": "vit"}, space=POINT), data=(x, y))
     assert decode.call_count == 1
     splits = run._snapshot.folder.splits()
-    assert "shots of one thing" in run._snapshot.manifest.grouped_by
+    assert "shots of one thing" in run.grouped_by
+    assert [Path(name).name for name in run.encoders] == ["vit"]
     assert not set(things[splits.train]) & {*things[splits.validation], *things[splits.test]}
 
 
