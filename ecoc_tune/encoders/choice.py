@@ -77,7 +77,8 @@ class EncoderChoice:
             words = sum(_words_in_a_text(cells) * len(cells.values) for cells in texts)
             if texts and self._text is None and words <= _MOST_WORDS and n_classes <= _MOST_CLASSES:
                 with self._going_on_without():
-                    name = self._for_the_language([text for cells in texts for text in cells.sample[:200]])
+                    # Shorter texts are often names, which look foreign in any language.
+                    name = self._for_the_language(list(max(texts, key=_words_in_a_text).sample[:200]))
                     self._text = TextEncoder.read(name) if name else None
         if self._text is None or not texts:
             return None

@@ -83,6 +83,14 @@ def test_an_encoder_that_cannot_repay_its_cost_is_left_out(monkeypatch):
     assert encoders_of(TEXT) == []
 
 
+@pytest.mark.parametrize(("foreign_words", "expected"), [(4, "encoder"), (14, "any_language")])
+def test_the_column_with_the_longest_texts_decides_the_language(monkeypatch, foreign_words, expected):
+    monkeypatch.setattr(choice, "_FOR_ANY_LANGUAGE", str(Path(write_encoder("any_language")).absolute()))
+    foreign = [" ".join((text.split() * 2)[:foreign_words]) for text in messages(seed=1, alphabet="бгджзилф").text]
+    messages().assign(names=foreign).to_csv("rows.csv", index=False)
+    assert encoders_of(TEXT) == [expected]
+
+
 def test_encoders_that_break_the_limit_are_left_out():
     assert encoders_of({"source": "images"}, limit={"bytes": "1300kB"}) == []
 
