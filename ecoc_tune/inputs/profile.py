@@ -39,18 +39,24 @@ class Profile(BaseModel):
         if self.positions:
             positions, are_levels, empty_levels = self._arrays
             values = blocks[VALUES][:, positions]
-            is_unknown = (values < 0) | (values == empty_levels)
-            measures.append(np.where(are_levels, np.where(is_unknown, np.float32(np.nan), np.float32(0)), values))
+            if any(self.are_levels):
+                is_unknown = (values < 0) | (values == empty_levels)
+                values = np.where(are_levels, np.where(is_unknown, np.float32(np.nan), np.float32(0)), values)
+            measures.append(values)
         if self.has_images:
             measures.append(_averages_of(blocks[PIXELS]))
         return np.hstack(measures)
 
-    def unlike(self, blocks: Blocks) -> tuple[np.ndarray, np.ndarray]:
-        """Returns [m, columns] which cells are beyond the usual bounds, and which are beyond the extreme ones."""
+    def unlike(self, blocks: Blocks) -> tuple[np.ndarray, np.ndarray] | None:
+        """Returns [m, columns] which cells are beyond the usual bounds, and which are beyond the extreme ones too.
+
+        Returns None if no cell is, which is by far the commonest case.
+        """
         assert self.usual
         assert self.extreme
         measures = self.measured(blocks)
-        return self._beyond(measures, self.usual), self._beyond(measures, self.extreme)
+        is_unusual = self._beyond(measures, self.usual)
+        return (is_unusual, self._beyond(measures, self.extreme)) if is_unusual.any() else None
 
     @cached_property
     def names(self) -> list[str]:
@@ -60,6 +66,8 @@ class Profile(BaseModel):
         low, high, may_be_empty = bounds.arrays
         is_beyond = (measures < low) | (measures > high) | (np.isnan(measures) & ~may_be_empty)
         starts, least_counts = self._probes_of_columns
+        if len(starts) == len(self.columns):
+            return is_beyond
         return np.add.reduceat(is_beyond, starts, axis=1, dtype=np.int32) >= least_counts
 
     @cached_property

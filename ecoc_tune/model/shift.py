@@ -36,15 +36,15 @@ class ShiftCheck:
 
     def add(self, blocks: Blocks) -> None:
         self._rows += blocks.rows
-        if self._profile is None:
+        unlike = self._profile.unlike(blocks) if self._profile else None
+        if unlike is None:
             return
-        is_unusual, is_extreme = self._profile.unlike(blocks)
+        is_unusual, is_extreme = unlike
         self._unusual += is_unusual.sum(axis=0)
         self._extreme += is_extreme.sum(axis=0)
-        is_odd = is_unusual | is_extreme
-        for column in np.flatnonzero(2 * is_odd.sum(axis=0) > blocks.rows).tolist():
+        for column in np.flatnonzero(2 * is_unusual.sum(axis=0) > blocks.rows).tolist():
             if column not in self._examples:
-                self._examples[column] = blocks.take(np.flatnonzero(is_odd[:, column])[:_ROWS_TO_TRY])
+                self._examples[column] = blocks.take(np.flatnonzero(is_unusual[:, column])[:_ROWS_TO_TRY])
 
     @property
     def _is_a_whole_file(self) -> bool:
