@@ -31,8 +31,9 @@ from tests.support import (
 )
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform == "win32", reason="it sends POSIX signals")
-@pytest.mark.parametrize(("name", "status"), [("SIGINT", 130), pytest.param("SIGKILL", -9, marks=pytest.mark.slow)])
+@pytest.mark.parametrize(("name", "status"), [("SIGINT", 130), ("SIGKILL", -9)])
 def test_a_search_survives_ctrl_c_and_kill_9(search_here, name, status):
     project = Path("project")
     space = write_gated_space(project, space={"n": [3], "learners": [12]})
@@ -73,7 +74,6 @@ def test_a_ray_that_cannot_start_gets_a_clear_error_and_the_run_goes_on_later(se
     assert search_here(space, out="run").state == "finished"
 
 
-@pytest.mark.slow
 @pytest.mark.skipif(sys.platform == "win32", reason="it uses a POSIX shell")
 def test_a_search_outlasts_its_reader_under_a_long_tmpdir_and_leaves_no_scratch():
     (temporary := Path("t" * 71).absolute()).mkdir()

@@ -54,6 +54,7 @@ def test_trials_share_simulated_gpus(cluster):
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="this machine has a GPU that works")
+@pytest.mark.slow
 def test_a_gpu_that_torch_cannot_use_ends_the_search(cluster):
     space = write_space(Path("project"), resources={"max_trials": 1})
     said = cli("search", space, "--out", "run", "--address", cluster.address, env=cluster.env, status=1).stderr
@@ -81,6 +82,7 @@ def test_what_no_node_has_is_refused(cluster):
     assert not banked("run")
 
 
+@pytest.mark.slow
 def test_a_job_is_submitted_stopped_resumed_and_fetched(cluster, search_here):
     def command(*arguments, status=0):
         return cli(*arguments, "--address", cluster.url, env=cluster.env, status=status)

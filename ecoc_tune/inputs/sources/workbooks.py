@@ -58,7 +58,7 @@ def _cells_of_sheets(path: Path, origin: str) -> tuple[dict[str, list[list[Any]]
     try:
         with pd.ExcelFile(path, engine="calamine") as workbook:
             hidden = {sheet.name for sheet in workbook.book.sheets_metadata if "Hidden" in str(sheet.visible)}
-            frames = workbook.parse(sheet_name=None, header=None, dtype=object, na_filter=False)
+            frames = pd.read_excel(workbook, sheet_name=None, header=None, dtype=object, na_filter=False)
     except ImportError:
         raise InputError(f"To read {origin}, install python-calamine.") from None
     except Exception as error:  # calamine's exceptions have no other base
