@@ -11,12 +11,16 @@ $(VENV)/installed: pyproject.toml
 	$(BIN)/python -m pip install --quiet --editable ".[dev,onnx,mlflow]"
 	touch $@
 
-# What an ONNX export's requirements.txt installs, and nothing else. A slow test predicts and serves in it.
-serving-env: install
-	$(PYTHON) -m venv --clear $(VENV)/serving
-	$(BIN)/python -c "from ecoc_tune.tasks.export import requirements_text; print(requirements_text(has_encoder=False))" > $(VENV)/serving/requirements.txt
-	$(VENV)/serving/bin/python -m pip install --quiet -r $(VENV)/serving/requirements.txt
-	$(VENV)/serving/bin/python -m pip install --quiet --no-deps .
+# What an ONNX export's requirements.txt installs, and nothing else. Slow tests predict and serve in these.
+serving-env: $(VENV)/serving $(VENV)/serving-text
+
+$(VENV)/serving: HAS_ENCODER := False
+$(VENV)/serving-text: HAS_ENCODER := True
+$(VENV)/serving $(VENV)/serving-text: install
+	$(PYTHON) -m venv --clear $@
+	$(BIN)/python -c "from ecoc_tune.tasks.export import requirements_text; print(requirements_text(has_encoder=$(HAS_ENCODER)))" > $@/requirements.txt
+	$@/bin/python -m pip install --quiet -r $@/requirements.txt
+	$@/bin/python -m pip install --quiet --no-deps .
 
 demo: install
 	$(BIN)/ecoc-tune search digits

@@ -97,10 +97,16 @@ def linear_svm(x, y, x_test, seconds):
     return make_pipeline(make_union(words, characters), LinearSVC()).fit(x.iloc[:, 0], y).predict(x_test.iloc[:, 0])
 
 
+def labelled_rows(file, label):
+    """A label such as "N/A" is a class. Only an empty cell is no label."""
+    frame = pd.read_csv(file)
+    frame[label] = pd.read_csv(file, dtype=str, keep_default_na=False)[label]
+    return frame[frame[label] != ""]
+
+
 def main(peer, train, test, label, seconds, out):
     began = time.perf_counter()
-    frames = (pd.read_csv(file, converters={label: str}) for file in (train, test))
-    x, x_test = (frame[frame[label] != ""] for frame in frames)
+    x, x_test = (labelled_rows(file, label) for file in (train, test))
     predicted = globals()[peer](x.drop(columns=label), x[label], x_test.drop(columns=label), float(seconds))
     Path(out).write_text(json.dumps({"labels": [*map(str, predicted)], "seconds": time.perf_counter() - began}))
 

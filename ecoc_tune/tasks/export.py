@@ -59,7 +59,7 @@ _SERVING_REQUIREMENTS = (
 def requirements_text(*, has_encoder: bool) -> str:
     lines = ["# Install these, and then ecoc-tune itself with: pip install --no-deps", *_SERVING_REQUIREMENTS]
     if has_encoder:
-        lines.append("tokenizers>=0.22")
+        lines.append("tokenizers>=0.22,<1")  # release 1 has another interface
     return "\n".join(lines) + "\n"
 
 

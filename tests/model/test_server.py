@@ -25,12 +25,24 @@ from ecoc_tune.inputs.sources import requests as serving_rows
 from ecoc_tune.tasks.export import requirements_text
 from tests.cluster.local import free_port, kill_family
 from tests.model import heavy_requests
-from tests.support import COMMAND, ROOT, answers, blobs, messages, quick_space, table, wait_for, write_pictures
+from tests.support import (
+    COMMAND,
+    ROOT,
+    answers,
+    blobs,
+    messages,
+    quick_space,
+    table,
+    wait_for,
+    write_encoder,
+    write_pictures,
+)
 
 ROWS = table().assign(colour=["red", "blue"] * 120)
 RECORDS = ROWS.drop(columns="kind").to_dict("records")
 POINT = {"n": [3], "learners": [3]}
 SERVING_PYTHON = Path(sys.prefix) / "serving/bin/python"
+TEXT_SERVING_PYTHON = Path(sys.prefix) / "serving-text/bin/python"
 
 
 @pytest.fixture(scope="module")
@@ -159,6 +171,19 @@ def test_the_requirements_alone_predict_evaluate_and_serve_in_under_500_mb(expor
     figures = json.loads(subprocess.check_output([*command, "evaluate", export, "rows.csv", "--json"]))
     assert figures["accuracy"] == (predicted.label == ROWS.kind).mean() > 0.5
     check_a_real_server(command, export)
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not TEXT_SERVING_PYTHON.exists(), reason="needs `make serving-env`")
+def test_the_requirements_alone_predict_with_a_text_encoder(search_here):
+    rows = messages()
+    rows.to_csv("rows.csv", index=False)
+    run = search_here(quick_space(data={"label": "kind", "encoder": write_encoder()}, space=POINT), data=rows)
+    export = run.export("export", onnx=True)
+    installed = TEXT_SERVING_PYTHON.parents[1] / "requirements.txt"
+    assert installed.read_text().split() == (export / "requirements.txt").read_text().split()
+    output = subprocess.check_output([TEXT_SERVING_PYTHON, "-m", "ecoc_tune", "predict", export, "rows.csv"])
+    assert pd.read_csv(io.BytesIO(output)).label.tolist() == run.model().predict(rows).tolist()
 
 
 @pytest.mark.slow
