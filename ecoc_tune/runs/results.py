@@ -115,8 +115,9 @@ class InTraining(Record):
         if self.epoch is None:
             return f"Training {self.learners}."
         loss = "not finite" if self.loss is None else f"{self.loss:.3f}"
-        time_left = duration(self.seconds_left or 0)
-        return f"Training {self.learners}: epoch {self.epoch} of {self.epochs}, loss {loss}, about {time_left} left."
+        seconds = self.seconds_left or 0
+        time_left = "nearly done" if seconds < 1 else f"about {duration(seconds)} left"
+        return f"Training {self.learners}: epoch {self.epoch} of {self.epochs}, loss {loss}, {time_left}."
 
 
 class Verdict(Record):

@@ -1,7 +1,10 @@
 import logging
 from types import SimpleNamespace
 
+import pytest
+
 from ecoc_tune.report import progress
+from ecoc_tune.runs.results import InTraining
 from tests.support import wait_for
 
 
@@ -33,3 +36,9 @@ def test_a_long_silence_is_broken_with_what_is_going_on(monkeypatch, capsys):
         logging.getLogger("ecoc_tune.tasks").info("Computing the features.")
         said = wait_for(lambda: (text := capsys.readouterr().err).count("Still at work") and text, 30)
     assert said.splitlines()[-1].endswith(" Computing the features.")
+
+
+@pytest.mark.parametrize("seconds, ending", [(0.0, "nearly done."), (160.0, "about 3 min left.")])
+def test_a_learner_in_training_gives_its_epoch_its_loss_and_the_time_left(seconds, ending):
+    training = InTraining(learners="N=8 learner 1", epoch=2, epochs=12, loss=0.5, seconds_left=seconds)
+    assert training.text() == f"Training N=8 learner 1: epoch 2 of 12, loss 0.500, {ending}"
