@@ -63,7 +63,7 @@ def ray_session(address: str | None, *, keep: bool) -> Iterator[None]:
                 stack.callback(until_it_stops.close)
             if address is None:
                 folder = until_it_stops.enter_context(scratch_folder(_short_temporary_path()))
-                stack.enter_context(environment({"RAY_TMPDIR": str(folder)}))
+                stack.enter_context(environment(_temporary_folders_in(folder)))
             until_it_stops.callback(ray.shutdown)
             keep_rays_messages_off_the_screen()
             context = _join(address) if address else _start_here()
@@ -77,6 +77,12 @@ def _short_temporary_path() -> str:
     given = os.environ.get("RAY_TMPDIR") or tempfile.gettempdir()
     fits = sys.platform == "win32" or len(os.fsencode(given)) <= _LONGEST_TEMPORARY_PATH
     return given if fits and os.path.isdir(given) else "/tmp"
+
+
+def _temporary_folders_in(folder: Path) -> dict[str, str]:
+    """The dashboard puts a socket in TMPDIR. If that path is too long, Ray waits a minute and goes on without it."""
+    tempfile.gettempdir()  # Python remembers its first answer, so this process keeps the user's own folder
+    return {"RAY_TMPDIR": str(folder), "TMPDIR": str(folder)}
 
 
 def _start_here() -> Any:

@@ -75,12 +75,13 @@ def test_a_ray_that_cannot_start_gets_a_clear_error_and_the_run_goes_on_later(se
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="it uses a POSIX shell")
-def test_a_search_outlasts_its_reader_under_a_long_tmpdir_and_leaves_no_scratch():
+def test_a_search_under_a_long_tmpdir_has_a_dashboard_outlasts_its_reader_and_leaves_no_scratch():
     (temporary := Path("t" * 71).absolute()).mkdir()
     before, command = set(Path("/tmp").glob("ecoc-*")), [*COMMAND, "search", write_space(Path("project"))]
-    script = ["sh", "-c", '"$@" --out run 2>&1 | head -1', "sh", *command]
+    script = ["sh", "-c", '"$@" --out run 2>&1 | sed "/Ray dashboard/q"', "sh", *command]
     done = subprocess.run(script, env=os.environ | {"TMPDIR": str(temporary)}, capture_output=True, text=True)
     assert done.stdout.startswith("Data:")
+    assert "Ray dashboard: http://" in done.stdout
     assert open_run("run").state == "finished"
     assert not list(temporary.glob("ecoc-*"))
     assert set(Path("/tmp").glob("ecoc-*")) <= before
