@@ -63,7 +63,7 @@ def ray_session(address: str | None, *, keep: bool) -> Iterator[None]:
                 stack.callback(until_it_stops.close)
             if address is None:
                 folder = until_it_stops.enter_context(scratch_folder(_short_temporary_path()))
-                stack.enter_context(environment(_temporary_folders_in(folder)))
+                stack.enter_context(environment(_variables_for_temporary_files(folder)))
             until_it_stops.callback(ray.shutdown)
             keep_rays_messages_off_the_screen()
             context = _join(address) if address else _start_here()
@@ -79,9 +79,15 @@ def _short_temporary_path() -> str:
     return given if fits and os.path.isdir(given) else "/tmp"
 
 
-def _temporary_folders_in(folder: Path) -> dict[str, str]:
-    """The dashboard puts a socket in TMPDIR. If that path is too long, Ray waits a minute and goes on without it."""
-    tempfile.gettempdir()  # Python remembers its first answer, so this process keeps the user's own folder
+def _variables_for_temporary_files(folder: Path) -> dict[str, str]:
+    """The environment variables that make Ray keep its temporary files in `folder`.
+
+    RAY_TMPDIR is not enough, because the dashboard puts a socket in TMPDIR.
+    If the socket's path is too long, Ray waits a minute and then starts without a dashboard.
+    """
+    # Python reads TMPDIR once and remembers it. Reading it before it changes
+    # keeps this process's own temporary files in the folder that the user chose.
+    tempfile.gettempdir()
     return {"RAY_TMPDIR": str(folder), "TMPDIR": str(folder)}
 
 

@@ -78,10 +78,10 @@ def test_a_ray_that_cannot_start_gets_a_clear_error_and_the_run_goes_on_later(se
 def test_a_search_under_a_long_tmpdir_has_a_dashboard_outlasts_its_reader_and_leaves_no_scratch():
     (temporary := Path("t" * 71).absolute()).mkdir()
     before, command = set(Path("/tmp").glob("ecoc-*")), [*COMMAND, "search", write_space(Path("project"))]
-    script = ["sh", "-c", '"$@" --out run 2>&1 | sed "/Ray dashboard/q"', "sh", *command]
+    script = ["sh", "-c", '"$@" --out run 2>&1 | head -1', "sh", *command]
     done = subprocess.run(script, env=os.environ | {"TMPDIR": str(temporary)}, capture_output=True, text=True)
     assert done.stdout.startswith("Data:")
-    assert "Ray dashboard: http://" in done.stdout
+    assert "Ray dashboard: http://" in Path("run/search.log").read_text()
     assert open_run("run").state == "finished"
     assert not list(temporary.glob("ecoc-*"))
     assert set(Path("/tmp").glob("ecoc-*")) <= before
