@@ -1,4 +1,4 @@
-"""The searches that wrote tests/upgrades/format_3. They run in a copy of that folder."""
+"""The searches that wrote the folders format_3 and format_4. They run in a copy of their files."""
 
 import os
 from pathlib import Path
@@ -24,6 +24,18 @@ SEARCHES = {
     "normalised": _SMALL | {"data": {"source": "normalised.npz", "folds": 1}, "training": _TRUNK},
     "own": _SMALL
     | {"data": {"source": "arrays.npz", "folds": 1}, "training": {"network": "networks_of_a_user:linear"}},
+}
+
+# Format 4 also has the inputs of format 3. Most of its own are read in another way by a new search.
+_TABLE = _SMALL | {"training": _MLP}
+SEARCHES_OF_FORMAT_4 = {
+    **{name: SEARCHES[name] for name in ("table", "presets", "encoder", "pictures", "frozen", "own")},
+    "photos": _TABLE | {"data": _ROWS | {"source": "photos.csv", "encoder": "trunk"}},
+    "subjects": _TABLE | {"data": _ROWS | {"source": "subjects.csv"}, "refit": True},
+    "split-column": _TABLE | {"data": _ROWS | {"source": "split.csv"}},
+    "parquet-parts": _TABLE | {"data": _ROWS | {"source": "hub"}},
+    "named-index": _TABLE | {"data": _ROWS | {"source": "indexed.parquet"}},
+    "idle-label": _SMALL | {"data": _PICTURES | {"label": "kind"}, "training": _CNN},
 }
 
 

@@ -12,11 +12,12 @@ import pytest
 from ecoc_tune import InputError, load_model, open_run
 from tests.seeded import seeded_search
 from tests.support import banked, scores
-from tests.upgrades.stored_searches import SEARCHES, reset_picture_times
+from tests.upgrades.stored_searches import SEARCHES, SEARCHES_OF_FORMAT_4, reset_picture_times
 
 STORED = Path(__file__).with_name("format_1")
 FORMAT_2 = Path(__file__).with_name("format_2")
 FORMAT_3 = Path(__file__).with_name("format_3")
+FORMAT_4 = Path(__file__).with_name("format_4")
 EXPECTED = np.load(STORED / "expected.npz")
 
 
@@ -174,3 +175,46 @@ def test_a_run_in_a_default_folder_is_found_again(format_3, search_here):
     manifest["given"]["data"]["source"] = str(Path("arrays.npz").absolute())
     file.write_text(json.dumps(manifest))
     assert search_here(SEARCHES["array"], out=None, train=fail_to_train).path == str(Path("runs/search-0123abcd"))
+
+
+@pytest.fixture
+def format_4(monkeypatch):
+    """What was expected of each search, in a copy of its files."""
+    shutil.copytree(FORMAT_3, ".", dirs_exist_ok=True, ignore=shutil.ignore_patterns("runs", "exports"))
+    shutil.copytree(FORMAT_4, ".", dirs_exist_ok=True)
+    monkeypatch.syspath_prepend(".")
+    return np.load("expected.npz")
+
+
+@pytest.mark.parametrize("name", SEARCHES_OF_FORMAT_4)
+def test_a_run_of_format_4_opens_resumes_and_extends(format_4, search_here, name):
+    space = SEARCHES_OF_FORMAT_4[name]
+    folder = f"runs/{name}"
+    old = open_run(folder)
+    before = banked(folder)
+    assert old.report().exists()
+
+    for _ in range(2):
+        run = search_here(space, out=folder, train=fail_to_train)
+        assert np.allclose(scores(run), scores(old), rtol=1e-9)
+        assert run.best.test_log_loss == pytest.approx(old.best.test_log_loss)
+    model = load_model(run.model(), allow_shift=True)
+    np.testing.assert_allclose(model.predict_proba(space["data"]["source"]), format_4[name], atol=1e-4)
+
+    search_here(space | {"space": {"n": [2, 3], "learners": [1, 2, 3]}}, out=folder)
+    assert before.items() <= banked(folder).items()
+
+
+@pytest.mark.parametrize("name", ["table", "encoder", "frozen", "photos", "subjects", "parquet-parts"])
+def test_an_export_of_format_4_predicts_as_it_did_and_can_be_exported_over(format_4, name):
+    source = SEARCHES_OF_FORMAT_4[name]["data"]["source"]
+    np.testing.assert_allclose(load_model(f"exports/{name}").predict_proba(source), format_4[name], atol=1e-4)
+
+    open_run(f"runs/{name}").export(f"exports/{name}")
+    np.testing.assert_allclose(load_model(f"exports/{name}").predict_proba(source), format_4[name], atol=1e-4)
+
+
+def test_an_estimator_of_format_4_predicts_as_it_did(format_4):
+    estimator = joblib.load("estimator.joblib")
+    np.testing.assert_allclose(estimator.predict_proba(pd.read_csv("rows.csv")), format_4["estimator"], atol=1e-4)
+    assert estimator.run_.best.learners == 2
