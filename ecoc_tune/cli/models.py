@@ -48,7 +48,9 @@ def predict(
     predictor = read_model_folder(model, network, device)
     predictor.allows_shift = allow_shift
     batches = predictor.batches(inputs, min_probability, options, keep or [])
-    rows, abstentions = write_predictions(batches, predictor.description.classes, sys.stdout, top)
+    description = predictor.description
+    may_abstain = min_probability > 0 or description.combiner == "majority"
+    rows, abstentions = write_predictions(batches, description.classes, sys.stdout, top, may_abstain=may_abstain)
     if rows == 0:
         raise InputError(f"{inputs} has no rows.")
     if min_probability:
@@ -90,7 +92,8 @@ def serve(
     app = create_app(model, network=network, device=device)
     import uvicorn
 
-    uvicorn.run(app, host=host, port=port, access_log=False, timeout_graceful_shutdown=_SECONDS_TO_FINISH)
+    # Unless it is told the number of workers, uvicorn reads WEB_CONCURRENCY, and cannot fork a loaded model.
+    uvicorn.run(app, host=host, port=port, workers=1, access_log=False, timeout_graceful_shutdown=_SECONDS_TO_FINISH)
 
 
 def _read_options(decimal: Decimal, day_first: DayFirst, encoding: Encoding, sheet: Sheet) -> ReadOptions:

@@ -37,6 +37,8 @@ _MOST_CLASSES = 500
 _FEWEST_WORDS_IN_A_TEXT = 3
 _MOST_TOKENS_IN_AN_ENGLISH_WORD = 1.4
 _MOST_TOKENS_IN_A_WORD = 2.4  # of any language; with more, the text is codes
+_LEAST_FOREIGN_SHARE = 0.1  # of the texts
+_MOST_SHARE_OF_ENGLISH_TOKENS = 0.9  # that a multilingual tokenizer needs for a foreign text
 _LARGEST_SIDE = 224
 _TINY_SIDE = 64
 _SIDE_FOR_TINY_IMAGES = 168
@@ -96,7 +98,7 @@ class EncoderChoice:
 
         length = None
         if slots := input_format.slots():
-            length = _LENGTH_BESIDE_TERMS if any(slot.is_sparse for slot in slots) else _LENGTH_BESIDE_NUMBERS
+            length = _LENGTH_BESIDE_TERMS if any(slot.has_terms for slot in slots) else _LENGTH_BESIDE_NUMBERS
         for network in self._image_networks:
             side = self._keys.image_size or _side_for(network, images.shape)
             encoders.append(PhotoEncoder.model_validate(network.model_dump() | {"image_side": side, "length": length}))
@@ -115,12 +117,23 @@ class EncoderChoice:
         return networks
 
     def _for_the_language(self, texts: list[str]) -> str | None:
-        letters = [character for text in texts for character in text[:1000] if character.isalpha()]
-        if share(not character.isascii() for character in letters) > 0.3:
+        """An English encoder makes nothing of other languages, so a small share of them decides."""
+        if share(map(_is_in_another_script, texts)) >= _LEAST_FOREIGN_SHARE:
             return _FOR_ANY_LANGUAGE
-        if _tokens_in_a_word(_FOR_ENGLISH[0], texts) <= _MOST_TOKENS_IN_AN_ENGLISH_WORD:
+        texts = [text for text in texts if _words_of(text)]
+        if not texts:
+            return None
+        in_english = _tokens_in_a_word(_FOR_ENGLISH[0], texts)
+        is_unusual = in_english > _MOST_TOKENS_IN_AN_ENGLISH_WORD
+        if is_unusual.mean() < _LEAST_FOREIGN_SHARE:
             return _FOR_ENGLISH[self._size]
-        return _FOR_ANY_LANGUAGE if _tokens_in_a_word(_FOR_ANY_LANGUAGE, texts) <= _MOST_TOKENS_IN_A_WORD else None
+
+        # Names and jargon are broken into many pieces too, but no fewer by a tokenizer that knows many languages.
+        in_any_language = _tokens_in_a_word(_FOR_ANY_LANGUAGE, texts)
+        is_foreign = is_unusual & (in_any_language < _MOST_SHARE_OF_ENGLISH_TOKENS * in_english)
+        if is_foreign.mean() < _LEAST_FOREIGN_SHARE and in_english.mean() <= _MOST_TOKENS_IN_AN_ENGLISH_WORD:
+            return _FOR_ENGLISH[self._size]
+        return _FOR_ANY_LANGUAGE if in_any_language.mean() <= _MOST_TOKENS_IN_A_WORD else None
 
     @contextmanager
     def _going_on_without(self) -> Iterator[None]:
@@ -151,13 +164,23 @@ def _words_in_a_text(cells: Cells) -> float:
     return float(np.mean(np.minimum(lengths or [0], 256)))
 
 
-def _tokens_in_a_word(name: str, texts: list[str]) -> float:
-    """A tokenizer breaks the words of other languages into many pieces."""
+def _is_in_another_script(text: str) -> bool:
+    return share(not character.isascii() for character in text[:1000] if character.isalpha()) > 0.3
+
+
+def _words_of(text: str) -> list[str]:
+    return re.findall(r"[^\W\d_]\w*", text[:1000].lower())
+
+
+def _tokens_in_a_word(name: str, texts: list[str]) -> np.ndarray:
+    """Returns the mean for each text. A tokenizer breaks the words of languages that it lacks into many pieces."""
     import tokenizers
 
     tokenizer = tokenizers.Tokenizer.from_file(
         str(model_folder(name, "data.encoder", ["tokenizer.json"]) / "tokenizer.json")
     )
     tokenizer.no_padding()
-    words = [word for text in texts for word in re.findall(r"[^\W\d_]\w*", text[:1000].lower())][:5000] or ["0"]
-    return float(np.mean([len(found) for found in tokenizer.encode_batch(words, add_special_tokens=False)]))
+    tokenizer.no_truncation()
+    words = [_words_of(text) for text in texts]
+    encoded = tokenizer.encode_batch([" ".join(of_text) for of_text in words], add_special_tokens=False)
+    return np.array([len(tokens) / len(of_text) for tokens, of_text in zip(encoded, words, strict=True)])

@@ -5,13 +5,19 @@ Each piece of rows is two files: the rows' digests, and their features.
 
 import hashlib
 import json
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import numpy as np
 
 from ecoc_tune.encoders.encoder import LoadedEncoder
 from ecoc_tune.encoders.hub import digest_of
+from ecoc_tune.errors import InputError
 from ecoc_tune.inputs import shard_cache
 from ecoc_tune.inputs.input_format import InputFormat
+
+log = logging.getLogger(__name__)
 
 _DIGESTS = "-digests.features"
 _DIGEST_BYTES = 8
@@ -22,6 +28,7 @@ class FeatureCache:
         identity = json.dumps([digest_of(loaded.weights), loaded.encoder.settings(input_format)], sort_keys=True)
         self._prefix = hashlib.sha256(identity.encode()).hexdigest()[:32]
         self._width = len(loaded.encoder.mean)
+        self._can_be_written = True
 
     def look_up(self, digests: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Returns features [m, width] and [m] which of them were found. The `digests` are distinct and sorted."""
@@ -43,9 +50,22 @@ class FeatureCache:
         return features, is_found
 
     def make_room(self, rows: int) -> None:
-        shard_cache.make_room({self._prefix: (rows, 4 * self._width + _DIGEST_BYTES)}, "this machine")
+        with self._going_on_without():
+            shard_cache.make_room({self._prefix: (rows, 4 * self._width + _DIGEST_BYTES)}, "this machine")
 
     def add(self, digests: np.ndarray, features: np.ndarray) -> None:
+        if not self._can_be_written:
+            return
         stem = f"{self._prefix}-{hashlib.sha256(digests.tobytes()).hexdigest()[:16]}"
-        shard_cache.write(f"{stem}.features", features)
-        shard_cache.write(stem + _DIGESTS, digests[:, None])
+        with self._going_on_without():
+            shard_cache.write(f"{stem}.features", features)
+            shard_cache.write(stem + _DIGESTS, digests[:, None])
+
+    @contextmanager
+    def _going_on_without(self) -> Iterator[None]:
+        """The cache only saves time, so a full or read-only disk is no reason to stop."""
+        try:
+            yield
+        except InputError as error:
+            self._can_be_written = False
+            log.warning(f"The features are not cached, so another search will compute them again. {error}")

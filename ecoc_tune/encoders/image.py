@@ -15,7 +15,7 @@ from ecoc_tune.encoders.image_networks import (
     require_fitting_weights,
 )
 from ecoc_tune.errors import InputError, first_line
-from ecoc_tune.inputs.blocks import PIXELS, PixelLayout, Slot
+from ecoc_tune.inputs.blocks import PIXELS, Layouts, PixelLayout, Slot
 from ecoc_tune.inputs.input_format import InputFormat
 
 if TYPE_CHECKING:
@@ -29,6 +29,11 @@ _THUMBNAIL_SIDE = 16
 def image_features(weights_digest: str | None) -> str:
     """Returns the name of the block that the encoder with these weights adds."""
     return f"image features {weights_digest}"
+
+
+def has_photo_features(layouts: Layouts) -> bool:
+    """Returns whether a pretrained encoder of `data.encoder` adds a block."""
+    return any(name.startswith(f"{PHOTO_FEATURES} ") for name in layouts)
 
 
 class ImageEncoder(Encoder, ImageNetwork):

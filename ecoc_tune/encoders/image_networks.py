@@ -12,7 +12,7 @@ import numpy as np
 from pydantic import BaseModel
 
 from ecoc_tune.encoders.hub import Weights, model_folder, read_safetensors
-from ecoc_tune.encoders.transformers_models import transformer_weights, without_code
+from ecoc_tune.encoders.transformers_models import colour_mapping, transformer_weights, without_code
 from ecoc_tune.errors import InputError, first_line, nearest_hint, some_of
 from ecoc_tune.inputs.blocks import PixelLayout
 from ecoc_tune.inputs.columns.image import IMAGENET_STATISTICS, ChannelStatistics
@@ -42,6 +42,7 @@ class PretrainedInputs(BaseModel):
     interpolation: Literal["bilinear", "bicubic"]
     mean: list[float]
     std: list[float]
+    flips_channels: bool = False  # to blue, green, red, after the mean and deviation are applied
 
 
 class ImageNetwork(BaseModel):
@@ -197,18 +198,18 @@ def _transformers_config(network: str) -> dict[str, Any] | None:
 
 
 def _transformers_inputs(network: str, config: dict[str, Any]) -> PretrainedInputs:
-    file = (
-        model_folder(network, "training.network", ["config.json"], ["preprocessor_config.json"])
-        / "preprocessor_config.json"
-    )
+    folder = model_folder(network, "training.network", ["config.json"], ["preprocessor_config.json"])
+    file = folder / "preprocessor_config.json"
     processor = json.loads(file.read_bytes()) if file.exists() else {}
     size = processor.get("crop_size") or processor.get("size") or config.get("image_size") or 224
+    mean, std, flips_channels = colour_mapping(folder, network) if processor else (*IMAGENET_STATISTICS, False)
     return PretrainedInputs(
         side=min(size.values()) if isinstance(size, dict) else size,
         **_WHOLE_IMAGE,
         interpolation="bilinear" if processor.get("resample") == 2 else "bicubic",
-        mean=processor.get("image_mean") or list(IMAGENET_STATISTICS[0]),
-        std=processor.get("image_std") or list(IMAGENET_STATISTICS[1]),
+        mean=list(mean),
+        std=list(std),
+        flips_channels=flips_channels,
     )
 
 

@@ -44,6 +44,7 @@ class ImageScaler(Scaler):
         self.output_shape = (len(mean), side or height, side or width)
         self._interpolation = inputs.interpolation if inputs else "bilinear"
 
+        self._flips_channels = bool(inputs and inputs.flips_channels)
         self._size_before_crop = self.output_shape[1:]
         if side and inputs:
             shorter = max(side, int(side / inputs.crop + 1e-6))
@@ -52,7 +53,8 @@ class ImageScaler(Scaler):
             self._size_before_crop = (shorter, longer) if width > height else (longer, shorter)
 
     def forward(self, x: Tensor) -> Tensor:
-        images = ((x.float() - self.mean) / self.scale).permute(0, 3, 1, 2)
+        scaled = (x.float() - self.mean) / self.scale
+        images = (scaled.flip(3) if self._flips_channels else scaled).permute(0, 3, 1, 2)
         size = self._size_before_crop
         if images.shape[2:] != size:
             is_shrinking = images.shape[2] > size[0] or images.shape[3] > size[1]

@@ -11,7 +11,7 @@ import numpy as np
 
 from ecoc_tune.encoders.hub import Weights
 from ecoc_tune.errors import InputError, first_line, some_of
-from ecoc_tune.temporary import log_level
+from ecoc_tune.temporary import log_level, scratch_folder
 
 if TYPE_CHECKING:
     from torch import nn
@@ -62,6 +62,34 @@ def transformer_weights(folder: Path, what: str) -> Weights:
         raise InputError(f"{what} lacks weights that its model needs: {some_of(missing, 3)}.")
     weights = {key: value.numpy().copy() for key, value in network.state_dict().items()}
     return weights | {key: np.zeros_like(weights[key]) for key in report["missing_keys"]}
+
+
+def colour_mapping(folder: Path, what: str) -> tuple[list[float], list[float], bool]:
+    """Returns the mean and deviation by which a model's processor scales each channel, and whether it reverses them.
+
+    Processors have many keys for this, each with a default of its class. So the processor is shown plain colours.
+    """
+    from transformers import AutoImageProcessor
+
+    config = json.loads((folder / "config.json").read_bytes())
+    settings = json.loads((folder / "preprocessor_config.json").read_bytes())
+    channels = config.get("num_channels", 3)
+    colours = np.array([[0] * channels, [255] * channels, [255] + [0] * (channels - 1)], np.uint8)
+    with loading(what), scratch_folder() as copy:
+        (copy / "config.json").write_text(json.dumps(without_code(config)))
+        (copy / "preprocessor_config.json").write_text(json.dumps(without_code(settings)))
+        processor = AutoImageProcessor.from_pretrained(copy, local_files_only=True, trust_remote_code=False)
+        images = [np.tile(colour, (64, 64, 1)) for colour in colours]
+        pixels = processor(images, input_data_format="channels_last", return_tensors="np")["pixel_values"]
+    black, white, red = pixels[:, :, pixels.shape[2] // 2, pixels.shape[3] // 2].astype(np.float64)
+
+    is_reversed = bool(np.abs(red - black).argmax() > 0)
+    if is_reversed:
+        black, white = black[::-1], white[::-1]
+    deviation = 1 / (white - black)
+    mean = -black * deviation
+    # The processor works in float32, and the published values have few digits.
+    return [float(f"{value:.6g}") for value in mean], [float(f"{value:.6g}") for value in deviation], is_reversed
 
 
 def untrained_transformer(config: dict[str, Any]) -> "nn.Module":

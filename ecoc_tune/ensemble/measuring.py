@@ -36,6 +36,12 @@ def taken(predictions: Predictions, rows: np.ndarray) -> Predictions:
     return Predictions(**{field: values[rows] for field, values in vars(predictions).items()})
 
 
+def either_of(takes_first: np.ndarray, first: Predictions, second: Predictions) -> Predictions:
+    """Returns each row's prediction from one of two models."""
+    fields = vars(first)
+    return Predictions(**{field: np.where(takes_first, fields[field], getattr(second, field)) for field in fields})
+
+
 def figures_of(
     predictions: Predictions, labels: np.ndarray, n_classes: int, weights: np.ndarray | None
 ) -> dict[str, float]:

@@ -37,6 +37,7 @@ class Slot:
     robust: tuple[float, float] | None = None  # a centre and a spread that outliers do not move
     width: int = 1
     rarity: Sequence[float] = ()
+    names_subjects: bool = False  # new rows may all have new levels, so training often hides the level
 
     @staticmethod
     def of_numbers(numbers: np.ndarray) -> "Slot":
@@ -52,9 +53,14 @@ class Slot:
         )
 
     @property
+    def has_terms(self) -> bool:
+        """Whether it is a bag or a large category. Those call for recipes of their own, and subjects do not."""
+        return self.is_sparse and not self.names_subjects
+
+    @property
     def is_sparse(self) -> bool:
-        """Its indices are looked up, since they would make too wide a row of zeros and ones."""
-        return bool(self.rarity) or self.levels > MOST_ONE_HOT_LEVELS
+        """Whether its indices are looked up. That suits many levels, and an untrained level then adds nothing."""
+        return bool(self.rarity) or self.levels > MOST_ONE_HOT_LEVELS or self.names_subjects
 
 
 def robust_scaling(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -19,7 +19,7 @@ log = logging.getLogger(__name__)
 _FEWEST_ROWS = 30
 _MOST_ROWS = 50_000
 _NEARLY_ALL = 0.95
-_MOST_NUMBERS_OF_A_CLASS = 3
+_MOST_VALUES_OF_A_CLASS = 3
 _MOST_ROWS_SHARE = 0.8
 _SHORTEST_NAME = 3
 
@@ -40,7 +40,7 @@ def warn_of_doubts(dataset: Dataset, parts: dict[str, Examples], vouched_for: Co
 
 def _leaking_columns(dataset: Dataset, train: Examples, names: list[str]) -> list[str]:
     table = train.inputs
-    if table.is_bare:
+    if len(dataset.input_format.names) == 1:  # the only input is meant to tell the label
         return []
     rows = dataset.splits.training(None)
     rows = rows[rows < len(table)]
@@ -51,11 +51,6 @@ def _leaking_columns(dataset: Dataset, train: Examples, names: list[str]) -> lis
     for column in {column.name: column for column in dataset.input_format.columns}.values():
         cells = table.cells(column.name)
         if cells.is_array or pa.types.is_nested(cells.values.type):
-            continue
-        # A measurement whose ranges part the classes is what a model is for.
-        if not column.has_vocabulary and pc.count_distinct(cells.values).as_py() > _MOST_NUMBERS_OF_A_CLASS * len(
-            names
-        ):
             continue
         is_prose = column.has_vocabulary and cells.is_text
         if _gives_label_away(cells, rows, labels, names, is_prose=is_prose):
@@ -115,7 +110,10 @@ def _gives_label_away(cells: Cells, rows: np.ndarray, labels: np.ndarray, names:
     chosen = np.random.default_rng(0).permutation(len(rows))[:_MOST_ROWS]
     values = cells.values.take(rows[chosen])
     labels = labels[chosen]
-    if _value_tells_label(np.asarray(pc.index_in(values, pc.unique(values))), labels):
+    codes = np.asarray(pc.index_in(values, pc.unique(values)))
+    # A column with many values for each class, such as a merchant's name, tells the label without being a recoding.
+    has_few_values = (np.bincount(codes) > 1).sum() <= _MOST_VALUES_OF_A_CLASS * len(names)
+    if has_few_values and _value_tells_label(codes, labels):
         return True
     return is_prose and _spells_label(values[:500].to_pylist(), labels[:500], names)
 

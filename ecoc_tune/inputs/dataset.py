@@ -14,11 +14,12 @@ from ecoc_tune.inputs.blocks import PIXELS, Blocks, Layout, Layouts
 from ecoc_tune.inputs.columns.image import DecodedImages, ImageNeeds, Images
 from ecoc_tune.inputs.examples import Examples
 from ecoc_tune.inputs.fitting import Kinds, TokenizerFor, fit_format, kinds_of
+from ecoc_tune.inputs.idle_keys import refuse_idle_keys
 from ecoc_tune.inputs.input_format import InputFormat, Label
 from ecoc_tune.inputs.labels import number_classes
 from ecoc_tune.inputs.photos import with_pictures
 from ecoc_tune.inputs.profiling import profile_of
-from ecoc_tune.inputs.related.groups import Grouping, find_groups, named_groups
+from ecoc_tune.inputs.related.groups import find_groups, named_groups
 from ecoc_tune.inputs.spelling import as_spelled_in
 from ecoc_tune.inputs.splits import EarlierSides, Splits, split
 from ecoc_tune.inputs.table import Cells, ReadOptions, Table, is_unnamed
@@ -71,23 +72,27 @@ def make_dataset(
     classes, labels = number_classes(parts, None, is_exact=spec.exact_labels)
     tables = [examples.inputs for examples in parts.values()]
     _refuse_keys_of_columns(tables[0], spec)
-    kinds = kinds_of(tables[0], spec)
+    documents = parts["train"].documents
+    kinds = kinds_of(tables[0], spec, documents)
+    if earlier is None:  # a retraining takes over the keys of a run whose data may have come in another form
+        refuse_idle_keys(spec, parts, classes, has_images=any(kind.column is Images for kind in kinds.values()))
     decoded = _decoded_images(tables, kinds, decode or partial(DecodedImages.of, needs=ImageNeeds(spec.image_size)))
     pixels = decoded.block if decoded else None
 
     grouping = find_groups(parts, labels, kinds, pixels, spec, image_features)
     sides = _sides_of(earlier, tables, grouping.keys) if earlier else None
-    splits, grouped_by = _split_by_groups(parts, labels, grouping, spec, sides)
+    splits = _split(parts, labels, grouping.numbers, spec, sides)
     training_keys = np.setdiff1d(grouping.keys[splits.training(None)], [np.uint64(0)])
     splits = dataclasses.replace(
-        splits, training_keys=training_keys, is_seen_before=_with_relatives(sides.is_trained, splits) if sides else None
+        splits, training_keys=training_keys, is_seen_before=_with_relatives(sides.is_seen, splits) if sides else None
     )
 
     images = Images.of_decoded(decoded, splits.fitting) if decoded else None
     input_format = fit_format(tables[0], kinds, splits, spec, tokenizer_for, images)
     dataset = _encoded(parts, spec, Preprocessing(input_format, classes, splits), pixels)
+    input_format.documents = [name for name in documents if name in input_format.names]
     input_format.profile = profile_of(input_format.positions(), images, dataset.blocks, splits, spec.time)
-    return dataclasses.replace(dataset, grouped_by=grouped_by)
+    return dataclasses.replace(dataset, grouped_by=grouping.reasons)
 
 
 def stored_dataset(parts: dict[str, Examples], spec: Data, stored: Preprocessing) -> Dataset:
@@ -124,21 +129,6 @@ def _split(
 ) -> Splits:
     sizes = {part: len(examples.labels) for part, examples in parts.items()}
     return split(sizes, labels, groups, _times(parts, spec), spec, parts["train"].origin, earlier)
-
-
-def _split_by_groups(
-    parts: dict[str, Examples], labels: np.ndarray, grouping: Grouping, spec: Data, earlier: EarlierSides | None
-) -> tuple[Splits, list[str]]:
-    """Returns the splits, and what kept their rows together."""
-    try:
-        return _split(parts, labels, grouping.numbers, spec, earlier), grouping.reasons
-    except InputError as error:
-        if spec.group_column or spec.time or not grouping.reasons:
-            raise
-        raise InputError(
-            f"{error} Its rows are kept together by {some_of(grouping.reasons)}, because a score on the relatives of "
-            "training rows would flatter. Add rows of other kinds, or set data.group to none."
-        ) from None
 
 
 def _sides_of(earlier: Earlier, tables: list[Table], keys: np.ndarray) -> EarlierSides:
@@ -221,7 +211,7 @@ def _refuse_keys_of_columns(table: Table, spec: Data) -> None:
 
 
 def _refuse_new_columns(table: Table, fitted: InputFormat, spec: Data) -> None:
-    known = {*fitted.names, *fitted.unused, *spec.drop}
+    known = {*fitted.names, *fitted.unused, *spec.drop, *table.source.index_columns}
     new = [name for name in table.respelled(known).columns if name not in known and not is_unnamed(name)]
     if new and not table.is_bare and not fitted.is_bare:
         raise OtherRunError(

@@ -10,18 +10,21 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from ecoc_tune.errors import InputError
+from ecoc_tune.errors import InputError, some_of
 from ecoc_tune.inputs.columns.date import Date, training_times
 from ecoc_tune.inputs.columns.number import decimal_mark, rough_numbers
+from ecoc_tune.inputs.documents import document_columns, with_documents
+from ecoc_tune.inputs.label_cells import single_labels
 from ecoc_tune.inputs.numerals import MISSING, is_numeral, numbers_in
 from ecoc_tune.inputs.photos import photo_column, with_pictures
 from ecoc_tune.inputs.sources.unlabelled import Passed, as_table, passed_columns
-from ecoc_tune.inputs.table import SUMMARY_WORDS, Cells, Table, is_unnamed
-from ecoc_tune.inputs.values import as_arrow, as_text, canonical, distinct_texts, folded, spelling_key, text_of
+from ecoc_tune.inputs.table import SUMMARY_WORDS, Cells, Table, hint_on_columns, is_unnamed
+from ecoc_tune.inputs.values import as_arrow, as_text, distinct_texts, folded, label_key, text_of
 from ecoc_tune.space.keys import Data
 
 log = logging.getLogger(__name__)
 
+_WORDS_FOR_NO_LABEL = {"unlabeled", "unlabelled", "unannotated", "unsup", "no label", "no_label", "nolabel"}
 _RULE_OF_WEIGHTS = "A weight is a number of 0 or more."
 
 
@@ -36,6 +39,9 @@ class Examples:
     weights: np.ndarray | None = None
     whole_table: Table | None = None  # with the columns that are no inputs
     saved_indices: Sequence[str] = ()  # the columns that were left out as such
+    documents: Sequence[str] = ()  # the columns whose texts were read from files
+    files: np.ndarray | None = None  # of a folder's examples
+    archive: str = ""  # where a zip file was unpacked, which is no part of the names of its `files`
 
     def __getitem__(self, rows: np.ndarray) -> "Examples":
         indexed = {name: values for name, values in vars(self).items() if isinstance(values, np.ndarray | Table)}
@@ -50,6 +56,8 @@ class Examples:
             self.whole_table.respelled(names).cells(name)
 
     def cells_to_keep(self, rows: np.ndarray, names: Sequence[str]) -> Passed:
+        if self.files is not None:
+            return {"file": [file.removeprefix(self.archive) for file in self.files[rows]]}
         return passed_columns((self.inputs if self.whole_table is None else self.whole_table)[rows], names)
 
     def first_input(self) -> Any:
@@ -63,16 +71,26 @@ class Examples:
         }
 
 
-def label_column(spec: Data, origin: str) -> str:
-    if spec.label is None:
-        raise InputError(f"data.label (--label) is required: the column of {origin} that holds the classes.")
-    return spec.label.strip()
+def _label_column(table: Table, spec: Data) -> str:
+    label = spec.label or table.source.label
+    if label is None:
+        raise InputError(
+            f"data.label (--label) is required: the column of {table.source.origin} that holds the classes. "
+            f"{hint_on_columns('label', table.columns)}"
+        )
+    return label.strip()
 
 
-def from_table(table: Table, spec: Data, labels: np.ndarray | None = None, weights: Any = None) -> Examples:
+def from_table(
+    table: Table,
+    spec: Data,
+    labels: np.ndarray | None = None,
+    weights: Any = None,
+    known_classes: Sequence[object] = (),
+) -> Examples:
     """The labels and the weights are columns of the table, unless they are given."""
     origin = table.source.origin
-    label = label_column(spec, origin) if labels is None else None
+    label = _label_column(table, spec) if labels is None else None
     weight = spec.weight if weights is None else None
     not_inputs = [name for name in (label, spec.group_column, weight) if name]
     table = table.respelled([*not_inputs, *spec.drop, *spec.columns, *filter(None, [spec.time])])
@@ -81,7 +99,8 @@ def from_table(table: Table, spec: Data, labels: np.ndarray | None = None, weigh
     table = table.without(saved_indices)
 
     cells = table.cells(label) if label else Cells("", as_arrow(labels), table.rows, table)
-    is_labelled = _labelled_rows(cells, is_exact=spec.exact_labels)
+    cells = single_labels(cells, is_exact=spec.exact_labels)
+    is_labelled = _labelled_rows(cells, is_exact=spec.exact_labels, known_classes=known_classes)
     labels = cells.texts[is_labelled]
     if not cells.is_text and (typed := np.asarray(cells.values.filter(is_labelled))).dtype.kind in "biuf":
         labels = typed
@@ -96,6 +115,9 @@ def from_table(table: Table, spec: Data, labels: np.ndarray | None = None, weigh
     inputs = table.without([name for name in not_inputs if name != spec.time])
     if photos := photo_column(inputs, spec.columns, spec.drop):
         inputs = with_pictures(inputs, photos)
+    documents = document_columns(inputs, [*spec.columns, *spec.drop])
+    for name in documents:
+        inputs = with_documents(inputs, name, spec.encoding)
     return Examples(
         inputs=inputs,
         labels=labels,
@@ -106,6 +128,7 @@ def from_table(table: Table, spec: Data, labels: np.ndarray | None = None, weigh
         weights=weights,
         whole_table=table,
         saved_indices=saved_indices,
+        documents=documents,
     )
 
 
@@ -131,19 +154,33 @@ def from_pair(x: Any, y: Any, spec: Data, origin: str, groups: Any = None, weigh
     )
 
 
-def relabelled(labels: np.ndarray, new_names: Mapping[str, str], *, is_exact: bool = False) -> np.ndarray:
-    """Renames each label once. Labels that are whole numbers stay so, if their new names are too."""
+def relabelled(labels: np.ndarray, new_names: Mapping[str, str | None], *, is_exact: bool = False) -> np.ndarray:
+    """Renames each label once, and empties it for None. Whole numbers stay so, if their new names are too."""
     if not new_names or len(labels) == 0:
         return labels
-    by_meaning = {canonical(text_of(old)): text_of(new) for old, new in new_names.items()}
+    by_text = {text_of(old): text_of(new) for old, new in new_names.items()}
+    by_meaning = {} if is_exact else {label_key(old): new for old, new in by_text.items()}
     codes, texts = distinct_texts(as_arrow(labels))
-    by_spelling = {} if is_exact else {spelling_key(old): new for old, new in by_meaning.items()}
-    renamed = [by_meaning.get(canonical(text), by_spelling.get(spelling_key(text), text)) for text in texts]
+    renamed = [by_text.get(text, by_meaning.get(label_key(text), text)) for text in texts]
     if renamed == texts:
         return labels
     if labels.dtype.kind in "iuf" and all(name.removeprefix("-").isdecimal() for name in renamed):
         return np.array([int(name) for name in renamed])[codes]
     return np.array(renamed, object)[codes]
+
+
+def with_meant_labels(examples: Examples, spec: Data, known_classes: Sequence[object]) -> Examples:
+    """Returns the examples under `data.relabel`, less those whose label says that they have none."""
+    labels = examples.labels
+    codes, texts = distinct_texts(as_arrow(relabelled(labels, spec.relabel, is_exact=spec.exact_labels)))
+    known = {folded(str(name)) for name in known_classes}
+    words_for_none = set() if spec.exact_labels else _WORDS_FOR_NO_LABEL - known
+    is_unlabelled = np.array([text == "" or folded(text) in words_for_none for text in texts], bool)[codes]
+    if is_unlabelled.any():
+        names = some_of(map(str, np.unique(as_text(labels[is_unlabelled]))))
+        log.warning(f"{examples.origin}: left out {is_unlabelled.sum():,} rows, since {names} stands for no label.")
+        examples = examples[np.flatnonzero(~is_unlabelled)]
+    return dataclasses.replace(examples, labels=relabelled(examples.labels, spec.relabel, is_exact=spec.exact_labels))
 
 
 def without_weightless_rows(examples: Examples) -> Examples:
@@ -154,14 +191,15 @@ def without_weightless_rows(examples: Examples) -> Examples:
     return examples[np.flatnonzero(examples.weights)]
 
 
-def _labelled_rows(labels: Cells, *, is_exact: bool) -> np.ndarray:
+def _labelled_rows(labels: Cells, *, is_exact: bool, known_classes: Sequence[object]) -> np.ndarray:
     """Returns [m] which rows are examples, and warns of the others unless they are blank."""
     origin = labels.source.origin
     texts = labels.texts
     is_labelled = texts != ""
     distinct = set(labels.distinct[1])
     words_for_none = {text for text in distinct if text.lower() in MISSING}
-    if not is_exact and len(distinct - words_for_none) > 1 and all(map(is_numeral, distinct - words_for_none)):
+    are_numbers = len(distinct - words_for_none) > 1 and all(map(is_numeral, distinct - words_for_none))
+    if are_numbers and not is_exact and not any(str(name).lower() in MISSING for name in known_classes):
         is_labelled &= ~np.isin(texts, np.array(list(words_for_none), object))  # as R writes a missing number
     unlabelled = np.flatnonzero(~is_labelled)
     is_lost = np.zeros(len(unlabelled), bool)

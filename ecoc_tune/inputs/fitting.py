@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from ecoc_tune.errors import InputError, some_of
 from ecoc_tune.inputs.columns import KINDS
-from ecoc_tune.inputs.columns.category import Category
+from ecoc_tune.inputs.columns.category import Category, Subjects
 from ecoc_tune.inputs.columns.column import Column, share
 from ecoc_tune.inputs.columns.date import with_gaps_between_dates
 from ecoc_tune.inputs.columns.identifier import Id
@@ -20,6 +20,7 @@ from ecoc_tune.inputs.columns.items import Items
 from ecoc_tune.inputs.columns.number import MANY_VALUES, Number, forget_last_column, rough_numbers
 from ecoc_tune.inputs.columns.text import Text
 from ecoc_tune.inputs.input_format import Finding, InputFormat
+from ecoc_tune.inputs.labelling_tools import tools_of_columns
 from ecoc_tune.inputs.related.subjects import names_subjects
 from ecoc_tune.inputs.splits import Splits
 from ecoc_tune.inputs.table import Cells, Table
@@ -37,7 +38,7 @@ _LEAST_GAIN_IN_AGREEMENT = 0.1
 class Kind:
     column: type[Column]
     reason: str
-    is_named: bool = False  # by the user
+    is_certain: bool = False  # and no guess, as when the user named it
     names_subjects: bool = False
 
 
@@ -45,21 +46,28 @@ Kinds = dict[str, Kind]
 TokenizerFor = Callable[[list[Cells], int], Tokenizer | None]  # given the columns of text, and the number of classes
 
 
-def kinds_of(table: Table, spec: Data) -> Kinds:
+def kinds_of(table: Table, spec: Data, documents: Collection[str]) -> Kinds:
+    """The `documents` are the columns whose texts were read from files."""
     for name in spec.columns:
         table.cells(name)  # refuses a name that the table lacks
     table = table.without(spec.drop)
     # With a split by time, the latest rows show how far the same subjects come back.
     finds_subjects = spec.group in (None, "auto") and not spec.time and len(table.columns) > 1
+    tools = tools_of_columns(table.columns)
     kinds = {}
     for cells in map(table.cells, table.columns):
         if named := spec.columns.get(cells.name):
             *special_kinds, general_kind = (kind for kind in KINDS if kind.shown_as == named)
             column = next((kind for kind in special_kinds if kind.recognises(cells)), general_kind)
             is_subject = named == "id" and finds_subjects and names_subjects(cells)
-            kinds[cells.name] = Kind(column, "as you set", is_named=True, names_subjects=is_subject)
+            kinds[cells.name] = Kind(column, "as you set", is_certain=True, names_subjects=is_subject)
+        elif cells.name in tools:
+            kinds[cells.name] = Kind(Id, f"added by {tools[cells.name]}, so new rows will lack it", is_certain=True)
+        elif cells.name in documents:
+            kinds[cells.name] = Kind(Text, "the texts of files", is_certain=True)
         elif finds_subjects and names_subjects(cells):
-            kinds[cells.name] = Kind(Id, "its values repeat, so it keeps rows together", names_subjects=True)
+            column = Id if Id.recognises(cells) else Subjects  # ids that seldom repeat teach nothing
+            kinds[cells.name] = Kind(column, "ids that repeat, so rows that share one are related", names_subjects=True)
         else:
             kinds[cells.name] = next(Kind(kind, reason) for kind in KINDS if (reason := kind.recognises(cells)))
     return kinds
@@ -69,15 +77,15 @@ def fit_format(
     table: Table, kinds: Kinds, splits: Splits, spec: Data, tokenizer_for: TokenizerFor | None, images: Images | None
 ) -> InputFormat:
     """A column of `images` has been fitted already."""
-    # With a split by time, the latest rows bring new categories and words, which the refit must be able to learn.
-    vocabulary_rows = splits.training(None) if spec.time else splits.fitting
+    # The latest rows, and held-out groups, bring new categories and words, which the refit must be able to learn.
+    vocabulary_rows = splits.training(None) if spec.time or splits.returning is not None else splits.fitting
     vocabulary_rows = vocabulary_rows[vocabulary_rows < len(table)]
     train = splits.fitting[splits.fitting < len(table)]
 
     readings = {name: _readings(table.cells(name), kind, splits) for name, kind in kinds.items()}
     if all(reading == [Id] for reading in readings.values()):  # codes are then all that there is to learn from
         readings = {
-            name: [Text] if _has_letters(table.cells(name)) and not kinds[name].is_named else [Id] for name in kinds
+            name: [Text] if _has_letters(table.cells(name)) and not kinds[name].is_certain else [Id] for name in kinds
         }
     text_columns = sum(Text in reading for reading in readings.values())  # they share one budget of terms
 
@@ -127,7 +135,7 @@ def _finding(kind: Kind, readings: list[type[Column]]) -> Finding:
 def _readings(cells: Cells, kind: Kind, splits: Splits) -> list[type[Column]]:
     """Returns every way in which the column may be meant, as far as the training and validation rows show."""
     column = kind.column
-    if kind.is_named or kind.names_subjects or cells.is_array or pa.types.is_nested(cells.values.type):
+    if kind.is_certain or kind.names_subjects or cells.is_array or pa.types.is_nested(cells.values.type):
         return [column]
     training, validation = (rows[rows < len(cells.values)] for rows in (splits.training(0), splits.held_out(0)))
     if len(validation) == 0:  # the source has its own validation part

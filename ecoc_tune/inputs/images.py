@@ -97,14 +97,14 @@ def visible_entries(folder: str | Path) -> list[os.DirEntry[str]]:
         return sorted((entry for entry in entries if not is_clutter(entry.name)), key=lambda entry: entry.name)
 
 
+def files_below(folder: str | Path) -> Iterator[str]:
+    for entry in visible_entries(folder):
+        yield from files_below(entry.path) if entry.is_dir() else [entry.path]
+
+
 def image_files(folder: str | Path) -> list[str]:
     """Returns the images at any depth below it."""
-
-    def below(folder: str | Path) -> Iterator[str]:
-        for entry in visible_entries(folder):
-            yield from below(entry.path) if entry.is_dir() else [entry.path]
-
-    files = list(below(folder))
+    files = list(files_below(folder))
     warn_of_other_files([file for file in files if not is_image(file)])
     return list(filter(is_image, files))
 

@@ -18,6 +18,7 @@ from ecoc_tune.inputs.columns.column import AnyColumn, Column
 from ecoc_tune.inputs.columns.date import relate_dates
 from ecoc_tune.inputs.columns.image import Images
 from ecoc_tune.inputs.columns.text import Text
+from ecoc_tune.inputs.documents import with_documents
 from ecoc_tune.inputs.limits import require_room
 from ecoc_tune.inputs.photos import with_pictures
 from ecoc_tune.inputs.profile import Profile
@@ -39,6 +40,7 @@ class InputFormat(BaseModel):
     columns: list[AnyColumn]
     unused: list[str] = []  # ids, and columns with nothing to learn from
     findings: dict[str, Finding] = {}  # of named columns
+    documents: list[str] = []  # the columns of text that held the paths of files
     tokenizer: Tokenizer | None = None
     profile: Profile | None = None
     encoding: str | None = None  # of the file that it was trained on
@@ -125,6 +127,8 @@ class InputFormat(BaseModel):
             raise InputError(f"{origin} is not a table with named columns, as the training rows are.")
         table = table.respelled(self.names)
         table.require(self.names)
+        for name in self.documents:
+            table = with_documents(table, name, self.encoding)
         return with_pictures(table, images.name) if (images := self.images) else table
 
     def encode(self, table: Table) -> Blocks:

@@ -1,6 +1,7 @@
 """Numbers for the classes and the groups of every row."""
 
 import logging
+import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 
@@ -10,7 +11,8 @@ import pandas as pd
 from ecoc_tune.errors import InputError, some_of
 from ecoc_tune.inputs.examples import Examples
 from ecoc_tune.inputs.input_format import Label
-from ecoc_tune.inputs.values import as_arrow, canonical, distinct_texts, spelling_key, text_of
+from ecoc_tune.inputs.label_cells import ONE_CLASS_TO_A_ROW
+from ecoc_tune.inputs.values import as_arrow, canonical, distinct_texts, label_key, text_of
 from ecoc_tune.space.keys import MAX_CLASSES, has_many_classes
 
 log = logging.getLogger(__name__)
@@ -18,6 +20,8 @@ log = logging.getLogger(__name__)
 _MOST_STRANGERS = 0.01
 _MOST_STRANGERS_AMONG_MANY = 0.25
 _MOST_LONE_ROWS = 0.9
+_SEPARATORS_OF_LABELS = "#|;,+&/ "
+_LEAST_SHARE_OF_COMBINATIONS = 0.2  # of the classes
 
 
 def number_classes(
@@ -57,8 +61,8 @@ def match_labels(
     codes, texts = distinct_texts(as_arrow(labels))
     unmatched = {canonical(text) for text in texts} - by_meaning.keys()
     if unmatched and not is_exact:
-        by_spelling = {spelling_key(text): place for text, place in reversed(by_text.items())}
-        by_meaning |= {name: by_spelling[key] for name in unmatched if (key := spelling_key(name)) in by_spelling}
+        by_spelling = {label_key(text): place for text, place in reversed(by_text.items())}
+        by_meaning |= {name: by_spelling[key] for name in unmatched if (key := label_key(name)) in by_spelling}
     strangers = sorted(unmatched - by_meaning.keys())
     by_meaning |= {name: place for place, name in enumerate(strangers, len(classes))}
     return np.array([by_text.get(text, by_meaning[canonical(text)]) for text in texts], np.int64)[codes], strangers
@@ -81,7 +85,34 @@ def _classes_of(train: Examples, *, is_exact: bool) -> list[Label]:
     classes = distinct.tolist() if distinct.dtype.kind in "biuf" else _without_respellings(train, is_exact=is_exact)
     if len(classes) < 2:
         raise InputError(f"{train.origin} has {len(classes)} distinct labels; a search needs more than one class.")
+    if not is_exact:
+        _ask_about_a_mark_for_no_label(list(map(text_of, classes)), train.origin)
+        _refuse_combinations(list(map(text_of, classes)), train.origin)
     return sorted(classes)
+
+
+def _ask_about_a_mark_for_no_label(names: list[str], origin: str) -> None:
+    """Many tools write -1 for a row with no label. In -1 and 1, or -1, 0 and 1, it is a class."""
+    if not all(re.fullmatch(r"-?[0-9]{1,9}", canonical(name)) for name in names):
+        return
+    lowest, *others = sorted(int(canonical(name)) for name in names)
+    if lowest < 0 and len(others) >= 3 and others[0] >= 0:
+        raise InputError(
+            f"{origin} has the label {lowest} beside the classes {others[0]} to {others[-1]}. If it means no label, "
+            f"set data.relabel to {{{lowest}: null}}. If it is a class, set data.exact_labels."
+        )
+
+
+def _refuse_combinations(names: list[str], origin: str) -> None:
+    """Refuses labels such as `a#b`, where many classes are only other classes joined."""
+    known = set(names)
+    for separator in _SEPARATORS_OF_LABELS:
+        pieces = {name: {piece.strip() for piece in name.split(separator)} for name in names if separator in name}
+        combinations = sorted(name for name, of_name in pieces.items() if len(of_name) > 1 and of_name <= known)
+        if len(combinations) >= max(2, _LEAST_SHARE_OF_COMBINATIONS * len(names)):
+            raise InputError(
+                f"{origin} has cells with several labels: {some_of(combinations, 3)}. {ONE_CLASS_TO_A_ROW}"
+            )
 
 
 def _without_respellings(train: Examples, *, is_exact: bool) -> list[str]:
@@ -93,10 +124,12 @@ def _without_respellings(train: Examples, *, is_exact: bool) -> list[str]:
 
     spellings = defaultdict(list)
     for text in sorted(rows, key=lambda text: (len(text), text.isupper(), text)):
-        spellings[canonical(text) if is_exact else spelling_key(canonical(text))].append(text)
+        spellings[text if is_exact else label_key(text)].append(text)
     if merged := sorted(text for of_class in spellings.values() if len(of_class) > 1 for text in of_class):
-        advice = "" if is_exact else " To keep names apart, set data.exact_labels."
-        log.warning(f"{train.origin}: labels that spell the same thing are one class: {some_of(merged, 6)}.{advice}")
+        log.warning(
+            f"{train.origin}: labels that spell the same thing are one class: {some_of(merged, 6)}. "
+            "To keep names apart, set data.exact_labels."
+        )
 
     def name_of(of_class: list[str]) -> str:
         is_one_value = len(set(map(canonical, of_class))) == 1

@@ -1,7 +1,6 @@
 """A table's column of photos: paths relative to the table, or the files' bytes."""
 
 import dataclasses
-import logging
 import os
 from collections.abc import Collection, Mapping
 from typing import Any
@@ -15,11 +14,10 @@ from ecoc_tune.inputs.columns.column import share
 from ecoc_tune.inputs.images import NO_PICTURE, ImageBytes, Picture, is_image
 from ecoc_tune.inputs.locations import address_within
 from ecoc_tune.inputs.numerals import MISSING
+from ecoc_tune.inputs.photo_names import photo_named, some_image_names
 from ecoc_tune.inputs.table import Cells, Table
-from ecoc_tune.inputs.values import as_objects, is_missing
+from ecoc_tune.inputs.values import as_objects, is_missing, text_of
 from ecoc_tune.space.loading import is_remote
-
-log = logging.getLogger(__name__)
 
 _FILES_TRIED = 20
 _SIGNATURES = (b"\x89PNG", b"\xff\xd8\xff", b"GIF8", b"RIFF", b"II*\0", b"MM\0*", b"BM")
@@ -29,8 +27,8 @@ def photo_column(table: Table, named: Mapping[str, str], dropped: Collection[str
     """Returns the column that is `named` as an image, or else the one that plainly holds images."""
     found = [name for name, kind in named.items() if kind == "image"]
     if not found:
-        candidates = (name for name in table.columns if name not in named and name not in dropped)
-        found = [name for name in candidates if _holds_photos(table.cells(name))]
+        candidates = [table.cells(name) for name in table.columns if name not in named and name not in dropped]
+        found = [cells.name for cells in candidates if _holds_photos(cells)] or _named_loosely(candidates, table)
     if len(found) > 1:
         raise InputError(
             f"{table.source.origin} has several columns of images: {some_of(found)}. "
@@ -46,17 +44,58 @@ def with_pictures(table: Table, name: str) -> Table:
         return table
     values = table.mixed[name].tolist() if name in table.mixed else cells.values.to_pylist()
     pictures = [_picture_of(value, cells, row) for row, value in enumerate(values)]
-    is_lost = np.array(
-        [isinstance(picture, str) and picture != NO_PICTURE and not _exists(picture) for picture in pictures], bool
-    )
+    is_lost = _are_lost(pictures)
+    if 2 * is_lost.sum() > sum(picture != NO_PICTURE for picture in pictures) and _lies_in_a_local_folder(table):
+        for row in np.flatnonzero(is_lost):
+            pictures[row] = photo_named(_path_in(values[row]), table.source) or pictures[row]
+        is_lost = _are_lost(pictures)
     if is_lost.any():
         rows = cells.row_names(np.flatnonzero(is_lost))
         raise InputError(
             f"{table.source.origin}: the images in column {name!r} do not exist for {rows}, "
-            f"such as {pictures[is_lost.argmax()]}. Mend those paths, or empty the cells."
+            f"such as {pictures[is_lost.argmax()]}. Mend those paths, or empty the cells. "
+            "To go without the photos, list the column in data.drop."
         )
     mixed = {other: values for other, values in table.mixed.items() if other != name}
     return dataclasses.replace(table, columns=table.columns | {name: as_objects(pictures)}, mixed=mixed)
+
+
+def names_images(cells: Cells) -> bool:
+    return cells.is_text and share(is_image(text) for text in cells.sample if text.lower() not in MISSING) >= 0.9
+
+
+def _named_loosely(candidates: list[Cells], table: Table) -> list[str]:
+    """Returns the column that names photos without their folder or ending, or by paths that lead nowhere."""
+    if with_endings := [cells.name for cells in candidates if names_images(cells)]:
+        return with_endings
+    ids = [cells for cells in candidates if cells.is_text or pa.types.is_integer(cells.values.type)]
+    if not ids or not _lies_in_a_local_folder(table) or not (image_names := some_image_names(table.source.folder)):
+        return []
+    for cells in ids:
+        if 2 * cells.different_values <= len(table) or image_names.isdisjoint(cells.distinct[1]):
+            continue
+        if share(photo_named(text, table.source) for text in cells.sample[:_FILES_TRIED]) < 0.9:
+            continue
+        if all(map(str.isdecimal, cells.sample)):  # any numbered images would match
+            raise InputError(
+                f"{table.source.origin}: the numbers in column {cells.name!r} also name images, such as "
+                f"{photo_named(cells.sample[0], table.source)}. Set its kind in data.columns to image if those are "
+                "the rows' photos, or else to id."
+            )
+        return [cells.name]
+    return []
+
+
+def _lies_in_a_local_folder(table: Table) -> bool:
+    return bool(table.source.folder) and not is_remote(table.source.folder)
+
+
+def _are_lost(pictures: list[Picture]) -> np.ndarray:
+    return np.array([isinstance(file, str) and file != NO_PICTURE and not _exists(file) for file in pictures], bool)
+
+
+def _path_in(value: Any) -> str:
+    return text_of(value.get("path") if isinstance(value, dict) else value)
 
 
 def _picture_of(value: Any, cells: Cells, row: int) -> Picture:
@@ -87,15 +126,9 @@ def _holds_photos(cells: Cells) -> bool:
     if pa.types.is_binary(kind) or pa.types.is_large_binary(kind):
         contents = filter(None, cells.values.drop_null()[:_FILES_TRIED].to_pylist())
         return share(content.startswith(_SIGNATURES) or content[4:8] == b"ftyp" for content in contents) > 0.5
-    if not cells.is_text or share(is_image(text) for text in cells.sample if text.lower() not in MISSING) < 0.9:
+    if not names_images(cells):
         return False
-    if any(_exists(str(_picture_of(text, cells, 0))) for text in cells.sample[:_FILES_TRIED] if is_image(text)):
-        return True
-    log.warning(
-        f"Column {cells.name!r} names images that are not beside the table, such as {cells.sample[0]!r}, "
-        "so none is opened."
-    )
-    return False
+    return any(_exists(str(_picture_of(text, cells, 0))) for text in cells.sample[:_FILES_TRIED] if is_image(text))
 
 
 def _exists(file: str) -> bool:

@@ -58,6 +58,16 @@ class Profile(BaseModel):
         is_unusual = self._beyond(measures, self.usual)
         return (is_unusual, self._beyond(measures, self.extreme)) if is_unusual.any() else None
 
+    def at_usual_exposure(self, blocks: Blocks) -> Blocks:
+        """Returns the rows with each image made as bright as training images usually are."""
+        assert self.usual
+        low, high = (ends[len(self.positions)] for ends in self.usual.arrays[:2])
+        pixels = blocks[PIXELS]
+        if pixels.dtype != np.uint8 or np.isnan(low):  # other pixels need not have black at zero
+            return blocks
+        gain = (low + high) / 2 / np.maximum(pixels.mean(axis=(1, 2, 3), keepdims=True), 1)
+        return Blocks(blocks | {PIXELS: (pixels * gain.astype(np.float32)).clip(0, 255).astype(np.uint8)})
+
     @cached_property
     def names(self) -> list[str]:
         return list(dict.fromkeys(self.columns))

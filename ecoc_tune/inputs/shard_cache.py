@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
-from ecoc_tune.errors import InputError
+from ecoc_tune.errors import InputError, size
 from ecoc_tune.files import write_whole
 
 FOLDER_VARIABLE = "ECOC_TUNE_SHARDS"
@@ -29,9 +29,15 @@ def folder() -> Path:
 
 
 def write(name: str, rows: np.ndarray) -> None:
-    folder().mkdir(mode=0o700, parents=True, exist_ok=True)
     contents = (row.tobytes() for row in rows)
-    write_whole(folder() / name, b"".join(content + _checksum(content) for content in contents), is_private=True)
+    try:
+        folder().mkdir(mode=0o700, parents=True, exist_ok=True)
+        write_whole(folder() / name, b"".join(content + _checksum(content) for content in contents), is_private=True)
+    except OSError as error:
+        raise InputError(
+            f"Cannot write to the cache in {folder()} ({error.strerror}). "
+            f"Point {FOLDER_VARIABLE} at a folder that has room and can be written."
+        ) from None
 
 
 def read(name: str, rows: int) -> np.ndarray | None:
@@ -65,7 +71,7 @@ def stored(sizes: Sizes) -> set[str]:
     """Returns those that are here, by their lengths alone."""
     here = set()
     for name, (rows, row_bytes) in sizes.items():
-        with suppress(FileNotFoundError):
+        with suppress(FileNotFoundError, NotADirectoryError):
             if (folder() / name).stat().st_size == rows * (row_bytes + _CHECKSUM_BYTES):
                 here.add(name)
     return here
@@ -82,7 +88,7 @@ def matching(pattern: str, row_bytes: int) -> Sizes:
 def mark_as_used(names: Iterable[str]) -> None:
     now = time.time_ns()
     for file in (folder() / name for name in names):
-        with suppress(FileNotFoundError):
+        with suppress(OSError):  # a cache that is only read serves as well
             os.utime(file, ns=(now, file.stat().st_mtime_ns))
 
 
@@ -100,8 +106,8 @@ def require_disk(sizes: Sizes, machine: str) -> None:
     free = _free_bytes() + sum(status.st_size for _, status in _other_files(sizes))
     if _SPARE_DISK * needed > free:
         raise InputError(
-            f"The decoded images or features need {needed / 1e9:,.1f} GB more in {folder()} on {machine}, which has "
-            f"{free / 1e9:,.1f} GB free. Free some space, point {FOLDER_VARIABLE} at a larger disk there, "
+            f"The decoded images or features need {size(needed)} more in {folder()} on {machine}, which has "
+            f"{size(free)} free. Free some space, point {FOLDER_VARIABLE} at a larger disk there, "
             "or lower data.image_size."
         )
 

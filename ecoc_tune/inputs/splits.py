@@ -1,5 +1,6 @@
 """Split: stratified parts that keep each group on one side and each class in training."""
 
+import dataclasses
 import logging
 import warnings
 from dataclasses import dataclass
@@ -8,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ecoc_tune.errors import InputError
+from ecoc_tune.inputs.related.returning import returning_rows, rows_for_the_refit, with_half_the_groups_dissolved
 from ecoc_tune.space.keys import Data, has_many_classes
 
 log = logging.getLogger(__name__)
@@ -38,6 +40,9 @@ class Splits:
     digests: np.ndarray | None = None  # of all encoded rows, by which a later run knows what this one saw
     training_keys: np.ndarray | None = None  # by which it knows the relatives of the training and validation rows
     is_seen_before: np.ndarray | None = None  # in a retrained run: by the previous model, or a relative was
+    # These two are set only where related rows were found, and not declared.
+    returning: np.ndarray | None = None  # held-out relatives of training rows, which get a score of their own
+    refit_only: np.ndarray | None = None  # relatives of test rows, which only the refit trains on
 
     @property
     def folds(self) -> range:
@@ -54,14 +59,21 @@ class Splits:
         return self.validation if self.fold_starts is None else np.split(self.validation, self.fold_starts)[fold]
 
     def training(self, fold: int | None) -> np.ndarray:
-        return np.concatenate([self.train, np.setdiff1d(self.validation, self.held_out(fold))])
+        rows = [self.train, np.setdiff1d(self.validation, self.held_out(fold))]
+        if fold is None and self.refit_only is not None:
+            rows.append(self.refit_only)
+        return np.concatenate(rows)
 
     def rows_in_training(self, fold: int | None) -> int:
         """The same for all folds, so that their learners can train in one pack."""
-        rows = len(self.train) + len(self.validation)
         if fold is None:
-            return rows
-        return rows - max(len(self.held_out(other)) for other in self.folds)
+            return len(self.training(None))
+        return len(self.train) + len(self.validation) - max(len(self.held_out(other)) for other in self.folds)
+
+    def tested_parts(self) -> dict[str, np.ndarray]:
+        """Returns the rows that only report a score. A part without rows is left out."""
+        parts = {"test": self.test, "returning": self.returning}
+        return {part: rows for part, rows in parts.items() if rows is not None and len(rows)}
 
     def weights_of(self, rows: np.ndarray) -> np.ndarray | None:
         """Returns them with a mean of 1, so that their unit does not matter."""
@@ -72,18 +84,31 @@ class Splits:
     def groups_of(self, rows: np.ndarray) -> np.ndarray | None:
         return None if self.groups is None else self.groups[rows]
 
-    def related_to_training(self, rows: np.ndarray, fold: int | None = None) -> np.ndarray:
-        """Returns which of these rows have a relative among the training rows. Only the source's own parts can."""
+    def related_to_training(self, rows: np.ndarray) -> np.ndarray:
+        """Returns which of these rows have a relative among the training and validation rows."""
+        return self._related(rows, np.concatenate([self.train, self.validation]))
+
+    def known_to_the_refit_only(self, rows: np.ndarray) -> np.ndarray:
+        """Returns which of these rows are strangers to the learners of the folds, but not to those of the refit."""
+        return self._related(rows, self.train[:0] if self.refit_only is None else self.refit_only)
+
+    def _related(self, rows: np.ndarray, others: np.ndarray) -> np.ndarray:
         if self.groups is None:
             return np.zeros(len(rows), bool)
-        return np.isin(self.groups[rows], self.groups[self.training(fold)])
+        return np.isin(self.groups[rows], self.groups[others])
 
 
 class EarlierSides(NamedTuple):
     """Which rows an earlier run had, each as [m]."""
 
-    is_trained: np.ndarray  # or is related to a row that was
+    is_trained: np.ndarray  # a training or validation row
+    is_seen: np.ndarray  # by its final model, or a relative was
     is_test: np.ndarray
+    is_returning: np.ndarray
+
+    @staticmethod
+    def of_new_rows(rows: int) -> "EarlierSides":
+        return EarlierSides(*np.zeros((4, rows), bool))
 
 
 def split(
@@ -97,41 +122,144 @@ def split(
 ) -> Splits:
     """`sizes` are those of the source's own parts, in order. The others are taken from its training part."""
     rows = dict(zip(sizes, np.split(np.arange(len(labels)), np.cumsum([*sizes.values()])[:-1]), strict=True))
-    rng = np.random.default_rng(spec.split_seed)
-    has_many = has_many_classes(len(np.unique(labels[rows["train"]])))
-    unit = "rows" if groups is None else "groups"
-    for part, default in DEFAULT_FRACTIONS.items():
-        if part == "test" and spec.test == 0:
-            rows[part] = rows["train"][:0]
-            continue
-        if part == "validation" and (folds := _fold_count(rows, groups, spec)) > 1:
-            to_fold = np.concatenate([rows["train"], rows.get("validation", rows["train"][:0])])
-            if folded := in_folds(to_fold, rows["test"], labels, groups, folds, rng):
-                return folded
-            if spec.folds:
-                raise InputError(f"{origin} has too few {unit} of each class for {folds} folds. Lower data.folds.")
-        if has_many:
-            default = min(default, _MOST_DEFAULT_ROWS_AMONG_MANY[part] / len(rows["train"]))
-        if part not in rows and times is not None:
-            rows["train"], rows[part] = _latest(rows["train"], times, getattr(spec, part) or default)
-            if groups is not None:
-                rows[part] = _of_new_groups(rows[part], rows["train"], groups, part)
-            if len(rows[part]) == 0:
-                raise InputError(f"{origin} has too few different times in {spec.time!r} to set any aside for {part}.")
-        elif part == "test" and part not in rows and earlier:
-            rows["train"], rows[part] = _as_before(rows["train"], earlier, labels, groups, spec.test or default, rng)
-        elif part not in rows:
-            rows["train"], rows[part] = hold_out(rows["train"], labels, groups, getattr(spec, part) or default, rng)
-        if len(rows[part]) == 0:
-            raise InputError(f"{origin} has too few {unit} of each class to set any aside for {part}.")
-    return Splits(rows["train"], rows["validation"], rows["test"], labels, groups)
+    splitter = _Splitter(labels, groups, times, spec, origin, rows["train"])
+    no_rows = rows["train"][:0]
+    if spec.test == 0 or "test" in rows:
+        test = no_rows if spec.test == 0 else rows["test"]
+        splits = Splits(rows["train"], no_rows, test, labels, groups)
+    elif times is not None:
+        splits = splitter.with_latest_test_rows(rows["train"])
+    else:
+        splits = splitter.with_drawn_test_rows(rows["train"], earlier)
+
+    splits = splitter.with_validation_rows(splits, rows.get("validation"))
+    if splitter.found_groups is not None and splits.returning is None:
+        splits = dataclasses.replace(splits, returning=splits.test[splits.related_to_training(splits.test)])
+    return splits
 
 
-def _fold_count(rows: dict[str, np.ndarray], groups: np.ndarray | None, spec: Data) -> int:
-    if spec.folds or spec.time or spec.validation or "validation" in rows:
+class _Splitter:
+    def __init__(
+        self,
+        labels: np.ndarray,
+        groups: np.ndarray | None,
+        times: np.ndarray | None,
+        spec: Data,
+        origin: str,
+        training_part: np.ndarray,
+    ) -> None:
+        self.found_groups = None if spec.group_column else groups
+        self._labels = labels
+        self._groups = groups
+        self._times = times
+        self._spec = spec
+        self._origin = origin
+        self._rng = np.random.default_rng(spec.split_seed)
+        self._has_many_classes = has_many_classes(len(np.unique(labels[training_part])))
+
+    def with_latest_test_rows(self, rows: np.ndarray) -> Splits:
+        train, test = self._split_by_time(rows, "test")
+        splits = Splits(train, train[:0], test, self._labels, self._groups)
+        if self.found_groups is None:
+            return splits
+        is_related = splits.related_to_training(test)
+        if np.mean(~is_related) < _LEAST_SHARE_OF_NEW_GROUPS:  # the latest rows show that few will be strangers
+            return splits
+        return dataclasses.replace(splits, test=test[~is_related], returning=test[is_related])
+
+    def with_drawn_test_rows(self, rows: np.ndarray, earlier: EarlierSides | None) -> Splits:
+        fraction = self._fraction("test", rows)
+
+        def drawn(groups: np.ndarray | None) -> Splits:
+            if earlier:
+                train, test = _as_before(rows, earlier, self._labels, groups, fraction, self._rng)
+            else:
+                train, test = hold_out(rows, self._labels, groups, fraction, self._rng)
+            return Splits(train, train[:0], test, self._labels, self._groups)
+
+        splits = drawn(self._groups)
+        if self.found_groups is not None:
+            # Where no group can be spared, all the test rows are relatives of training rows. The verdict says so.
+            splits = self._with_returning_rows(splits, fraction, earlier) if len(splits.test) else drawn(None)
+        self._require_rows(splits.test, "test")
+        return splits
+
+    def with_validation_rows(self, splits: Splits, given: np.ndarray | None) -> Splits:
+        units = self._groups
+        if self.found_groups is not None:
+            units = with_half_the_groups_dissolved(self.found_groups, self._rng)
+
+        folds = _fold_count(splits.train, units, self._spec, has_validation_part=given is not None)
+        if folds > 1:
+            to_fold = splits.train if given is None else np.concatenate([splits.train, given])
+            if folded := in_folds(to_fold, splits.test, self._labels, units, folds, self._rng):
+                return dataclasses.replace(
+                    splits, train=folded.train, validation=folded.validation, fold_starts=folded.fold_starts
+                )
+            if self._spec.folds:
+                raise InputError(f"{self._too_few} for {folds} folds. Lower data.folds.")
+
+        if given is not None:
+            train, validation = splits.train, given
+        elif self._times is not None:
+            train, validation = self._split_by_time(splits.train, "validation")
+        else:
+            fraction = self._fraction("validation", splits.train)
+            train, validation = hold_out(splits.train, self._labels, units, fraction, self._rng)
+        self._require_rows(validation, "validation")
+        return dataclasses.replace(splits, train=train, validation=validation)
+
+    def _with_returning_rows(self, splits: Splits, fraction: float, earlier: EarlierSides | None) -> Splits:
+        """Half of each test group goes to the refit, and about as many rows of the training groups are held out."""
+        groups = self.found_groups
+        assert groups is not None
+        earlier = earlier or EarlierSides.of_new_rows(len(groups))
+        refit_only = rows_for_the_refit(splits.test, groups, earlier.is_seen, earlier.is_test, self._rng)
+        chances = np.full(len(groups), fraction / 2)
+        chances[earlier.is_returning & ~earlier.is_trained] = 1
+        chances[earlier.is_trained & ~earlier.is_returning] = 0
+        returning = returning_rows(splits.train, groups, chances, self._rng)
+        # A group may hold several classes, and each class must keep a training row.
+        returning = returning[np.isin(self._labels[returning], self._labels[np.setdiff1d(splits.train, returning)])]
+        return dataclasses.replace(
+            splits,
+            train=np.setdiff1d(splits.train, returning),
+            test=np.setdiff1d(splits.test, refit_only),
+            returning=returning,
+            refit_only=refit_only,
+        )
+
+    def _split_by_time(self, rows: np.ndarray, part: str) -> tuple[np.ndarray, np.ndarray]:
+        assert self._times is not None
+        early, late = _latest(rows, self._times, self._fraction(part, rows))
+        if self._spec.group_column and self._groups is not None:
+            late = _of_new_groups(late, early, self._groups, part)
+        if len(late) == 0:
+            raise InputError(
+                f"{self._origin} has too few different times in {self._spec.time!r} to set any aside for {part}."
+            )
+        return early, late
+
+    def _fraction(self, part: str, rows: np.ndarray) -> float:
+        default = DEFAULT_FRACTIONS[part]
+        if self._has_many_classes:
+            default = min(default, _MOST_DEFAULT_ROWS_AMONG_MANY[part] / len(rows))
+        return getattr(self._spec, part) or default
+
+    def _require_rows(self, rows: np.ndarray, part: str) -> None:
+        if len(rows) == 0:
+            raise InputError(f"{self._too_few} to set any aside for {part}.")
+
+    @property
+    def _too_few(self) -> str:
+        return f"{self._origin} has too few {'groups' if self._spec.group_column else 'rows'} of each class"
+
+
+def _fold_count(rows: np.ndarray, groups: np.ndarray | None, spec: Data, *, has_validation_part: bool) -> int:
+    if spec.folds or spec.time or spec.validation or has_validation_part:
         return spec.folds or 1
-    units = len(rows["train"] if groups is None else np.unique(groups[rows["train"]]))
-    return min(units, next((folds for limit, folds in _FOLDS_BELOW_ROWS.items() if len(rows["train"]) < limit), 1))
+    units = len(rows if groups is None else np.unique(groups[rows]))
+    return min(units, next((folds for limit, folds in _FOLDS_BELOW_ROWS.items() if len(rows) < limit), 1))
 
 
 def in_folds(
@@ -231,7 +359,8 @@ def _as_before(
     units = np.arange(len(labels)) if groups is None else groups
     is_trained = np.isin(units[rows], units[earlier.is_trained])
     is_test = np.isin(units[rows], units[earlier.is_test]) & ~is_trained
-    new = rows[~is_trained & ~is_test]
+    is_seen = np.isin(units[rows], units[earlier.is_seen | earlier.is_returning])
+    new = rows[~is_seen & ~is_test]
     test = np.union1d(rows[is_test], hold_out(new, labels, groups, fraction, rng)[1] if len(new) else new)
 
     has_no_training_rows = ~np.isin(labels[test], labels[np.setdiff1d(rows, test)])

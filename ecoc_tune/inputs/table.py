@@ -41,13 +41,46 @@ BARE = ""  # the name of the only column, where a caller gives its values alone.
 
 PART_OF_NAME = {
     **dict.fromkeys(["train", "training"], "train"),
-    **dict.fromkeys(["val", "valid", "validation"], "validation"),
-    **dict.fromkeys(["test", "testing"], "test"),
+    **dict.fromkeys(["val", "valid", "validation", "dev"], "validation"),
+    **dict.fromkeys(["test", "testing", "eval", "evaluation"], "test"),
 }
 SUMMARY_WORDS = ("total", "totals", "grand total", "sum")
 _SAMPLE = 500
 _ROWS_TO_NAME = 3
+_WORDS_OF_A_SENTENCE = 4
+_NUMBER = re.compile(r"-?[\d.,]+")
 _UNNAMED = re.compile(r"|Unnamed: \d+")  # a saved row index, or from a separator at the end of each line
+
+
+def part_named_in(name: str) -> str | None:
+    """Returns the word of a file's or a folder's name that speaks of a part, if just one does."""
+    words = PART_OF_NAME.keys() & re.split(r"[-._ 0-9]+", name.lower())
+    return min(words) if len({PART_OF_NAME[word] for word in words}) == 1 else None
+
+
+def parts_of_words(words: Iterable[str]) -> dict[str, str]:
+    """Returns the part that each word stands for. Beside `test`, `eval` is the validation part."""
+    parts = {word: PART_OF_NAME[word] for word in words}
+    has_test = any(word.startswith("test") for word in parts)
+    return {word: "validation" if has_test and word.startswith("eval") else part for word, part in parts.items()}
+
+
+class NoSuchColumnError(InputError):
+    pass
+
+
+def no_such_column(origin: str, name: str, header: Collection[str]) -> NoSuchColumnError:
+    return NoSuchColumnError(f"{origin} has no column {name!r}. {hint_on_columns(name, header)}")
+
+
+def hint_on_columns(name: str, header: Collection[str]) -> str:
+    """Returns the column that may be meant, or else why the file does not show its columns."""
+    if {"annotations", "data"} <= set(header):
+        return "It is Label Studio's full export. Export the project as CSV or as JSON-MIN instead."
+    hint = nearest_hint(name, header)
+    if any(len(title.split()) >= _WORDS_OF_A_SENTENCE or _NUMBER.fullmatch(title) for title in header):
+        return f"If it has no header, add a first line that names its columns. {hint}"
+    return hint
 
 
 @dataclass(frozen=True)
@@ -58,6 +91,8 @@ class ReadOptions:
     day_first: bool | None = None
     encoding: str | None = None
     sheet: str | None = None
+    label: str | None = None
+    known_classes: Sequence[object] = ()  # those of the run or the model for which labelled rows are read
 
 
 @dataclass(frozen=True)
@@ -70,6 +105,11 @@ class Source:
     decimal: Decimal | None = None  # as the user set it
     day_first: bool | None = None  # the same
     folder: str = ""  # that the paths of its photos start from
+    label: str | None = None  # the column of labels, where the file's format says which it is
+    split_column: str | None = None  # that named the part of each row
+    has_sheets: bool = False
+    index_columns: Collection[str] = ()  # those that pandas held as the index
+    images_by_name: dict[str, list[str]] = field(default_factory=dict)  # below `folder`, once they are looked for
     is_records: bool = False  # each row is read as if it were alone
     warned: set[tuple[str, str]] = field(default_factory=set)  # columns, and what was said of them
 
@@ -128,10 +168,17 @@ class Table:
         return BARE in self.columns
 
     @staticmethod
-    def of_frame(frame: Any, origin: str) -> "Table":
-        """From a pandas DataFrame, or any frame with Arrow's stream interface."""
+    def of_frame(frame: Any, origin: str, wanted: Collection[str] | None = ()) -> "Table":
+        """From a pandas DataFrame, or any frame with Arrow's stream interface.
+
+        A named level of the index is a column if it is `wanted`. None wants all of them.
+        """
         if hasattr(frame, "iloc"):
-            return Table.of(frame.items(), np.arange(len(frame)), Source(origin, frame.index.__getitem__))
+            named = [name for name in frame.index.names if name is not None and name not in frame.columns]
+            levels = [name for name in named if wanted is None or str(name) in wanted]
+            of_index = [(name, frame.index.get_level_values(name).to_series()) for name in levels]
+            source = Source(origin, frame.index.__getitem__, index_columns=list(map(str, levels)))
+            return Table.of([*frame.items(), *of_index], np.arange(len(frame)), source)
         table = pa.table(frame)
         return Table.of(zip(table.column_names, table.columns, strict=True), np.arange(len(table)), Source(origin))
 
@@ -171,7 +218,7 @@ class Table:
 
     def cells(self, name: str) -> "Cells":
         if name not in self.columns:
-            raise InputError(f"{self.source.origin} has no column {name!r}. {nearest_hint(name, self.columns)}")
+            raise no_such_column(self.source.origin, name, self.columns)
         values = self.columns[name]
         if not isinstance(values, np.ndarray) and pa.types.is_dictionary(values.type):
             return Cells(name, values.cast(values.type.value_type), self.rows, self, is_categorical=True)

@@ -6,10 +6,11 @@ from typing import Any
 import numpy as np
 from pydantic import BaseModel
 
-from ecoc_tune.inputs.columns.text import MOST_CHARACTERS, Text
+from ecoc_tune.inputs.columns.text import Text
 from ecoc_tune.inputs.columns.vocabulary import MANY_ROWS_CUT
 from ecoc_tune.inputs.table import Cells
 
+_MOST_CHARACTERS = 10_000  # far more than any encoder has tokens for
 _ROWS_AT_ONCE = 32  # the library keeps what it cuts off a long text, which takes much memory
 
 
@@ -41,7 +42,7 @@ class Tokenizer(BaseModel):
         return self._library_tokenizer.get_vocab_size(with_added_tokens=False)
 
     def _prepared(self, text: str) -> str:
-        text = self.prompt + (text[-MOST_CHARACTERS:] if self.keeps_the_end else text[:MOST_CHARACTERS])
+        text = self.prompt + (text[-_MOST_CHARACTERS:] if self.keeps_the_end else text[:_MOST_CHARACTERS])
         return text.lower() if self.lowers_case else text
 
     @cached_property

@@ -86,6 +86,11 @@ def spelling_key(name: str) -> str:
     return plain.casefold() if is_regular and sum(map(len, words)) > 2 else plain
 
 
+def label_key(name: str) -> str:
+    """Returns one text for the spellings of a class. Spaces round a sign, as in `shop > shoes`, do not count."""
+    return spelling_key(re.sub(r"\s*([^\w\s])\s*", r"\1", canonical(" ".join(name.split()))))
+
+
 def type_of(value: object) -> object:
     """Values of one type become an Arrow array in which none changes another."""
     if isinstance(value, datetime.datetime):

@@ -103,7 +103,7 @@ class EcocTuneClassifier(ClassifierMixin, BaseEstimator):
         classes, numbers = np.unique(y, return_inverse=True)
         if len(classes) < 2:
             raise ValueError("A search needs two classes or more; y has 1 class.")
-        # A search takes `1` and `1.0` for one label, and an empty one for none. Such labels are numbered for it.
+        # A model takes `1` and `1.0` for one label, and an empty one for none. Such labels are numbered for it.
         meanings = {canonical(text_of(label)) for label in classes} - {""}
         names = classes if len(meanings) == len(classes) else np.arange(len(classes))
         if sample_weight is None:

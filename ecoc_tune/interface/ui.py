@@ -2,7 +2,6 @@
 
 import threading
 from collections.abc import Callable
-from pathlib import PurePath
 from typing import Annotated
 
 from fastapi import FastAPI, Query
@@ -16,7 +15,7 @@ from ecoc_tune.report.page import report_body
 from ecoc_tune.runs.audit import current_audit
 from ecoc_tune.runs.listing import Shelf
 from ecoc_tune.runs.snapshot import RunSnapshot
-from ecoc_tune.space.loading import with_paths_changed
+from ecoc_tune.space.loading import with_names_for_paths
 from ecoc_tune.space.yaml_text import format_yaml
 from ecoc_tune.tasks.candidates import Candidates
 from ecoc_tune.tasks.pictures import pictures_of
@@ -71,7 +70,7 @@ def ui_app(shelf: Shelf) -> FastAPI:
             run = snapshot(name)
             pinned = Candidates(run).pinned_space(run.candidate(n, learners))
             # A download may go to any folder or colleague, so its data are named as if they lay beside it.
-            keys = with_paths_changed(pinned, lambda _, path: f"./{PurePath(path).name}")
+            keys = with_names_for_paths(pinned)
             headers = _HEADERS | {"Content-Disposition": 'attachment; filename="best.yaml"'}
             return Response(format_yaml(keys), headers=headers, media_type="application/yaml")
 

@@ -63,7 +63,7 @@ class TrainingData:
 
 @dataclass(frozen=True)
 class TrainedLearner:
-    # Log-probabilities under "validation" and "test". Networks add their mean training loss in each epoch under
+    # Log-probabilities under the name of each held-out part. Networks add their mean training loss in each epoch under
     # "loss_by_epoch", and boosted ones their predictions for the training rows under "train".
     outputs: dict[str, np.ndarray]
     weights: Weights

@@ -9,6 +9,7 @@ import numpy as np
 from ecoc_tune.inputs.blocks import PixelLayout
 from ecoc_tune.inputs.dataset import Dataset
 from ecoc_tune.learners.assignment import TrainedLearner
+from ecoc_tune.learners.hiding import UNKNOWN_LEVEL, hidden_cells, positions_of_subjects
 from ecoc_tune.learners.tasks import TrainingTask, rows_to_score
 
 _FOREST_TREES = 300
@@ -62,7 +63,7 @@ def train_classic(task: TrainingTask, dataset: Dataset) -> TrainedLearner:
     began = time.perf_counter()
     splits = dataset.splits
     training_rows = splits.training(task.learner.fold)
-    features = _features(task, dataset, training_rows)
+    features = _features(task, dataset, training_rows, hides_subjects=True)
     model = CLASSIC_MODELS[task.pool.method](features, task.seed % 2**32)
     with warnings.catch_warnings(action="ignore"):  # a weak penalty may not converge
         model.fit(features, splits.labels[training_rows], **_weighing(model, splits.weights_of(training_rows)))
@@ -74,7 +75,7 @@ def train_classic(task: TrainingTask, dataset: Dataset) -> TrainedLearner:
     return TrainedLearner(outputs, {}, time.perf_counter() - began)
 
 
-def _features(task: TrainingTask, dataset: Dataset, rows: np.ndarray) -> Any:
+def _features(task: TrainingTask, dataset: Dataset, rows: np.ndarray, *, hides_subjects: bool = False) -> Any:
     """Returns the rows as the networks see them: an array, or a sparse matrix if the vocabulary is large."""
     import torch
     from scipy import sparse
@@ -86,6 +87,10 @@ def _features(task: TrainingTask, dataset: Dataset, rows: np.ndarray) -> Any:
     if isinstance(layout, PixelLayout):
         return block.reshape(len(rows), -1).astype(np.float32)
 
+    if hides_subjects:
+        subjects = positions_of_subjects(layout)
+        is_hidden = next(hidden_cells(len(rows), len(subjects), task.seed))
+        block[:, subjects] = np.where(is_hidden, UNKNOWN_LEVEL, block[:, subjects])
     x = torch.tensor(block)
     scaler = RowScaler(layout, robust=True)
     vocabulary_size = len(scaler.rarity)

@@ -14,7 +14,7 @@ from ecoc_tune.learners.families import AnyRecipe
 from ecoc_tune.learners.recipe import Recipe, blocks_read
 from ecoc_tune.space.keys import Combiner
 
-FORMAT_VERSION = 4
+FORMAT_VERSION = 5
 
 
 class Description(BaseModel):
@@ -23,7 +23,7 @@ class Description(BaseModel):
     classes: list[Label]
     label: str | None = None  # the column that held the classes
     weight: str | None = None  # the column that weighed the rows
-    relabel: dict[str, str] = {}
+    relabel: dict[str, str | None] = {}
     code: list[list[int]]  # [L][K]: each learner's meta-class of each class
     combiner: Combiner
     learner_weights: list[float]  # [L]

@@ -66,7 +66,7 @@ def rows_to_score(task: TrainingTask, splits: "Splits") -> dict[str, np.ndarray]
     fold = task.learner.fold
     parts = {"validation": splits.held_out(fold)}
     if task.learner.can_be_exported:
-        parts["test"] = splits.test
+        parts |= splits.tested_parts()
     return {part: rows for part, rows in parts.items() if len(rows)}
 
 

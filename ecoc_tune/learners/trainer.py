@@ -17,6 +17,7 @@ from ecoc_tune.learners.assignment import Assignment, Headway, TrainingData
 from ecoc_tune.learners.augment import augment
 from ecoc_tune.learners.descent import Descent
 from ecoc_tune.learners.devices import rows_in_a_batch
+from ecoc_tune.learners.hiding import UNKNOWN_LEVEL, hidden_cells, positions_of_subjects
 from ecoc_tune.learners.losses import distillation_losses, label_losses
 from ecoc_tune.learners.optimizer import make_optimizers, rate_factors
 
@@ -108,10 +109,21 @@ def _batches(assignments: list[Assignment], data: TrainingData, batch_size: int,
     rows_in_full_batches = assignments[0].rows_in_an_epoch // batch_size * batch_size
     # Scaling the rows of several steps in one call is faster.
     steps_at_once = max(1, rows_in_a_batch(scaler) // (len(assignments) * batch_size))
+    subjects = torch.tensor(positions_of_subjects(data.layout), dtype=torch.long, device=device)
+    hidings = [hidden_cells(rows_in_full_batches, len(subjects), assignment.seed) for assignment in assignments]
+
+    def by_step(of_each_learner: list[np.ndarray]) -> np.ndarray:
+        """Returns [steps, P, B, ...] from each learner's values for the rows of an epoch."""
+        steps = rows_in_full_batches // batch_size
+        return np.stack([values.reshape(steps, batch_size, *values.shape[1:]) for values in of_each_learner], axis=1)
+
     while True:
-        by_learner = [next(shuffle)[:rows_in_full_batches].reshape(-1, batch_size) for shuffle in shuffles]
-        epoch = inputs.index(np.stack(by_learner, axis=1))  # [steps, P, B]
+        epoch = inputs.index(by_step([next(shuffle)[:rows_in_full_batches] for shuffle in shuffles]))
+        is_hidden = torch.tensor(by_step([next(hiding) for hiding in hidings]), device=device)
         pieces = epoch.split(steps_at_once)
-        for rows, x in zip(pieces, inputs.stream(piece.flatten() for piece in pieces), strict=True):
+        streamed = inputs.stream(piece.flatten() for piece in pieces)
+        for rows, x, hidden in zip(pieces, streamed, is_hidden.split(steps_at_once), strict=True):
+            if len(subjects):
+                x[:, subjects] = x[:, subjects].masked_fill(hidden.flatten(0, 2), UNKNOWN_LEVEL)
             weights = [None] * len(rows) if row_weights is None else row_weights[rows.to(device)]
             yield from map(_Batch, scaler(x).chunk(len(rows)), targets_of(rows), weights)

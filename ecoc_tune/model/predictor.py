@@ -39,6 +39,7 @@ class Batch:
     classes: np.ndarray  # [m] class numbers, with ABSTAIN where there is none
     probabilities: np.ndarray  # [m, K]
     passed: Passed = field(default_factory=dict)
+    filler_rows: list[int] = field(default_factory=list)  # of a file; they are no examples, and get no answer
 
     def top(self, count: int) -> tuple[np.ndarray, np.ndarray]:
         """Returns class numbers and probabilities, each [m, count], the likeliest first."""
@@ -90,7 +91,7 @@ class Predictor:
         check = self.shift_check()
         held_back: list[Piece] = []  # while the input may yet be refused
         for piece in encoded_pieces(inputs, self.description.input_format, options, keep):
-            check.add(piece.blocks)
+            check.add(piece.examples())
             held_back.append(piece)
             if not (may_refuse and check.unlike_rows()):
                 yield from self._batches_of_pieces(held_back, min_probability)
@@ -108,8 +109,10 @@ class Predictor:
             start = 0
             for batch in self.batches_of_encoded(piece.blocks, min_probability):
                 end = start + len(batch.classes)
-                batch.classes[[row - start for row in piece.summary_rows if start <= row < end]] = ABSTAIN
-                yield replace(batch, passed={name: cells[start:end] for name, cells in piece.passed.items()})
+                filler_rows = [row - start for row in piece.filler_rows if start <= row < end]
+                batch.classes[filler_rows] = ABSTAIN
+                passed = {name: cells[start:end] for name, cells in piece.passed.items()}
+                yield replace(batch, passed=passed, filler_rows=filler_rows)
                 start = end
 
     def batches_of_encoded(self, blocks: Blocks, min_probability: float = 0.0) -> Iterator[Batch]:

@@ -17,6 +17,7 @@ log = logging.getLogger(__name__)
 _FEWEST_ROWS_OF_A_FILE = 30
 _ROWS_TO_TRY = 64
 _LEAST_CHANGE = 0.1  # of the probability that moves to other classes, on average
+_LEAST_CHANGE_FROM_LIGHT = 0.5  # the same; poor light is ordinary, so it must change most answers
 
 
 class ShiftCheck:
@@ -69,7 +70,10 @@ class ShiftCheck:
             return None
         rows = f"{max(unlike.values()):,} of its {self._rows:,} rows"
         if self._format.images and self._format.images.name in unlike:
-            return f"{origin} is unlike the training images, in {rows}. Are they inverted, or their colours swapped?"
+            return (
+                f"{origin} is unlike the training images, in {rows}. "
+                "Are they inverted, too dark or bright for this model, or their colours swapped?"
+            )
         where = "its features" if self._format.is_bare else f"the column {some_of(unlike)}"
         return (
             f"{origin} is unlike the training data in {where}, which the model relies on: "
@@ -79,11 +83,26 @@ class ShiftCheck:
     def _matters(self, column: int) -> bool:
         """Whether the answers would differ if the column had values like those of training."""
         if column not in self._is_relied_on:
-            places = self._format.places().get(self._names[column], [])
-            is_made_up_easily = bool(places) and all(block == VALUES for block, _ in places)
-            is_alone = len(self._format.names) == 1
-            self._is_relied_on[column] = is_alone or not is_made_up_easily or self._change(column) >= _LEAST_CHANGE
+            self._is_relied_on[column] = self._changes_answers(column)
         return self._is_relied_on[column]
+
+    def _changes_answers(self, column: int) -> bool:
+        if self._format.images and self._names[column] == self._format.images.name:
+            return self._images_matter(column)
+        places = self._format.places().get(self._names[column], [])
+        is_made_up_easily = bool(places) and all(block == VALUES for block, _ in places)
+        is_alone = len(self._format.names) == 1
+        return is_alone or not is_made_up_easily or self._change(column) >= _LEAST_CHANGE
+
+    def _images_matter(self, column: int) -> bool:
+        """Images that are only darker or brighter than usual are tried at the usual exposure too."""
+        assert self._profile
+        examples = self._examples[column]
+        relit = self._profile.at_usual_exposure(examples)
+        still_unlike = self._profile.unlike(relit)
+        if still_unlike and 2 * still_unlike[0][:, column].sum() > examples.rows:
+            return True
+        return _moved_share(self._probabilities_of(examples), self._probabilities_of(relit)) >= _LEAST_CHANGE_FROM_LIGHT
 
     def _change(self, column: int) -> float:
         """Other columns that have shifted get usual values throughout, since they could hide this one's effect."""
@@ -99,5 +118,9 @@ class ShiftCheck:
                         values[:, positions] = made_up[:, positions]
             return self._probabilities_of(Blocks(given | {VALUES: values}))
 
-        moved = np.abs(with_usual(self._examples) - with_usual(self._examples.keys() - {column}))
-        return float(moved.sum(axis=1).mean() / 2)
+        return _moved_share(with_usual(self._examples), with_usual(self._examples.keys() - {column}))
+
+
+def _moved_share(first: np.ndarray, second: np.ndarray) -> float:
+    """Returns the share of the probability that lies on other classes, on average over the rows."""
+    return float(np.abs(first - second).sum(axis=1).mean() / 2)

@@ -7,13 +7,13 @@ import numpy as np
 from plotly.colors import sample_colorscale
 
 from ecoc_tune.ensemble.diversity import LARGER_IS_MORE_DIVERSE
+from ecoc_tune.report.formatting import score_name
 from ecoc_tune.runs.results import Candidate, Results
 
 Figure = dict[str, Any]
 _MOST_IN_LEGEND = 12
 _INK = "#1f2933"
 _PICK = "#d1342f"
-_HOVER = "N=%{customdata[0]}, L=%{customdata[1]}<br>%{y:.2%}<extra></extra>"
 
 
 def accuracy_against_learners(results: Results) -> Figure:
@@ -32,7 +32,9 @@ def accuracy_against_learners(results: Results) -> Figure:
             "marker": {"size": 4},
         }
         traces.append(_points(rows, "learners", "accuracy") | style)
-    return _figure([*traces, _pick(results, "learners")], "learners, L", "validation accuracy", _upper_range(results))
+    return _figure(
+        [*traces, _pick(results, "learners")], "learners, L", "validation accuracy", _range_of_the_best(results)
+    )
 
 
 def accuracy_against_disagreement(results: Results) -> Figure:
@@ -41,24 +43,32 @@ def accuracy_against_disagreement(results: Results) -> Figure:
     marker = {"color": [colours[row.n] for row in results.candidates], "size": 6, "opacity": 0.6}
     candidates = _points(results.candidates, "disagreement", "accuracy") | {"name": "candidates", "marker": marker}
     traces = [candidates, _pick(results, "disagreement")]
-    return _figure(traces, "disagreement, the paper's measure", "validation accuracy", _upper_range(results))
+    return _figure(traces, "disagreement, the paper's measure", "validation accuracy", _range_of_the_best(results))
 
 
-def accuracy_against_diversity(results: Results) -> Figure:
+def title_of_front(results: Results) -> str:
+    name = score_name(results.score)
+    return f"{name[0].upper()}{name[1:]} against diversity"
+
+
+def score_against_diversity(results: Results) -> Figure:
     rows = results.candidates
+    score = results.score
     colours = _colours(results)
     front = sorted((row for row in rows if row.pareto), key=lambda row: row.diversity)
     traces = [
-        _points(rows, "diversity", "accuracy")
+        _points(rows, "diversity", score)
         | {"name": "candidates", "marker": {"color": [colours[row.n] for row in rows], "size": 6, "opacity": 0.6}},
-        _points(front, "diversity", "accuracy")
+        _points(front, "diversity", score)
         | {"name": "Pareto front", "mode": "lines+markers", "line": {"color": _INK, "dash": "dot", "width": 1}}
         | {"marker": {"symbol": "circle-open", "size": 11}},
-        _pick(results, "diversity"),
+        _pick(results, "diversity", score),
     ]
     direction = "higher" if LARGER_IS_MORE_DIVERSE[results.diversity_measure] else "lower"
     title = f"{results.diversity_measure.replace('_', ' ').replace('q ', 'Q ')}: {direction} is more diverse"
-    return _figure(traces, title, "validation accuracy", _upper_range(results))
+    figure = _figure(traces, title, f"validation {score_name(score)}", _range_of_the_best(results, score))
+    figure["layout"]["yaxis"]["tickformat"] = _number_format(score, ".1%")
+    return figure
 
 
 def base_accuracy_against_n(results: Results) -> Figure:
@@ -147,31 +157,37 @@ def _colours(results: Results) -> dict[int, str]:
 
 
 def _points(rows: list[Candidate], x: str, y: str) -> dict[str, Any]:
+    value = f"%{{y:{_number_format(y, '.2%')}}}"
     return {
         "x": [getattr(row, x) for row in rows],
         "y": [getattr(row, y) for row in rows],
         "customdata": [[row.n, row.learners] for row in rows],
-        "hovertemplate": _HOVER,
+        "hovertemplate": "N=%{customdata[0]}, L=%{customdata[1]}<br>" + value + "<extra></extra>",
         "mode": "markers",
     }
 
 
-def _pick(results: Results, x: str) -> dict[str, Any]:
+def _pick(results: Results, x: str, y: str = "accuracy") -> dict[str, Any]:
     assert results.best
     marker = {"symbol": "star", "size": 17, "color": _PICK, "line": {"color": "white", "width": 1}}
     name = "pick" if results.state == "finished" else "leader"
-    return _points([results.best], x, "accuracy") | {"name": name, "marker": marker}
+    return _points([results.best], x, y) | {"name": name, "marker": marker}
 
 
-def _upper_range(results: Results) -> list[float]:
-    """Short codes score far below the rest, and would flatten the part that matters."""
+def _number_format(measure: str, of_a_share: str) -> str:
+    return ".3f" if measure == "log_loss" else of_a_share
+
+
+def _range_of_the_best(results: Results, score: str = "accuracy") -> list[float]:
+    """Short codes score far worse than the rest, and would flatten the part that matters."""
     assert results.best
-    accuracies = [row.accuracy for row in results.candidates]
-    top = max(accuracies)
-    middle = float(np.median(accuracies))
-    low = min(max(min(accuracies), middle - 4 * (top - middle) - 0.005), results.best.accuracy)
+    sign = -1 if score == "log_loss" else 1
+    qualities = [sign * getattr(row, score) for row in results.candidates]
+    top = max(qualities)
+    middle = float(np.median(qualities))
+    low = min(max(min(qualities), middle - 4 * (top - middle) - 0.005), sign * getattr(results.best, score))
     margin = 0.06 * (top - low) + 0.001
-    return [low - margin, top + margin]
+    return sorted([sign * (low - margin), sign * (top + margin)])
 
 
 def _figure(traces: list[dict[str, Any]], x_title: str, y_title: str, y_range: list[float] | None) -> Figure:

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 from pydantic import BaseModel
 
-from ecoc_tune.errors import duration
-from ecoc_tune.report.formatting import Table, aligned, percent, recipe_text, size
+from ecoc_tune.errors import duration, size
+from ecoc_tune.report.formatting import Table, aligned, percent, recipe_text
 from ecoc_tune.runs.snapshot import RunSnapshot
 from ecoc_tune.space.loading import flattened
 

@@ -21,6 +21,7 @@ class Evaluation(BaseModel):
     top_5_accuracy: float
     log_loss: float
     calibration_error: float
+    is_weighted: bool  # whether the scores count each row by its weight
     unseen_classes: list[str]
     per_class: list[ClassFigures]
     confusions: list[Confusion]
@@ -32,6 +33,8 @@ class Evaluation(BaseModel):
             f"balanced accuracy {percent(self.balanced_accuracy)}, macro F1 {percent(self.macro_f1)}, "
             f"log-loss {self.log_loss:.3f}, calibration error {percent(self.calibration_error)}."
         ]
+        if self.is_weighted:
+            blocks[0] += "\nThese scores are weighted: each row counts by its weight."
         if self.unseen_classes:
             blocks[0] += f"\nClasses that the model never saw count as mistakes: {some_of(self.unseen_classes, 20)}."
         if len(self.per_class) <= _MOST_CLASSES_LISTED:

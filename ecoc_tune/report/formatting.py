@@ -33,12 +33,6 @@ def three_digits(value: object) -> str:
     return f"{round(value, 9) + 0:.3g}"  # adding zero turns -0.0 into 0.0
 
 
-def size(count: float) -> str:
-    if count >= 1e9:
-        return f"{count / 1e9:,.1f} GB"
-    return f"{count / 1e6:,.1f} MB" if count >= 1e6 else f"{count / 1e3:,.1f} kB"
-
-
 def recipe_text(keys: dict[str, Any]) -> str:
     """Returns a recipe's `training` keys as a phrase."""
     if isinstance(keys["network"], list):

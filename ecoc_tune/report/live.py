@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from html import escape
 from urllib.parse import quote
 
-from ecoc_tune.errors import duration
+from ecoc_tune.errors import duration, size
 from ecoc_tune.report import charts, tables
 from ecoc_tune.report.comparison import differing_settings, settings_table
-from ecoc_tune.report.formatting import percent, size
+from ecoc_tune.report.formatting import percent
 from ecoc_tune.report.markup import STYLE, html_chart, html_section, html_table, whole_page
 from ecoc_tune.report.terminal import leaderboard, status_line
 from ecoc_tune.runs.folder import LOG
@@ -124,7 +124,7 @@ def leaders_view(results: Results) -> str:
     if not results.best:
         return "<p>No ensemble has been scored yet.</p>"
     against_l = html_section("Accuracy against L", "", html_chart(charts.accuracy_against_learners(results)))
-    front = html_section("Accuracy against diversity", "", html_chart(charts.accuracy_against_diversity(results)))
+    front = html_section(charts.title_of_front(results), "", html_chart(charts.score_against_diversity(results)))
     leaders = html_section(
         "Leaders", "These figures are from validation rows.", html_table(tables.leader_table(results))
     )
@@ -216,6 +216,8 @@ def _figures_of(run: RunSnapshot) -> dict[str, str]:
         "learners trained": f"{results.trainings:,}",
         "training time": duration(results.train_seconds),
     }
+    if results.advice:
+        figures["advice"] = results.advice.headline.partition(". ")[0].rstrip(".")
     if best := results.best:
         figures["leader"] = f"N={best.n}, L={best.learners}"
         figures["validation accuracy"] = percent(best.accuracy)

@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from html import escape
 from pathlib import Path
 
-from ecoc_tune.errors import InputError, duration, some_of
+from ecoc_tune.errors import InputError, duration, size, some_of
 from ecoc_tune.ownership import Output
 from ecoc_tune.report import charts, tables
 from ecoc_tune.report.audit import importance_table, overlap_table, suspect_count, suspect_table
-from ecoc_tune.report.formatting import percent, recipe_text, size
+from ecoc_tune.report.formatting import percent, recipe_text
 from ecoc_tune.report.markup import html_chart, html_section, html_table, whole_page
 from ecoc_tune.report.retraining import retraining_lines
 from ecoc_tune.report.terminal import NO_VERDICT, pick_summary, status_line
@@ -67,8 +67,8 @@ def _summary(manifest: Manifest, results: Results) -> str:
     else:
         sentence = f"{advice.text() if advice else 'Ship the pick.'} {NO_VERDICT}"
     headline, _, reasons = sentence.partition(". ")
-    what_it_is, accuracy, *trained_on = map(escape, pick_summary(results))
-    paragraphs = [what_it_is, f"<b>{accuracy}</b>", *trained_on]
+    what_it_is, accuracy, *others = map(escape, pick_summary(results))
+    paragraphs = [what_it_is, f"<b>{accuracy}</b>", *others]
     if advice:
         reasons = reasons.replace(f"{advice.next_step} ", "")
     paragraphs += map(escape, [reasons, *results.notes])
@@ -84,7 +84,8 @@ def _tone(results: Results) -> str:
         return "worse"
     if results.advice and results.advice.cautions:
         return "doubtful"
-    return "better" if results.verdict else ""
+    is_undecided = results.retraining is not None and results.retraining.replace is None
+    return "better" if results.verdict and not is_undecided else ""
 
 
 def _warnings(manifest: Manifest, results: Results) -> str:
@@ -212,9 +213,9 @@ def _theory(results: Results) -> list[str]:
     if results.untried_n:
         about_codes += f" Never tried: N = {some_of(results.untried_n, 12)}."
     about_diversity = (
-        "Diversity is how differently the networks answer. A candidate is on the Pareto front if no other is both "
-        "more accurate and more diverse. The Q statistic is 1 when networks err on the same rows, and 0 when they err "
-        "independently, whatever N is. The paper's disagreement mostly reflects N. The row distance is the fewest "
+        "Diversity is how differently the networks answer. A candidate is on the Pareto front if no other has both "
+        "a better score and more diversity. The Q statistic is 1 when networks err on the same rows, and 0 when they "
+        "err independently, whatever N is. The paper's disagreement mostly reflects N. The row distance is the fewest "
         "networks that tell any two classes apart."
     )
     shared_errors = (
@@ -229,9 +230,9 @@ def _theory(results: Results) -> list[str]:
             html_chart(charts.accuracy_against_learners(results)) + html_table(tables.leader_table(results)),
         ),
         html_section(
-            "Accuracy against diversity",
+            charts.title_of_front(results),
             about_diversity,
-            html_chart(charts.accuracy_against_diversity(results))
+            html_chart(charts.score_against_diversity(results))
             + (
                 ""
                 if results.diversity_measure == "disagreement"

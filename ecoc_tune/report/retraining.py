@@ -5,9 +5,13 @@ from typing import Any
 
 from ecoc_tune.errors import some_of
 from ecoc_tune.report.formatting import score_name, score_value
-from ecoc_tune.runs.results import Comparison, Retraining
+from ecoc_tune.runs.results import Advice, Comparison, Results, Retraining, Verdict
 
 _MOST_NAMED = 12
+_KEEP_FOR_ITS_CLASSES = (
+    "Keep the previous model. The new data lack most of its classes, which the new one can never predict. "
+    "Give retrain the old rows too."
+)
 
 
 def recommendation(changes: Retraining, previous: Comparison, own_figures: dict[str, float], score: str) -> Retraining:
@@ -19,11 +23,8 @@ def recommendation(changes: Retraining, previous: Comparison, own_figures: dict[
         f"(95% interval {low} to {high})."
     )
     replace: bool | None = True
-    if 2 * len(changes.lost_classes) > (changes.previous_classes or math.inf):
-        advice = (
-            "Keep the previous model: the new data lack most of its classes, which the new one can never predict. "
-            "Give retrain the old rows too."
-        )
+    if _lacks_most_classes(changes):
+        advice = _KEEP_FOR_ITS_CLASSES
         replace = False
     elif previous.outcome == "better":
         advice = "Replace the previous model."
@@ -39,7 +40,39 @@ def recommendation(changes: Retraining, previous: Comparison, own_figures: dict[
 
 
 def no_comparison(changes: Retraining, reason: str) -> Retraining:
-    return changes.model_copy(update={"sentence": f"There is no comparison with the previous model: {reason}."})
+    sentence = f"There is no comparison with the previous model: {reason}."
+    if _lacks_most_classes(changes):
+        return changes.model_copy(update={"replace": False, "sentence": f"{_KEEP_FOR_ITS_CLASSES} {sentence}"})
+    return changes.model_copy(update={"sentence": sentence})
+
+
+def led_by(retraining: Retraining, results: Results) -> Results:
+    """Returns the results with the advice on replacing the previous model at the head of their verdict.
+
+    A doubt about the new model stays there instead, unless the advice is not to use that model anyway.
+    """
+    results = results.model_copy(update={"retraining": retraining})
+    own_advice = results.advice
+    assert own_advice
+    keeps_previous = retraining.replace is False
+    if own_advice.cautions and not keeps_previous:
+        return results
+
+    headline, _, reasons = retraining.sentence.partition(". ")
+    advice = own_advice.model_copy(update={"headline": retraining.sentence})
+    if keeps_previous:
+        cautions = [reasons, *own_advice.cautions]
+        advice = Advice(headline=f"{headline}.", cautions=cautions, next_step="Go on serving the previous export.")
+    verdict = results.verdict
+    if verdict:
+        on_baselines = verdict.sentence.removeprefix(own_advice.text())
+        ship = "previous_model" if keeps_previous else verdict.ship
+        verdict = Verdict(ship=ship, sentence=advice.text() + on_baselines)
+    return results.model_copy(update={"advice": advice, "verdict": verdict})
+
+
+def _lacks_most_classes(changes: Retraining) -> bool:
+    return 2 * len(changes.lost_classes) > (changes.previous_classes or math.inf)
 
 
 def retraining_lines(retraining: Retraining) -> list[str]:

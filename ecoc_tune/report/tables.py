@@ -4,9 +4,9 @@ from collections import Counter
 from collections.abc import Sequence
 
 from ecoc_tune.ensemble.statistics import ClassFigures, CoveragePoint
-from ecoc_tune.errors import duration
+from ecoc_tune.errors import duration, size
 from ecoc_tune.inputs.input_format import InputFormat
-from ecoc_tune.report.formatting import Table, percent, score_name, score_value, size, three_digits
+from ecoc_tune.report.formatting import Table, percent, score_name, score_value, three_digits
 from ecoc_tune.runs.listing import RunSummary
 from ecoc_tune.runs.results import Candidate, Comparison, Results, Scored
 

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from ecoc_tune.encoders.image_networks import is_on_the_hub
-from ecoc_tune.errors import counted, duration, some_of
+from ecoc_tune.errors import counted, duration, size, some_of
 from ecoc_tune.inputs.splits import Splits
 from ecoc_tune.learners.recipe import training_keys
-from ecoc_tune.report.formatting import aligned, percent, recipe_text, score_name, score_value, size
+from ecoc_tune.report.formatting import aligned, percent, recipe_text, score_name, score_value
 from ecoc_tune.report.retraining import retraining_lines
 from ecoc_tune.report.tables import comparison_table, leader_table, recipe_table
 from ecoc_tune.runs.folder import Manifest
@@ -37,9 +37,9 @@ def overview(manifest: Manifest, splits: Splits) -> str:
     if manifest.grouped_by and splits.groups is not None:
         sizes = np.bincount(splits.groups)
         sizes = sizes[sizes > 1]
+        advice = "" if space.data.group_column else " Held-out rows are both strangers and relatives of training rows."
         lines.append(
-            f"Kept on one side of every split: {sizes.sum():,} related rows in {len(sizes):,} groups, "
-            f"by {some_of(manifest.grouped_by)}. Set data.group to none to split them all the same."
+            f"Related: {sizes.sum():,} rows in {len(sizes):,} groups, by {some_of(manifest.grouped_by)}.{advice}"
         )
         if related := int(splits.related_to_training(splits.test).sum()):
             lines.append(f"{related:,} of your test rows are related to training rows, so they are also scored apart.")
@@ -93,11 +93,18 @@ def pick_summary(results: Results) -> list[str]:
             f"It is right on {percent(best.test_accuracy)} of {results.rows['test']:,} test rows{interval}, "
             "which nothing was fitted to."
         )
+        if best.test_accuracy_returning is not None:
+            sentences.append(
+                f"On {counted(results.rows['returning'], 'held-out relative')} of training rows, "
+                f"it is right on {percent(best.test_accuracy_returning)}."
+            )
     else:
         sentences.append(
             f"It is right on {percent(best.accuracy)} of the {results.rows['validation']:,} validation rows "
             "on which it was chosen."
         )
+    if results.is_weighted:
+        sentences.append("These shares are weighted: each row counts by its data.weight.")
     if results.model_rows:
         which = "all the training and validation rows" if best.refit else "without its validation rows"
         sentences.append(f"It was trained on {results.model_rows:,} rows, {which}.")
@@ -108,9 +115,10 @@ def leaderboard(results: Results) -> str:
     """Leads with the verdict and the pick. The evidence follows."""
     blocks = []
     if results.state == "finished" and results.best:
+        conclusion = "\n".join(_conclusion(results))
+        blocks.append(conclusion)
         if results.retraining:
-            blocks.append("\n".join(retraining_lines(results.retraining)))
-        blocks.append("\n".join(_conclusion(results)))
+            blocks.append("\n".join(line for line in retraining_lines(results.retraining) if line not in conclusion))
         if results.verdict:
             blocks.append(f"On {results.rows['test']:,} test rows:\n{aligned(comparison_table(results))}")
     else:

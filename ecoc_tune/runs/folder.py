@@ -29,7 +29,7 @@ from ecoc_tune.upgrades.formats import knew_images_by_name, upgraded_manifest
 
 log = logging.getLogger(__name__)
 
-FORMAT_VERSION = 4
+FORMAT_VERSION = 5
 MANIFEST = "manifest.json"
 RESULTS = "results.json"
 SPLITS = "splits.safetensors"

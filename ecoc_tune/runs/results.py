@@ -33,6 +33,7 @@ class Scored(Record):
     test_accuracy: float | None = None
     test_accuracy_low: float | None = None  # its 95% interval
     test_accuracy_high: float | None = None
+    test_accuracy_returning: float | None = None  # on held-out relatives of training rows
     test_balanced_accuracy: float | None = None
     test_macro_f1: float | None = None
     test_coverage: float | None = None
@@ -121,7 +122,8 @@ class InTraining(Record):
 
 
 class Verdict(Record):
-    ship: str = "pick"  # or the baseline that beats it most; "commonest_class"; or "nothing", with a leaked label
+    # Or the baseline that beats it most; "commonest_class"; "previous_model"; or "nothing", with a leaked label.
+    ship: str = "pick"
     sentence: str
 
 
@@ -192,6 +194,7 @@ class Results(Record):
     untried_n: list[int] = []
     notes: list[str] = []
     advice: Advice | None = None
+    is_weighted: bool = False  # whether the scores count each row by `data.weight`
     model_rows: int | None = None  # how many rows the exported learners were trained on
     loss_curves: list[LossCurve] = []  # of the exported learners
     per_class: list[ClassFigures] = []  # the pick's, on test rows if there are any
@@ -209,6 +212,8 @@ class Results(Record):
         del shown["ledger"]
         shown.pop("worst_mistakes", None)
         shown["encoders"] = self.encoders
+        if self.verdict:
+            shown["best"].setdefault("test_accuracy_returning", None)
         if self.verdict and shown["baseline"]:
             plain = self.comparisons[0].figures()
             shown["baseline"] |= {name: value for name, value in plain.items() if name in Scored.model_fields}

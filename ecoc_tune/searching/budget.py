@@ -129,6 +129,10 @@ class SearchBudget:
         return time.monotonic() - self._started_at
 
     @property
+    def is_out_of_time(self) -> bool:
+        return self._given.time is not None and self.seconds_spent >= self._given.time
+
+    @property
     def is_set_by_user(self) -> bool:
         return self._given != Budget()
 
@@ -173,7 +177,7 @@ class SearchBudget:
         available = self.trainings - spent_elsewhere
         if self.pace.seconds_each(recipes) is not None:
             available = int(min(available, self._user_limit(recipes) - spent_elsewhere))
-        elif self._given.time and self.seconds_spent >= self._given.time:
+        elif self.is_out_of_time:
             available = 0
 
         def allowance(refit: int, longest_code: int, longest_plain: int) -> Allowance:
@@ -199,7 +203,7 @@ class SearchBudget:
         needed = self._bank.searched() + trainings
         if trainings and self._given.trainings and needed > self._given.trainings:
             return f"it needs budget.trainings of {needed}"
-        if self._given.time and not has_begun:
+        if self._given.time and trainings and (self.is_out_of_time or not has_begun):
             ends_at = self.seconds_spent + (self.pace.seconds_for(trainings, recipes) or 0)
             if ends_at > (1 + _REFIT_OVERRUN) * self._given.time:
                 return "budget.time is used up"

@@ -1,12 +1,9 @@
 """The final results: the pick and its baselines on test rows, and the verdict."""
 
-import dataclasses
-
 import numpy as np
 
 from ecoc_tune.ensemble.statistics import (
     Predictions,
-    accuracy_interval,
     class_figures,
     coverage_curve,
     lead_of,
@@ -16,17 +13,16 @@ from ecoc_tune.errors import EcocTuneError, some_of
 from ecoc_tune.runs.results import Comparison, LossCurve, Results
 from ecoc_tune.searching.baselines import baselines_of
 from ecoc_tune.searching.evaluation import EvaluatedEnsemble, Evaluator
+from ecoc_tune.searching.findings import Findings, findings_of
 from ecoc_tune.searching.reporting import interim_results
 from ecoc_tune.searching.stages.stage import Choice
 from ecoc_tune.searching.state import SearchState
 from ecoc_tune.searching.training_plan import Plan
-from ecoc_tune.searching.verdict import Findings, advice_for, verdict_of
+from ecoc_tune.searching.verdict import advice_for, verdict_of
 
 _CONFUSIONS_KEPT = 15
 _MISTAKES_KEPT = 200
 _MOST_EPOCHS_SHOWN = 200
-_ROWS_THAT_SHOW_A_MISSED_CLASS = 5
-_USUAL_ROWS_FOR_A_CLASS = 30  # with fewer on average, a class that is missed once or twice is no surprise
 
 
 def final_results(plan: Plan) -> Results:
@@ -46,16 +42,10 @@ def final_results(plan: Plan) -> Results:
         for name, baseline in baselines_of(choice.pick, state.manifest).items()
         if all(learner in state.bank for learner in baseline.learners([*state.folds, choice.fold]))
     }
-    best = results.best.model_copy(update=pick.scored.figures() | _interval(state, pick))
+    findings = findings_of(state, pick, results.candidates)
+    best = results.best.model_copy(update=pick.scored.figures() | _further_figures(findings))
     comparisons = _comparisons(state, pick, baselines)
     n_classes = state.grid.n_classes
-    findings = Findings(
-        beats_commonest_class=_beats_commonest_class(state, pick),
-        leaking_columns=state.manifest.leaking_columns,
-        unpredicted_classes=_unpredicted_classes(state, pick),
-        has_codes=bool(state.grid.sizes_with_a_code()),
-        tried_codes=any(candidate.n < n_classes for candidate in results.candidates),
-    )
     advice = advice_for(comparisons, findings, results.score)
 
     predictions, labels = _final_predictions(state, pick)
@@ -70,7 +60,9 @@ def final_results(plan: Plan) -> Results:
             "advice": advice,
             "encoders": [encoder.network for encoder in encoders if encoder.network],
             "worst_mistakes": _worst_mistakes(state, pick) if state.manifest.input_format.images else [],
-            "notes": [*_notes_on_related_rows(state, pick), *results.notes],
+            "notes": [*_notes_on_related_rows(findings, has_time=bool(state.space.data.time)), *results.notes],
+            "rows": results.rows | ({"returning": findings.returning.rows} if findings.returning else {}),
+            "is_weighted": state.splits.weights is not None,
             "verdict": verdict_of(best, comparisons, findings, advice, results.score) if comparisons else None,
             "model_rows": len(state.splits.training(choice.fold)),
             "per_class": class_figures(predictions.classes, labels, state.manifest.classes),
@@ -101,29 +93,31 @@ def _comparisons(
     return comparisons
 
 
-def _interval(state: SearchState, pick: EvaluatedEnsemble) -> dict[str, float]:
-    if not pick.on_test:
-        return {}
-    splits = state.splits
-    is_right = pick.on_test.classes == splits.labels[splits.test]
-    low, high = accuracy_interval(is_right, splits.weights_of(splits.test), splits.groups_of(splits.test))
-    return {"test_accuracy_low": low, "test_accuracy_high": high}
+def _further_figures(findings: Findings) -> dict[str, float]:
+    figures: dict[str, float] = {}
+    if findings.test:
+        figures |= {"test_accuracy_low": findings.test.low, "test_accuracy_high": findings.test.high}
+    if findings.returning:
+        figures["test_accuracy_returning"] = findings.returning.accuracy
+    return figures
 
 
-def _notes_on_related_rows(state: SearchState, pick: EvaluatedEnsemble) -> list[str]:
-    splits = state.splits
-    notes = []
-    if grouped_by := state.manifest.grouped_by:
-        notes.append(f"Related rows were kept on one side of each split that was drawn, by {some_of(grouped_by)}.")
-    is_related = splits.related_to_training(splits.test)
-    if pick.on_test and is_related.any():
-        note = f"{is_related.sum():,} of the test rows that you gave are related to training rows"
-        if is_related.all():
-            return [*notes, f"{note}. That is all of them, so the score says nothing of new ones."]
-        rows = splits.test[~is_related]
-        accuracy = np.average(pick.on_test.classes[~is_related] == splits.labels[rows], weights=splits.weights_of(rows))
-        notes.append(f"{note}. Without them, the pick is right on {accuracy:.2%} of {len(rows):,} rows.")
-    return notes
+def _notes_on_related_rows(findings: Findings, *, has_time: bool) -> list[str]:
+    test, strangers = findings.test, findings.strangers
+    if test and not strangers:
+        return ["All the test rows are related to training rows, so the score says nothing of new ones."]
+    if test and strangers and strangers.rows < test.rows:
+        which = "latest rows" if has_time else "test rows that you gave"
+        return [
+            f"{test.rows - strangers.rows:,} of the {which} are related to training rows. "
+            f"Without them, the pick is right on {strangers.accuracy:.2%} of {strangers.rows:,} rows."
+        ]
+    if test and findings.grouped_by:
+        return [
+            f"Rows are related by {some_of(findings.grouped_by)}. "
+            "Each test row was answered by networks that saw none of its relatives."
+        ]
+    return []
 
 
 def _final_predictions(state: SearchState, pick: EvaluatedEnsemble) -> tuple[Predictions, np.ndarray]:
@@ -141,38 +135,6 @@ def _worst_mistakes(state: SearchState, pick: EvaluatedEnsemble) -> list[tuple[i
     )
     worst = wrong[np.argsort(-predictions.log_losses[wrong], kind="stable")][:_MISTAKES_KEPT]
     return [(int(rows[index]), int(labels[index]), int(predictions.classes[index])) for index in worst]
-
-
-def _beats_commonest_class(state: SearchState, pick: EvaluatedEnsemble) -> bool:
-    predictions, labels = _final_predictions(state, pick)
-    n_classes = state.grid.n_classes
-    splits = state.splits
-    training = splits.training(None)
-    counts = np.bincount(splits.labels[training], splits.weights_of(training), labels.max() + 1)
-    shares = np.maximum(counts, 1) / counts.sum()
-    commonest = dataclasses.replace(
-        predictions, classes=np.full(len(labels), counts.argmax()), log_losses=-np.log(shares[labels])
-    )
-    weights = splits.weights_of(splits.test) if pick.on_test else state.validation.weights
-    return lead_of(predictions, commonest, labels, n_classes, state.space.score, None, weights).outcome == "better"
-
-
-def _unpredicted_classes(state: SearchState, pick: EvaluatedEnsemble) -> list[object]:
-    """Returns the classes that the pick never predicts. A missed row or two of a rare class do not show that."""
-    classes = state.manifest.classes
-    predictions, labels = _final_predictions(state, pick)
-    validation_labels = state.validation.labels
-
-    def count_by_class(numbers: np.ndarray) -> np.ndarray:
-        return np.bincount(numbers[numbers >= 0], minlength=len(classes))[: len(classes)]
-
-    rows = count_by_class(labels)
-    is_shown = rows >= _ROWS_THAT_SHOW_A_MISSED_CLASS
-    if len(state.splits.training(None)) >= _USUAL_ROWS_FOR_A_CLASS * len(classes):
-        validation_hits = count_by_class(validation_labels[pick.on_validation.classes == validation_labels])
-        is_shown |= (rows + count_by_class(validation_labels) > 0) & (validation_hits == 0)
-    is_unpredicted = is_shown & (count_by_class(predictions.classes) == 0)
-    return [classes[index] for index in np.flatnonzero(is_unpredicted)]
 
 
 def _loss_curves(state: SearchState, choice: Choice) -> list[LossCurve]:

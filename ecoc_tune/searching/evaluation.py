@@ -1,14 +1,12 @@
 """Test figures of ensembles that have already been chosen. Nothing here feeds back into a choice."""
 
 import dataclasses
-from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 
 from ecoc_tune.ensemble.combiners import Decoder
 from ecoc_tune.ensemble.diversity import Diversity
-from ecoc_tune.ensemble.measuring import figures_of, predictions_of
+from ecoc_tune.ensemble.measuring import either_of, figures_of, predictions_of
 from ecoc_tune.ensemble.pools import Ensemble, Fold, Pool
 from ecoc_tune.ensemble.scores import Scores
 from ecoc_tune.ensemble.statistics import Predictions, prediction_scores
@@ -27,6 +25,7 @@ class EvaluatedEnsemble:
     scored: Scored
     on_validation: Predictions
     on_test: Predictions | None  # None where no test rows were kept
+    on_returning: Predictions | None  # None where no relatives of training rows were held out
 
 
 class Evaluator:
@@ -36,6 +35,7 @@ class Evaluator:
         self._validation = validation
         self._n_classes = validation.n_classes
         self._test_labels = splits.labels[splits.test]
+        self._tested_parts = splits.tested_parts()
         self._test_weights = splits.weights_of(splits.test)
         self._evaluated: dict[tuple[Ensemble, Fold], EvaluatedEnsemble] = {}
 
@@ -57,14 +57,18 @@ class Evaluator:
         on_validation = predictions_of(scores, decoder.decide(scores.values), validation.row_temperatures(scores))
         figures = figures_of(on_validation, validation.labels, self._n_classes, validation.weights)
 
-        on_test = None
-        if len(self._test_labels):
-            test_scores = self._validation.scoring.decoded(
-                decoder, self._test_outputs(ensemble, fold), self._test_labels
-            )
-            on_test = predictions_of(test_scores, decoder.decide(test_scores.values), temperature)
+        tested = {part: self._predictions(ensemble, fold, part, decoder, temperature) for part in self._tested_parts}
+        on_test = tested.get("test")
+        if on_test:
+            # A test row is answered by learners that saw none of its relatives.
+            has_refit_relatives = self._splits.known_to_the_refit_only(self._splits.test)
+            if fold is None and has_refit_relatives.any():
+                before_refit = self.evaluate(ensemble, 0).on_test
+                assert before_refit
+                on_test = either_of(has_refit_relatives, before_refit, on_test)
             test_figures = figures_of(on_test, self._test_labels, self._n_classes, self._test_weights)
             figures |= {f"test_{name}": value for name, value in test_figures.items()}
+
         scored = Scored.model_validate(
             {
                 "n": ensemble.pool.n,
@@ -74,22 +78,26 @@ class Evaluator:
                 **figures,
             }
         )
-        return EvaluatedEnsemble(decoder, temperature, scored, on_validation, on_test)
+        return EvaluatedEnsemble(decoder, temperature, scored, on_validation, on_test, tested.get("returning"))
 
-    def test_curve(self, pool: Pool, fold: Fold, learners: int) -> list[dict[str, float]]:
-        """Returns the test figures of the pool's ensembles of 1 to `learners` learners."""
+    def _predictions(
+        self, ensemble: Ensemble, fold: Fold, part: str, decoder: Decoder, temperature: float
+    ) -> Predictions:
+        scores = self._scores(ensemble, fold, part, decoder)
+        return predictions_of(scores, decoder.decide(scores.values), temperature)
+
+    def test_curve(self, pool: Pool, learners: int) -> list[dict[str, float]]:
+        """Returns the test figures of the pool's ensembles of 1 to `learners` learners, before any refit."""
         is_known = self._test_labels < self._n_classes
         combination = self._validation.combination(Ensemble(pool, 0))
         diversity = Diversity(self._test_labels[is_known], self._n_classes)
         curve = []
         for index in range(learners):
             combination.add(self._validation.output(pool, index))
-            output = self._bank.output(pool.learner(index, fold), "test")
+            output = self._bank.output(pool.learner(index, 0), "test")
             diversity.add(output.column, output.predicted[is_known])
             decoder, _ = self._with_biases(combination.decoder(), combination.class_scores())
-            scores = self._validation.scoring.decoded(
-                decoder, self._test_outputs(Ensemble(pool, index + 1), fold), self._test_labels
-            )
+            scores = self._scores(Ensemble(pool, index + 1), 0, "test", decoder)
             predicted = scores.classes_at(decoder.decide(scores.values))
             figures = prediction_scores(predicted, self._test_labels, self._n_classes, self._test_weights)
             figures |= diversity.measures()
@@ -119,5 +127,6 @@ class Evaluator:
         scores, biases = self._validation.with_biases(scores)
         return dataclasses.replace(decoder, bias=decoder.bias + biases), scores
 
-    def _test_outputs(self, ensemble: Ensemble, fold: Fold) -> Iterator[Any]:
-        return (self._bank.output(learner, "test") for learner in ensemble.learners([fold]))
+    def _scores(self, ensemble: Ensemble, fold: Fold, part: str, decoder: Decoder) -> Scores:
+        outputs = (self._bank.output(learner, part) for learner in ensemble.learners([fold]))
+        return self._validation.scoring.decoded(decoder, outputs, self._splits.labels[self._tested_parts[part]])

@@ -37,7 +37,9 @@ def interim_results(plan: Plan, run_state: State = "running", ended_because: str
             trainings_left, choice.pick.pool.recipes if choice else state.ledger.rotation or None
         )
         if seconds_left and state.space.budget.time:
-            seconds_left = min(seconds_left, max(state.space.budget.time - state.budget.seconds_spent, 0))
+            # Learners in training go on past the end of the budget, for a time that is not known here.
+            budget_left = state.space.budget.time - state.budget.seconds_spent
+            seconds_left = min(seconds_left, budget_left) if budget_left > 0 else None
     failures = [
         Failure(pool=learner.pool, learner=learner.index, reason=failed.reason, diverged=failed.diverged)
         for learner, failed in state.failures.items()

@@ -1,11 +1,10 @@
 """What to ship, in plain words."""
 
-from dataclasses import dataclass
-
 from ecoc_tune.ensemble.statistics import Difference
 from ecoc_tune.errors import some_of
 from ecoc_tune.learners.classic import CLASSIC_MODELS
 from ecoc_tune.runs.results import Advice, Candidate, Comparison, Verdict
+from ecoc_tune.searching.findings import Findings
 
 _TITLES = {
     "binary_ecoc": "binary ECOC",
@@ -16,17 +15,8 @@ _TITLES = {
 }
 _RELATIONS = {"better": "better than", "worse": "worse than", "too close to call": "too close to call against"}
 _SCORE_NAMES = {"log_loss": "log-loss", "macro_f1": "macro F1"}
-
-
-@dataclass(frozen=True)
-class Findings:
-    """What the verdict rests on, beside the comparisons with baselines."""
-
-    beats_commonest_class: bool  # significantly, against always predicting the commonest training class
-    leaking_columns: list[str]
-    unpredicted_classes: list[object]
-    has_codes: bool  # the space has an N below K
-    tried_codes: bool
+_DOMINANT_SHARE = 0.75  # of the rows; always predicting such a class is hard to beat on accuracy
+_MOST_CLASSES_NAMED = 10
 
 
 def advice_for(comparisons: list[Comparison], findings: Findings, score: str) -> Advice:
@@ -37,7 +27,7 @@ def advice_for(comparisons: list[Comparison], findings: Findings, score: str) ->
             Advice(
                 headline="Do not ship the pick.",
                 cautions=["It is not measurably better than always predicting the commonest class."],
-                next_step="Check that the inputs say something about the label, or collect more rows.",
+                next_step=_why_nothing_was_learned(findings, score),
             )
         )
     if findings.leaking_columns:
@@ -51,11 +41,19 @@ def advice_for(comparisons: list[Comparison], findings: Findings, score: str) ->
         )
     if winner := _strongest_winner(comparisons):
         doubts.append(_advice_for_winner(winner, score))
+    if caution := _only_for_relatives(findings):
+        doubts.append(
+            Advice(
+                headline="Ship the pick only for rows that are related to its training rows.",
+                cautions=[caution],
+                next_step="For other rows, collect examples from more sources, or inputs that carry over to them.",
+            )
+        )
     if findings.unpredicted_classes:
         doubts.append(
             Advice(
                 headline="Check the classes that the pick misses before you ship.",
-                cautions=[f"These classes are never predicted: {some_of(findings.unpredicted_classes, 10)}."],
+                cautions=[f"These classes are never predicted: {_with_their_rows(findings.unpredicted_classes)}."],
                 next_step="If they matter, collect more rows of them, or search again with score: balanced_accuracy."
                 if score != "balanced_accuracy"
                 else "If they matter, collect more rows of them.",
@@ -75,7 +73,7 @@ def verdict_of(
 ) -> Verdict:
     """The first comparison is with the plain ensemble."""
     plain, *others = comparisons
-    sentences = [advice.text(), _against_plain_ensemble(pick, plain, findings, score)]
+    sentences = [advice.text(), *_both_scores(findings), _against_plain_ensemble(pick, plain, findings, score)]
 
     clauses = []
     for outcome, relation in _RELATIONS.items():
@@ -91,6 +89,64 @@ def verdict_of(
     if findings.leaking_columns:
         ship = "nothing"
     return Verdict(ship=ship, sentence=" ".join(sentences))
+
+
+def _why_nothing_was_learned(findings: Findings, score: str) -> str:
+    """Returns the likeliest cause that the run can show, with its fix."""
+    validation, test = findings.validation, findings.test
+    if test and validation.beats_commonest_class and test.high < validation.low:
+        return (
+            f"It is right on {validation.accuracy:.0%} of the validation rows, so the test rows are unlike them. "
+            "Check that their classes have the same names or numbers, and that their inputs are of the same kind."
+        )
+    if test and validation.beats_commonest_class:
+        return (
+            f"It is better on the validation rows, but {test.rows:,} test rows are too few to show that. "
+            "Collect more rows, or raise data.test."
+        )
+    if findings.commonest_share >= _DOMINANT_SHARE and score == "accuracy":
+        return (
+            f"That class has {findings.commonest_share:.0%} of the rows, so accuracy rewards ignoring the others. "
+            "If they matter, search again with score: balanced_accuracy."
+        )
+    causes = []
+    if findings.left_out_columns:
+        causes.append(
+            f"These columns were left out: {some_of(findings.left_out_columns)}. If one of them tells the class, "
+            "name its kind in data.columns, and keep it out of data.drop."
+        )
+    if findings.user_set_training:
+        causes.append("Your training keys may be too short or too slow for these data: search again without them.")
+    return " ".join(causes) or "Check that the inputs say something about the label, or collect more rows."
+
+
+def _only_for_relatives(findings: Findings) -> str | None:
+    """Returns a caution, if the pick is known to work only on the relatives of its training rows."""
+    if not findings.returning or not findings.returning.beats_commonest_class:
+        return None
+    if findings.strangers is None:
+        return "No unrelated rows could be held out, so it is untested on those."
+    if not findings.strangers.beats_commonest_class and findings.returning.differs_from(findings.strangers):
+        return "On other rows, it is not measurably better than always predicting the commonest class."
+    return None
+
+
+def _both_scores(findings: Findings) -> list[str]:
+    strangers, returning = findings.strangers, findings.returning
+    if not strangers or not returning or not returning.differs_from(strangers):
+        return []
+    return [
+        f"It is right on {returning.accuracy:.2%} of the held-out rows that are related to training rows "
+        f"(by {some_of(findings.grouped_by)}), and on {strangers.accuracy:.2%} of those that are not.",
+        "data.group settles which score counts: set it to none if new rows will have such relatives, "
+        "or name the groups there if they will not.",
+    ]
+
+
+def _with_their_rows(rows_of_classes: dict[object, int]) -> str:
+    named = [f"{name!r} (missed in {rows:,} held-out rows)" for name, rows in rows_of_classes.items()]
+    others = len(named) - _MOST_CLASSES_NAMED
+    return ", ".join(named[:_MOST_CLASSES_NAMED]) + (f" and {others:,} more" if others > 0 else "")
 
 
 def _strongest_winner(comparisons: list[Comparison]) -> Comparison | None:
@@ -123,15 +179,43 @@ def _against_plain_ensemble(pick: Candidate, plain: Comparison, findings: Findin
     if not plain.is_same_as(pick):
         relation = _RELATIONS[plain.outcome]
         return f"N={pick.n}, L={pick.learners} is {relation} {plain_ensemble}: {_describe_lead(plain, score)}."
-    if findings.tried_codes:
-        return f"The pick is {plain_ensemble}: no code that was tried did better on validation rows."
+    if code := findings.best_code:
+        return f"The pick is {plain_ensemble}{_against_best_code(pick, code, findings.tolerance, score)}"
     if findings.has_codes:
-        return f"The pick is {plain_ensemble}. No code was tried, so this run cannot say whether one would do better."
+        return (
+            f"The pick is {plain_ensemble}. No code was tried, since {findings.ended_because}. "
+            "So this run cannot say whether one would do better."
+        )
     return f"The pick is {plain_ensemble}: the space holds no code."
 
 
 def _title(comparison: Comparison) -> str:
     return _TITLES.get(comparison.name, f"the {comparison.name.replace('_', ' ')}")
+
+
+def _against_best_code(pick: Candidate, code: Candidate, tolerance: float | None, score: str) -> str:
+    """Returns the rest of the sentence that names a plain pick."""
+    ours, theirs = getattr(pick, score), getattr(code, score)
+    shown = "{:.4f}" if score == "log_loss" else "{:.2%}"
+    figures = (
+        f"The best code, N={code.n}, L={code.learners}, has a validation {_name_of(score)} of {shown.format(theirs)}, "
+        f"against the pick's {shown.format(ours)}."
+    )
+    is_code_ahead = theirs < ours if score == "log_loss" else theirs > ours
+    if not is_code_ahead:
+        return f": no code that was tried did better on validation rows. {figures}"
+    if tolerance is not None:
+        return (
+            f". {figures} The pick is the smallest ensemble whose smoothed score is within {tolerance:g} of the best."
+        )
+    return (
+        f". {figures} The best of many scores is partly luck, so the pick goes by a steadier loss: among the largest "
+        "ensembles, that of the probabilities on validation rows. It is then shortened while that loses nothing."
+    )
+
+
+def _name_of(score: str) -> str:
+    return _SCORE_NAMES.get(score, score.replace("_", " "))
 
 
 def _joined(titles: list[str]) -> str:
@@ -141,4 +225,4 @@ def _joined(titles: list[str]) -> str:
 def _describe_lead(lead: Difference, score: str) -> str:
     difference, low, high = lead.formatted(score)
     unit = "in" if score == "log_loss" else "points of"
-    return f"{difference} {unit} test {_SCORE_NAMES.get(score, score.replace('_', ' '))} (95% interval {low} to {high})"
+    return f"{difference} {unit} test {_name_of(score)} (95% interval {low} to {high})"

@@ -125,7 +125,8 @@ class Data(Section):
     day_first: bool | None = None
     sheet: str | None = None
     exact_labels: bool = False
-    relabel: dict[str, Annotated[str, Field(min_length=1)]] = {}
+    relabel: dict[str, Annotated[str, Field(min_length=1)] | None] = {}  # None takes a label away
+    split: str | None = None
 
     @property
     def encoder_names(self) -> list[str]:

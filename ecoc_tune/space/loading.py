@@ -5,7 +5,7 @@ import os
 import re
 import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import Any
 
 from pydantic import ValidationError
@@ -19,7 +19,8 @@ from ecoc_tune.space.yaml_text import MAX_CHARACTERS, parse_yaml
 SpaceLike = str | os.PathLike[str] | Mapping[str, Any]
 
 DATA_SET_NAMES = ("digits", "mnist", "fashion_mnist", "svhn", "cifar10", "cifar100", "flowers102")
-_DATA_FILE = re.compile(r"\.(csv|tsv|jsonl|ndjson|parquet|npz|zip|gz|bz2|zst|lz4|xls[xm]?|ods)$", re.IGNORECASE)
+_DATA_FILE = re.compile(r"\.(csv|tsv|jsonl|ndjson|parquet|arrow|npz|zip|gz|bz2|zst|lz4|xls[xm]?|ods)$", re.I)
+_DATA_OR_SPACE = re.compile(r"\.(json|txt|train|valid|test)$", re.I)
 _PATH_KEYS = ("source", "test", "validation", "download_folder", "encoder", "network", "weights")
 _SECTIONS: dict[str, type[Section]] = {
     "data": Data,
@@ -48,7 +49,7 @@ def load_space(space: SpaceLike, overrides: Sequence[str] = (), label: str | Non
     folder = here
     if isinstance(space, Mapping):
         given = dict(space)
-    elif _is_data(os.fspath(space), label):
+    elif _is_data(os.fspath(space)):
         given = {"data": {"source": os.fspath(space)}}
     else:
         origin = os.fspath(space)
@@ -98,12 +99,19 @@ def data_set_name(source: str) -> str | None:
     return next((name for name in DATA_SET_NAMES if name.replace("_", "") == letters), None)
 
 
-def _is_data(name: str, label: str | None) -> bool:
+def _is_data(name: str) -> bool:
     """A shipped space goes before a folder of its name."""
-    is_folder = Path(name).expanduser().is_dir() and name not in shipped_spaces()
-    return (
-        is_folder or is_remote(name) or bool(_DATA_FILE.search(name)) or (label is not None and name.endswith(".txt"))
-    )
+    path = Path(name).expanduser()
+    if (path.is_dir() and name not in shipped_spaces()) or is_remote(name) or _DATA_FILE.search(name):
+        return True
+    return bool(_DATA_OR_SPACE.search(name)) and not (path.is_file() and _begins_as_a_space(path))
+
+
+def _begins_as_a_space(path: Path) -> bool:
+    with path.open(encoding="utf-8-sig", errors="replace") as file:
+        lines = [line for line in file.read(MAX_CHARACTERS).splitlines() if not line.lstrip().startswith(("#", "---"))]
+    first_key = re.match(r"""[\s{]*["']?(\w+)["']?\s*:""", "\n".join(lines))
+    return first_key is not None and first_key[1] in SearchSpace.key_names()
 
 
 def _read_file(name: str) -> tuple[dict[str, Any], Path]:
@@ -134,7 +142,7 @@ def _with_override(given: dict[str, Any], override: str) -> dict[str, Any]:
         raise InputError(f"--set takes KEY=VALUE, as in --set training.epochs=5; got {override!r}.")
     keys = path.strip().split(".")
     if keys[:2] == ["data", "relabel"] and len(keys) > 2:  # a class's name may hold full stops, or look like a number
-        return with_value(given, ["data", "relabel", ".".join(keys[2:])], text)
+        return with_value(given, ["data", "relabel", ".".join(keys[2:])], None if text == "null" else text)
     value = text if text == "," else parse_yaml(text, f"--set {path}", path.strip())
     return with_value(given, keys, value)
 
@@ -218,16 +226,35 @@ def with_paths_changed(keys: Mapping[str, Any], change: Callable[[str, str], str
 
 def with_names_for_paths(keys: Mapping[str, Any]) -> dict[str, Any]:
     """Returns a search space's keys with nothing that shows where its files lie on this machine."""
-    return with_paths_changed(keys, lambda _, path: f"./{os.path.basename(path)}")
+    names = short_names(keys)
+    return with_paths_changed(keys, lambda _, path: names[path])
+
+
+def short_names(keys: Mapping[str, Any]) -> dict[str, str]:
+    """Returns a relative name for each local path, with as many of its folders as tell it from the others."""
+    paths = {path: PurePath(path).parts for path in _local_paths(keys)}
+
+    def short_name(parts: tuple[str, ...]) -> str:
+        others = set(paths.values()) - {parts}
+        length = 1
+        while any(other[-length:] == parts[-length:] for other in others):
+            length += 1
+        return "/".join([".", *parts[1:][-length:]])
+
+    return {path: short_name(parts) for path, parts in paths.items()}
 
 
 def local_inputs(space: SearchSpace) -> list[Path]:
     """Returns the files and folders of this machine that a search space names."""
+    return [Path(path).expanduser() for path in _local_paths(space.model_dump(mode="json"))]
+
+
+def _local_paths(keys: Mapping[str, Any]) -> list[str]:
     paths = []
 
     def noted(key: str, path: str) -> str:
-        paths.append(Path(path).expanduser())
+        paths.append(path)
         return path
 
-    with_paths_changed(space.model_dump(mode="json"), noted)
+    with_paths_changed(keys, noted)
     return paths

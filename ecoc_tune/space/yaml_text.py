@@ -13,7 +13,7 @@ from ecoc_tune.errors import InputError, first_line
 MAX_VALUES = 10_000
 MAX_CHARACTERS = 100_000
 _TEXT = "tag:yaml.org,2002:str"
-_COLUMN_KEYS = ("data.label", "data.group", "data.drop", "data.weight", "data.time", "data.sheet")
+_COLUMN_KEYS = ("data.label", "data.group", "data.drop", "data.weight", "data.time", "data.sheet", "data.split")
 # No-break spaces from a web page, where YAML needs plain ones. Within a name they stay.
 _PASTED_SPACES = re.compile("(?:^|[-:,{[])[ \u00a0]+|[ \u00a0]+(?=$|[#}\\]])", re.MULTILINE)
 
@@ -52,7 +52,7 @@ def _prepare_nodes(root: Node, key: str, origin: str) -> None:
             for name, value in node.value:
                 if key in ("data.columns", "data.relabel"):
                     name.tag = _TEXT
-                if key == "data.relabel" and isinstance(value, ScalarNode):
+                if key == "data.relabel" and isinstance(value, ScalarNode) and value.value not in ("null", "~"):
                     value.tag = _TEXT
                 last_key = name.value if isinstance(name, ScalarNode) else ""
                 waiting.append((value, f"{key}.{last_key}" if key else last_key))

@@ -112,11 +112,14 @@ class CandidateModels(Candidates):
         return self._evaluator.evaluate(self.ensemble(candidate), exported_fold(candidate))
 
     def test_figures(self, candidates: list[Candidate]) -> list[dict[str, float]]:
-        """Returns each candidate's figures on test rows. Those of one pool come in ascending order of L."""
-        points = [(self.ensemble(row).pool, exported_fold(row), row.learners) for row in candidates]
-        longest = {(pool, fold): learners for pool, fold, learners in points}
-        curves = {(pool, fold): self._evaluator.test_curve(pool, fold, size) for (pool, fold), size in longest.items()}
-        return [curves[pool, fold][learners - 1] for pool, fold, learners in points]
+        """Returns each candidate's figures on test rows. Most have no refit, so all are scored without one.
+
+        The candidates of one pool come in ascending order of L.
+        """
+        ensembles = [self.ensemble(candidate) for candidate in candidates]
+        longest = {ensemble.pool: ensemble.size for ensemble in ensembles}
+        curves = {pool: self._evaluator.test_curve(pool, size) for pool, size in longest.items()}
+        return [curves[ensemble.pool][ensemble.size - 1] for ensemble in ensembles]
 
     def _encoders_of(self, recipes: list[Recipe]) -> list[LoadedEncoder]:
         manifest = self._manifest

@@ -100,14 +100,14 @@ def _on_unseen_rows(
     runs: Sequence[RunSnapshot],
     predictors: Sequence[Predictor],
     parts: Sequence[Examples],
-    new_names: dict[str, str],
+    new_names: dict[str, str | None],
     groups: np.ndarray | None,
 ) -> _Answers:
     """`groups` are those of the rows of all the parts. A relative of a row that was trained on counts as seen."""
     is_seen = np.zeros(sum(len(part.labels) for part in parts), bool)
     for run, predictor in zip(runs, predictors, strict=True):
         try:
-            is_seen |= np.concatenate([sides_in(run, predictor.functions, part.inputs).is_trained for part in parts])
+            is_seen |= np.concatenate([sides_in(run, predictor.functions, part.inputs).is_seen for part in parts])
         except NoComparisonError as reason:
             raise InputError(f"{run.path} cannot be compared: {reason}.") from None
     if groups is not None:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ecoc_tune.ensemble.measuring import figures_of, predictions_of
+from ecoc_tune.ensemble.measuring import figures_of, predictions_of, taken
 from ecoc_tune.ensemble.pools import Fold, Pool
 from ecoc_tune.ensemble.scores import Scores
 from ecoc_tune.ensemble.scoring import scoring_for
@@ -65,13 +65,19 @@ def distil(run: RunSnapshot, models: CandidateModels, candidate: Candidate, data
     if evaluated.on_test is None:
         figures["sentence"] = "No test rows were kept back, so the student cannot be judged."
         return Student(predictors["student"], figures)
-    predictions = {"teacher": evaluated.on_test}
+    # The student has seen the relatives of some test rows, and the teacher's answers for those come from before that.
+    part, of_teacher, is_used = "test", evaluated.on_test, ~splits.known_to_the_refit_only(splits.test)
+    if not is_used.any() and evaluated.on_returning:
+        part, of_teacher = "returning", evaluated.on_returning
+        is_used = np.ones(len(of_teacher.classes), bool)
+    rows = splits.tested_parts()[part][is_used]
+    predictions = {"teacher": taken(of_teacher, is_used)}
     for name, task in tasks.items():
-        scores = bank.array(task.learner, "test")
+        scores = bank.array(task.learner, part)[is_used]
         if name == "labels_alone" and space.score in ("balanced_accuracy", "macro_f1"):
             scores = scores + evaluated.decoder.bias / evaluated.temperature  # the student learned these class biases
-        predictions[name] = predictions_of(Scores(scores, splits.labels[splits.test]), scores.argmax(axis=1), 1.0)
-    _add_test_figures(figures, predictions, splits, len(run.manifest.classes), space.score)
+        predictions[name] = predictions_of(Scores(scores, splits.labels[rows]), scores.argmax(axis=1), 1.0)
+    _add_test_figures(figures, predictions, rows, splits, len(run.manifest.classes), space.score)
     return Student(predictors["student"], figures)
 
 
@@ -81,15 +87,20 @@ def _size_of(predictor: Predictor) -> dict[str, float]:
 
 
 def _add_test_figures(
-    figures: dict[str, Any], predictions: dict[str, Predictions], splits: Splits, n_classes: int, score: str
+    figures: dict[str, Any],
+    predictions: dict[str, Predictions],
+    rows: np.ndarray,
+    splits: Splits,
+    n_classes: int,
+    score: str,
 ) -> None:
-    labels = splits.labels[splits.test]
-    weights = splits.weights_of(splits.test)
+    labels = splits.labels[rows]
+    weights = splits.weights_of(rows)
     for name, predicted in predictions.items():
         on_test = figures_of(predicted, labels, n_classes, weights)
         figures[name] |= {f"test_{key}": value for key, value in on_test.items()}
 
-    groups = splits.groups_of(splits.test)
+    groups = splits.groups_of(rows)
     lead = lead_of(predictions["student"], predictions["labels_alone"], labels, n_classes, score, groups, weights)
     sentence = f"The student is no better than {_BASELINE}."
     if lead.outcome == "better":

@@ -8,11 +8,10 @@ import numpy as np
 
 from ecoc_tune.ensemble.measuring import figures_of, joined, predictions_from_probabilities
 from ecoc_tune.ensemble.statistics import Predictions, class_figures, coverage_curve, most_confused
-from ecoc_tune.errors import InputError
+from ecoc_tune.errors import InputError, some_of
 from ecoc_tune.inputs.examples import Examples
 from ecoc_tune.inputs.labels import match_labels
-from ecoc_tune.inputs.numerals import MISSING
-from ecoc_tune.inputs.sources.labelled import read_parts
+from ecoc_tune.inputs.sources.labelled import Known, read_parts
 from ecoc_tune.inputs.table import ReadOptions
 from ecoc_tune.learners.description import Description
 from ecoc_tune.model.predictor import Batch, Predictor
@@ -27,12 +26,18 @@ def evaluate(predictor: Predictor, data: Any, label: str | None, options: ReadOp
     description = predictor.description
     with labelled_rows(description, data, label, options) as examples:
         labels, unseen_classes = match_labels(examples.labels, description.classes)
+        if (labels >= len(description.classes)).all():
+            raise InputError(
+                f"None of the classes in {examples.origin} is one of the model's. It has {some_of(unseen_classes)}, "
+                f"and the model has {some_of(description.classes)}. Check --label, or spell the classes as in training."
+            )
         predictions = labelled_predictions(predictor.batches(examples.inputs, options=options), labels)
     predicted = predictions.classes
     names = [*description.classes, *unseen_classes]
     return Evaluation(
         rows=len(labels),
         **figures_of(predictions, labels, len(names), examples.weights),
+        is_weighted=examples.weights is not None,
         unseen_classes=unseen_classes,
         per_class=[row for row in class_figures(predicted, labels, names) if row.rows or row.precision is not None],
         confusions=[
@@ -52,13 +57,11 @@ def labelled_rows(description: Description, data: Any, label: str | None, option
         decimal=options.decimal,
         encoding=encoding,
         sheet=options.sheet,
-        columns={images.name: "image"} if (images := description.input_format.images) and images.name else {},
-        exact_labels=any(str(name).lower() in MISSING for name in description.classes),
         weight=description.weight,
         # New data may use the model's names already, and those must not be renamed a second time.
         relabel={old: new for old, new in description.relabel.items() if old not in map(str, description.classes)},
     )
-    with read_parts(keys, data, to_train=False) as parts:
+    with read_parts(keys, data, known=Known.of(description.classes, description.input_format), to_train=False) as parts:
         examples = list(parts.values())[-1]
         if len(examples.labels) == 0:
             raise InputError(f"{examples.origin} has no labelled rows.")

@@ -21,7 +21,7 @@ from ecoc_tune.model.folder import (
 from ecoc_tune.model.predictor import Predictor
 from ecoc_tune.ownership import Output
 from ecoc_tune.runs.results import Candidate
-from ecoc_tune.space.loading import with_paths_changed
+from ecoc_tune.space.loading import short_names, with_paths_changed
 from ecoc_tune.space.yaml_text import format_yaml
 from ecoc_tune.tasks.candidates import CandidateModels
 
@@ -93,7 +93,9 @@ class ExportFolder:
         if self._onnx:
             has_encoder = predictor.description.input_format.tokenizer is not None
             self._output("requirements.txt").write(requirements_text(has_encoder=has_encoder).encode())
-        space = with_paths_changed(models.pinned_space(candidate), lambda _, path: _seen_from(self._path, path))
+        pinned = models.pinned_space(candidate)
+        names = short_names(pinned)
+        space = with_paths_changed(pinned, lambda _, path: _seen_from(self._path, path) or names[path])
         self._output("best.yaml").write(format_yaml(space).encode())
 
     def write_front(self, models: CandidateModels, front: Sequence[Candidate]) -> None:
@@ -157,13 +159,13 @@ class ExportFolder:
             (self._path / GRAPH).unlink()
 
 
-def _seen_from(folder: Path, path: str) -> str:
-    """Returns the way from the folder to a path. A way through the root would show the whole path, so then its name."""
+def _seen_from(folder: Path, path: str) -> str | None:
+    """Returns the way from the folder to a path. A way through the root would show the whole path, so then None."""
     if path.startswith("~"):
         return path
     start = folder.resolve()
     end = Path(path).parent.resolve() / Path(path).name
     if start.parts[:2] != end.parts[:2]:
-        return f"./{end.name}"
+        return None
     way = Path(os.path.relpath(end, start)).as_posix()
     return way if way.startswith("../") else f"./{way}"

@@ -12,7 +12,7 @@ import torch
 
 from ecoc_tune.ensemble.codes import Codebook
 from ecoc_tune.ensemble.scoring import scoring_for
-from ecoc_tune.errors import InputError, duration, some_of
+from ecoc_tune.errors import InputError, duration, size, some_of
 from ecoc_tune.inputs import shard_cache
 from ecoc_tune.inputs.blocks import Blocks
 from ecoc_tune.inputs.shards import sharded_in
@@ -23,7 +23,7 @@ from ecoc_tune.learners.recipe import Recipe, blocks_read
 from ecoc_tune.learners.tasks import TrainingTask, Workload
 from ecoc_tune.learners.user_code import Functions
 from ecoc_tune.learners.worker import FeatureWorker, Worker
-from ecoc_tune.report.formatting import aligned, size
+from ecoc_tune.report.formatting import aligned
 from ecoc_tune.report.tables import column_table
 from ecoc_tune.report.terminal import overview
 from ecoc_tune.searching.budget import SearchCosts

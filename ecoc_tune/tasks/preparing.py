@@ -17,7 +17,7 @@ from ecoc_tune.inputs.blocks import VALUES
 from ecoc_tune.inputs.checks import warn_of_doubts
 from ecoc_tune.inputs.dataset import Dataset, Earlier, make_dataset
 from ecoc_tune.inputs.examples import Examples
-from ecoc_tune.inputs.sources.labelled import read_parts
+from ecoc_tune.inputs.sources.labelled import Known, read_parts
 from ecoc_tune.learners.classic import CLASSIC_MODELS
 from ecoc_tune.learners.recipe import Problem, blocks_read
 from ecoc_tune.learners.tasks import Workload
@@ -35,7 +35,7 @@ from ecoc_tune.temporary import log_level
 
 log = logging.getLogger(__name__)
 
-ReadParts = Callable[[Data], dict[str, Examples]]
+ReadParts = Callable[[Data, Known | None], dict[str, Examples]]
 
 
 @dataclass(frozen=True)
@@ -54,7 +54,7 @@ class PreparedSearch:
 
 def prepare_afresh(space: SearchSpace, functions: Functions | None = None, data: Any = None) -> PreparedSearch:
     with read_parts(space.data, data) as parts:
-        return prepare(space, lambda _: parts, functions or {}, None)
+        return prepare(space, lambda keys, known: parts, functions or {}, None)
 
 
 def prepare(
@@ -74,7 +74,7 @@ def prepare(
         space = space.model_copy(update={"data": as_the_run_reads(space.data, before)})
 
     resolver = RecipeResolver(space, functions, before, may_add_encoders=True)
-    prepared = _prepared(space, read(space.data), resolver, stored, earlier)
+    prepared = _prepared(space, read(space.data, _known_to(before) if before else None), resolver, stored, earlier)
     if resolver.is_automatic and _encoders_break_the_limit(prepared):
         log.warning("The search goes on without a pretrained encoder, since no model with one could meet the limit.")
         resolver = RecipeResolver(space, functions, before, may_add_encoders=False)
@@ -86,6 +86,10 @@ def prepare(
         prepared.grid, [[recipe] for recipe in recipes] if prepared.recipe_space else [recipes]
     )
     return prepared
+
+
+def _known_to(manifest: Manifest) -> Known:
+    return Known.of(manifest.classes, manifest.input_format)
 
 
 def _encoders_break_the_limit(prepared: PreparedSearch) -> bool:
@@ -218,12 +222,14 @@ def data_of_run(
     with ExitStack() as stack:
         try:
             with log_level("ecoc_tune.inputs", logging.ERROR):  # the search has given its warnings
-                parts = stack.enter_context(read_parts(manifest.given.data, data, as_typed=as_typed))
+                parts = stack.enter_context(
+                    read_parts(manifest.given.data, data, known=_known_to(manifest), as_typed=as_typed)
+                )
                 folder = run.folder
                 stored = StoredRun(
                     manifest, folder.splits(), folder.bank(manifest), run.results.ledger, folder.stored_manifest()
                 )
-                prepared = prepare(manifest.given, lambda _: parts, functions, stored)
+                prepared = prepare(manifest.given, lambda keys, known: parts, functions, stored)
         except OtherRunError as error:
             raise InputError(f"This needs what the run was trained on. {str(error).splitlines()[0]}") from None
         yield prepared, parts

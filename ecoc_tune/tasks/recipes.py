@@ -7,10 +7,12 @@ import shutil
 
 from ecoc_tune.encoders.choice import EncoderChoice
 from ecoc_tune.encoders.encoder import Encoder, layouts_of
+from ecoc_tune.encoders.image import has_photo_features
 from ecoc_tune.inputs.columns.image import DecodedImages, ImageNeeds
 from ecoc_tune.inputs.dataset import Dataset
 from ecoc_tune.inputs.table import Cells
 from ecoc_tune.learners.families import default_network, family_of
+from ecoc_tune.learners.families.image_presets import keys_that_suit
 from ecoc_tune.learners.recipe import Assets, Problem, Recipe
 from ecoc_tune.learners.user_code import Functions
 from ecoc_tune.runs.folder import Manifest
@@ -40,7 +42,7 @@ class RecipeResolver:
         self._needs_of_networks = self._image_needs_of_networks()
         self._decoded: DecodedImages | None = None
 
-        names_a_network = any(keys.network or keys.options is not None or keys.augment for keys in self._members)
+        names_a_network = any(keys.network for keys in self._members)
         is_open = space.data.encoder == "auto" or (space.data.encoder is None and not names_a_network)
         self.is_automatic = may_add_encoders and is_open and not stored
         keys = Data() if stored else space.data
@@ -155,6 +157,8 @@ class RecipeResolver:
             preset = self.portfolio[choose("recipe", list(self.portfolio))]
             if varied:
                 preset = self._family(with_user_keys(preset, keys), problem).varied(preset, keys, problem, choose)
+            if has_photo_features(problem.layouts):
+                keys = keys_that_suit(preset, keys)
             members = [with_user_keys(preset, keys)]
         return [self._completed(member, problem) for member in members]
 

@@ -163,8 +163,10 @@ def changed_settings(manifest: Manifest, now: SearchSpace) -> list[str]:
 
 
 def as_the_run_reads(keys: Data, manifest: Manifest) -> Data:
-    """A run that keeps the spellings of its labels apart goes on doing so."""
-    return keys.model_copy(update={"exact_labels": keys.exact_labels or manifest.given.data.exact_labels})
+    """A run that keeps the spellings of its labels apart, or has its own way to find its parts, goes on so."""
+    before = manifest.given.data
+    kept = {"exact_labels": keys.exact_labels or before.exact_labels, "split": keys.split or before.split}
+    return keys.model_copy(update=kept)
 
 
 def changed_ranges(before: SearchSpace, now: SearchSpace) -> list[str]:

@@ -9,18 +9,19 @@ from typing import Any
 
 import numpy as np
 
-from ecoc_tune.ensemble.measuring import figures_of, taken
+from ecoc_tune.ensemble.measuring import figures_of, joined, taken
 from ecoc_tune.ensemble.statistics import lead_of
 from ecoc_tune.errors import InputError
 from ecoc_tune.inputs.examples import relabelled
 from ecoc_tune.inputs.labels import match_labels
 from ecoc_tune.inputs.splits import EarlierSides
 from ecoc_tune.inputs.table import Table
+from ecoc_tune.inputs.values import as_text
 from ecoc_tune.learners.user_code import Functions, require_named
 from ecoc_tune.model.predictor import Predictor
-from ecoc_tune.report.retraining import no_comparison, recommendation
+from ecoc_tune.report.retraining import led_by, no_comparison, recommendation
 from ecoc_tune.runs.folder import Manifest
-from ecoc_tune.runs.results import Comparison, Results, Retraining
+from ecoc_tune.runs.results import Candidate, Comparison, Results, Retraining
 from ecoc_tune.runs.snapshot import RunSnapshot
 from ecoc_tune.space.keys import SearchSpace
 from ecoc_tune.space.loading import is_remote, load_space, user_networks
@@ -65,8 +66,8 @@ def retraining_request(
     space = _with_shared_keys_winning(load_space(keys, overrides))
 
     earlier_names = given.data.relabel
-    new_names = {old: new for old, new in space.data.relabel.items() if earlier_names.get(old) != new}
-    all_names = {old: new_names.get(new, new) for old, new in earlier_names.items()} | new_names
+    new_names = {old: new for old, new in space.data.relabel.items() if (old, new) not in earlier_names.items()}
+    all_names = {old: new and new_names.get(new, new) for old, new in earlier_names.items()} | new_names
     space = space.model_copy(update={"data": space.data.model_copy(update={"relabel": all_names})})
     previous_model = models.predictor(pick)
     previous_model.allows_shift = True  # a shift is a reason to retrain, and the comparison shows what it costs
@@ -97,7 +98,7 @@ def _with_shared_keys_winning(space: SearchSpace) -> SearchSpace:
 def _with_comparison(
     previous: RunSnapshot,
     previous_model: Predictor,
-    new_names: Mapping[str, str],
+    new_names: Mapping[str, str | None],
     run: RunSnapshot,
     prepared: PreparedSearch,
 ) -> Results:
@@ -111,12 +112,14 @@ def _with_comparison(
         retraining = recommendation(changes, comparison, own_figures, run.results.score)
     except NoComparisonError as reason:
         retraining = no_comparison(changes, str(reason))
-    return run.results.model_copy(update={"comparisons": comparisons, "retraining": retraining})
+    return led_by(retraining, run.results.model_copy(update={"comparisons": comparisons}))
 
 
-def _changes(previous: RunSnapshot, manifest: Manifest, new_names: Mapping[str, str]) -> Retraining:
+def _changes(previous: RunSnapshot, manifest: Manifest, new_names: Mapping[str, str | None]) -> Retraining:
     before = np.array(previous.manifest.classes)
     renamed = relabelled(before, new_names)
+    is_kept = as_text(renamed) != ""  # the others are no longer labels
+    before, renamed = before[is_kept], renamed[is_kept]
     numbers, lost = match_labels(renamed, manifest.classes)
     known_before = set(numbers.tolist())
     kinds_before = previous.column_kinds()
@@ -140,7 +143,7 @@ def _changes(previous: RunSnapshot, manifest: Manifest, new_names: Mapping[str, 
 def _comparison(
     previous: RunSnapshot,
     previous_model: Predictor,
-    new_names: Mapping[str, str],
+    new_names: Mapping[str, str | None],
     run: RunSnapshot,
     prepared: PreparedSearch,
 ) -> tuple[Comparison, dict[str, float]]:
@@ -149,31 +152,29 @@ def _comparison(
     pick = run.results.best
     assert pick
     assert previous.results.best
-    assert splits.digests is not None
     if len(splits.test) == 0:
         raise NoComparisonError("no test rows were kept back")
-    parts = prepared.parts
-    test = parts["test"] if "test" in parts else parts["train"][splits.test]
-    # This also raises the reason, where the previous run's rows cannot be told.
-    is_seen = sides_in(previous, previous_model.functions, test.inputs).is_trained
-    if splits.is_seen_before is not None:
-        is_seen |= splits.is_seen_before[splits.test]
-    is_seen |= splits.related_to_training(splits.test)
-    is_seen |= np.isin(splits.digests[splits.test], splits.digests[splits.training(exported_fold(pick))])
-    unseen = np.flatnonzero(~is_seen)
-    if len(unseen) < _FEWEST_ROWS_TO_COMPARE:
+    evaluated = CandidateModels(run, prepared.workload.functions).evaluate(pick)
+    answers = {"test": evaluated.on_test, "returning": evaluated.on_returning}
+    rows_of_parts = []
+    ours_of_parts = []
+    for part, held_out in splits.tested_parts().items():
+        is_fair = _is_fair_to_both(previous, previous_model.functions, prepared, pick, part)
+        answered = answers[part]
+        assert answered
+        rows_of_parts.append(held_out[is_fair])
+        ours_of_parts.append(taken(answered, is_fair))
+    rows = np.concatenate(rows_of_parts)
+    if len(rows) < _FEWEST_ROWS_TO_COMPARE:
         raise NoComparisonError(
-            f"too few test rows are new to both models ({len(unseen)}, where {_FEWEST_ROWS_TO_COMPARE} are needed)"
+            f"too few test rows are new to both models ({len(rows)}, where {_FEWEST_ROWS_TO_COMPARE} are needed)"
         )
 
-    rows = splits.test[unseen]
     labels = splits.labels[rows]
     weights = splits.weights_of(rows)
     classes = run.manifest.classes
-    on_test = CandidateModels(run, prepared.workload.functions).evaluate(pick).on_test
-    assert on_test
-    ours = taken(on_test, unseen)
-    theirs = relabelled_predictions(previous_model, new_names, test[unseen].inputs, labels, classes)
+    ours = joined(ours_of_parts)
+    theirs = relabelled_predictions(previous_model, new_names, _inputs_of(rows, prepared), labels, classes)
     lead = lead_of(ours, theirs, labels, len(classes), run.results.score, splits.groups_of(rows), weights)
     their_figures = {f"test_{name}": value for name, value in figures_of(theirs, labels, len(classes), weights).items()}
     on_validation = {
@@ -183,13 +184,41 @@ def _comparison(
     return Comparison.model_validate(figures), figures_of(ours, labels, len(classes), weights)
 
 
+def _is_fair_to_both(
+    previous: RunSnapshot, functions: Functions, prepared: PreparedSearch, pick: Candidate, part: str
+) -> np.ndarray:
+    """Returns which rows of a held-out part neither model trained on, and both or neither know relatives of."""
+    splits = prepared.workload.dataset.splits
+    assert splits.digests is not None
+    assert splits.is_seen_before is not None
+    rows = splits.tested_parts()[part]
+    # This also raises the reason, where the previous run's rows cannot be told.
+    is_trained_on = sides_in(previous, functions, _inputs_of(rows, prepared)).is_seen
+    is_trained_on |= np.isin(splits.digests[rows], splits.digests[splits.training(exported_fold(pick))])
+    if part == "returning":
+        return ~is_trained_on & splits.is_seen_before[rows]
+    return ~is_trained_on & ~splits.is_seen_before[rows] & ~splits.related_to_training(rows)
+
+
+def _inputs_of(held_out: np.ndarray, prepared: PreparedSearch) -> Table:
+    """The rows lie in the source's own test part, which comes last, or else were drawn from its training part."""
+    if test := prepared.parts.get("test"):
+        first_row = len(prepared.workload.dataset.splits.labels) - len(test.labels)
+        return test.inputs[held_out - first_row]
+    return prepared.parts["train"].inputs[held_out]
+
+
 def _earlier_sides(previous: RunSnapshot, functions: Functions, table: Table, keys: np.ndarray) -> EarlierSides:
     """Where the previous run's rows cannot be told, all count as new. The comparison then says why there is none."""
     try:
         with log_level("ecoc_tune.inputs", logging.ERROR):
             sides = sides_in(previous, functions, table)
     except NoComparisonError:
-        return EarlierSides(np.zeros(len(table), bool), np.zeros(len(table), bool))
+        return EarlierSides.of_new_rows(len(table))
+
     trained_keys = previous.folder.splits().training_keys
-    has_a_trained_relative = trained_keys is not None and np.isin(keys, trained_keys).any(axis=1)
-    return EarlierSides(sides.is_trained | has_a_trained_relative, sides.is_test)
+    if trained_keys is None:
+        return sides
+    # Unrelated texts share a key now and then. The previous run compared its own test rows in full, so they stand.
+    has_a_seen_relative = np.isin(keys, trained_keys).any(axis=1) & ~sides.is_test
+    return sides._replace(is_seen=sides.is_seen | has_a_seen_relative)

@@ -15,7 +15,7 @@ from ecoc_tune.cluster.job_driver import as_submitted, current_job, require_same
 from ecoc_tune.errors import EcocTuneError, first_line, is_disk_full
 from ecoc_tune.inputs.dataset import Earlier
 from ecoc_tune.inputs.examples import Examples
-from ecoc_tune.inputs.sources.labelled import read_parts
+from ecoc_tune.inputs.sources.labelled import Known, read_parts
 from ecoc_tune.learners.user_code import Functions
 from ecoc_tune.report.progress import Progress
 from ecoc_tune.report.terminal import overview
@@ -75,12 +75,13 @@ def run_search(request: SearchRequest, executor: Executor) -> str:
     with Progress() as progress, ExitStack() as stack:
         if job:
             log.info(f"To watch it live, on your own machine: {job.ui_command}")
-        parts_by_keys: dict[str, dict[str, Examples]] = {}
+        readings: dict[tuple[str, bool], dict[str, Examples]] = {}
 
-        def read(keys: Data) -> dict[str, Examples]:
-            if repr(keys) not in parts_by_keys:
-                parts_by_keys[repr(keys)] = stack.enter_context(read_parts(keys, request.data))
-            return parts_by_keys[repr(keys)]
+        def read(keys: Data, known: Known | None) -> dict[str, Examples]:
+            reading = (repr(keys), known is None)
+            if reading not in readings:
+                readings[reading] = stack.enter_context(read_parts(keys, request.data, known=known))
+            return readings[reading]
 
         def prepare_after(stored: StoredRun | None) -> PreparedSearch:
             # A resumed run may have nothing left to train, and so no use for Ray.

@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 
-from ecoc_tune.encoders.image import PHOTO_FEATURES
+from ecoc_tune.encoders.image import has_photo_features
 from ecoc_tune.inputs.blocks import VALUES, slots_in
 from ecoc_tune.inputs.splits import Splits
 from ecoc_tune.learners.recipe import Problem, Recipe
@@ -48,12 +48,9 @@ class SearchSizer:
         self._n_classes = problem.n_classes
         self._recipe_space = recipe_space
         self._has_many_classes = has_many_classes(problem.n_classes)
-        self._has_terms = any(slot.is_sparse for slot in slots_in(problem.layouts.get(VALUES)))
+        self._has_terms = any(slot.has_terms for slot in slots_in(problem.layouts.get(VALUES)))
         self._folds = len(splits.folds)
-        self._weighs_ways = recipe_space is not None and any(
-            name.startswith(f"{PHOTO_FEATURES} ") for name in problem.layouts
-        )
-
+        self._weighs_ways = recipe_space is not None and has_photo_features(problem.layouts)
         self._costs = [recipe.cost(problem) for recipe in recipes]
         self._term_weights = max(cost.term_weights for cost in self._costs)
         known_seconds = [cost.seconds for cost in self._costs if cost.seconds is not None]
@@ -77,7 +74,7 @@ class SearchSizer:
         """Fills in the folds, the refit, the points, the budget and the pack size. A run keeps those that it had."""
         space = self._space
         splits = self._splits
-        adds_little = len(splits.validation) < _FEW_VALIDATION_ROWS * len(splits.train)
+        adds_little = len(splits.training(None)) - len(splits.train) < _FEW_VALIDATION_ROWS * len(splits.train)
         refit = space.refit if space.refit is not None else not (adds_little and self._has_many_classes)
         if stored and space.refit is None and stored.manifest.given.refit is None:
             refit = bool(stored.manifest.resolved.refit)

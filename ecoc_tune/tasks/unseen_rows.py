@@ -34,10 +34,17 @@ def sides_in(run: RunSnapshot, functions: Functions, table: Table) -> EarlierSid
         digests = possible_digests(with_own_source, run.manifest.input_format)
     except InputError as error:
         raise NoComparisonError(f"it cannot read the new data ({str(error).rstrip('.')})") from None
-    trained, tested = (
-        np.isin(digests, splits.digests[rows]).any(axis=1) for rows in (splits.training(None), splits.test)
+    known = splits.digests
+
+    def is_among(rows: np.ndarray) -> np.ndarray:
+        return np.asarray(np.isin(digests, known[rows]).any(axis=1))
+
+    return EarlierSides(
+        is_trained=is_among(np.concatenate([splits.train, splits.validation])),
+        is_seen=is_among(splits.training(None)),
+        is_test=is_among(splits.test),
+        is_returning=is_among(splits.tested_parts().get("returning", splits.test[:0])),
     )
-    return EarlierSides(np.asarray(trained), np.asarray(tested))
 
 
 def splits_with_digests(run: RunSnapshot, functions: Functions) -> Splits:
@@ -55,7 +62,7 @@ def splits_with_digests(run: RunSnapshot, functions: Functions) -> Splits:
 
 
 def relabelled_predictions(
-    model: Predictor, new_names: Mapping[str, str], inputs: Table, labels: np.ndarray, classes: Sequence[Any]
+    model: Predictor, new_names: Mapping[str, str | None], inputs: Table, labels: np.ndarray, classes: Sequence[Any]
 ) -> Predictions:
     """Returns the model's predictions as numbers of the new classes. Merged classes add their probabilities."""
     numbers, _ = match_labels(relabelled(np.array(model.description.classes), new_names), classes)

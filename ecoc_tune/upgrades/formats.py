@@ -21,8 +21,21 @@ _FORMAT_1_FILE_NAME = re.compile(r"(\d+)-(\w+\.outputs\.safetensors)")
 
 def upgraded_manifest(stored: Json, results: Callable[[], Json]) -> Json:
     """`results` gives those that were stored beside it."""
-    if stored["format_version"] >= 4:
-        return stored
+    manifest = stored
+    if stored["format_version"] < 4:
+        manifest = _manifest_as_format_4(manifest, results)
+    if stored["format_version"] < 5:
+        manifest = _manifest_as_format_5(manifest)
+    return manifest
+
+
+def _manifest_as_format_5(stored: Json) -> Json:
+    """Format 4 read neither a column of parts nor the names of Parquet files."""
+    spaces = {key: stored[key] | {"data": stored[key]["data"] | {"split": "none"}} for key in ("given", "resolved")}
+    return stored | spaces
+
+
+def _manifest_as_format_4(stored: Json, results: Callable[[], Json]) -> Json:
     manifest = _with_recipes_and_inputs(stored)
     manifest["default_network"] = "small_cnn" if stored["input_format"]["kind"] == "image" else "mlp"
     manifest["encoder_bytes"] = {_name_of(encoder): stored.get("shared_bytes", 0) for encoder in manifest["encoders"]}

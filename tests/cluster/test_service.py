@@ -165,7 +165,9 @@ def test_a_wrong_token_and_a_silent_address_each_get_one_line(cluster):
         assert "not-the-token" not in said[0], lines
 
 
-def test_an_old_cluster_is_refused_with_both_versions():
+def test_an_old_cluster_is_refused_with_both_versions(monkeypatch):
+    monkeypatch.setenv("RAY_AUTH_TOKEN", "any")
+
     class OldDashboard(http.server.BaseHTTPRequestHandler):
         def do_GET(self):
             self.send_response(200)

@@ -9,6 +9,7 @@ from types import SimpleNamespace
 from unittest import mock
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 import transformers
@@ -16,14 +17,25 @@ from PIL import Image
 
 import ecoc_tune
 from ecoc_tune.encoders import choice
+from ecoc_tune.encoders.image_networks import published
 from ecoc_tune.inputs.columns.image import DecodedImages
 from ecoc_tune.learners.families import image_presets
 from ecoc_tune.learners.worker import Worker
 from ecoc_tune.searching import ways
+from ecoc_tune.space.keys import Data
 from ecoc_tune.space.loading import load_space
 from ecoc_tune.tasks import features
 from ecoc_tune.tasks.preparing import prepare_afresh
-from tests.support import QUICK, messages, pictures, quick_space, write_encoder, write_pictures, write_timm
+from tests.support import (
+    QUICK,
+    load_dataset,
+    messages,
+    pictures,
+    quick_space,
+    write_encoder,
+    write_pictures,
+    write_timm,
+)
 
 POINT = {"n": "all", "learners": [2]}
 
@@ -112,7 +124,7 @@ def test_heads_that_are_right_already_spare_the_dearer_ways(search_here):
 def test_where_heads_err_every_way_is_tried_and_a_stopped_search_has_a_model(search_here):
     x, y = pictures(3, rows=30)
     y[::4] = (y[::4] + np.arange(len(y[::4])) % 2 + 1) % 3
-    space = {"data": {"folds": 1}, "training": {"epochs": 2}, "refit": False}
+    space = {"data": {"folds": 1, "group": "none"}, "training": {"epochs": 2}, "refit": False}
 
     def stop_at_pixels(worker, pack):
         if pack[0].recipe.network != "tabular":
@@ -197,7 +209,7 @@ def test_shots_that_only_an_encoder_relates_stay_on_one_side(search_here, monkey
     splits = run._snapshot.folder.splits()
     assert "shots of one thing" in run.grouped_by
     assert [Path(name).name for name in run.encoders] == ["vit"]
-    assert not set(things[splits.train]) & {*things[splits.validation], *things[splits.test]}
+    assert not set(things[splits.test]) & {*things[splits.train], *things[splits.validation]}
 
 
 @pytest.mark.parametrize(
@@ -209,3 +221,76 @@ def test_flips_stay_only_where_they_help(monkeypatch, errors, loser):
     state = SimpleNamespace(bank=SimpleNamespace(proposals=proposals), limits=SimpleNamespace(weighs_ways=True))
     monkeypatch.setattr(ways, "_errors_of", lambda recipes, state: errors)
     assert ways.out_of_the_running(state) == {"way_pilot", loser}
+
+
+@pytest.mark.parametrize("training", [{"augment": ["flip"]}, {"options": {"width": 2}}, {"options": {"hidden": [8]}}])
+def test_keys_that_name_no_network_keep_the_encoders_and_go_to_the_ways_that_have_them(training):
+    manifest = prepare_afresh(load_space({"data": {"source": "images"}, "training": training})).manifest
+    assert len(manifest.encoders) == 2
+    heads = [recipe for recipe in manifest.recipes if recipe.network == "tabular"]
+    (cnn, *_) = (recipe for recipe in manifest.recipes if recipe.network == "small_cnn")
+    assert heads
+    assert not any(head.augment for head in heads)
+    assert (cnn.augment == ["flip"]) == ("augment" in training)
+    assert (cnn.options["width"] == 2) == ("width" in training.get("options", {}))
+    assert (heads[0].options["hidden"] == [8]) == ("hidden" in training.get("options", {}))
+
+
+def test_a_named_mlp_on_photo_features_gets_the_gentle_defaults_of_a_head():
+    space = {"data": {"source": "images", "encoder": "net"}, "training": {"network": "tabular"}}
+    (recipe,) = prepare_afresh(load_space(space)).manifest.recipes
+    assert (recipe.lr, recipe.options["frequencies"]) == (3e-3, 0)
+
+
+@pytest.mark.parametrize(("foreign_rows", "expected"), [(2, "encoder"), (30, "any_language")])
+@pytest.mark.parametrize("alphabet", ["бгджзилф", "qrstuvwx"])
+def test_a_minority_of_foreign_texts_decides_the_language(monkeypatch, alphabet, foreign_rows, expected):
+    def tokens_in_a_word(name, texts):
+        return np.array([2.0 if text[0] in alphabet and name.endswith("encoder") else 1.1 for text in texts])
+
+    monkeypatch.setattr(choice, "_FOR_ANY_LANGUAGE", str(Path(write_encoder("any_language")).absolute()))
+    monkeypatch.setattr(choice, "_tokens_in_a_word", tokens_in_a_word)
+    pd.concat([messages(alphabet=alphabet)[:foreign_rows], messages()[foreign_rows:]]).to_csv("rows.csv", index=False)
+    assert encoders_of(TEXT) == [expected]
+
+
+def test_a_cache_that_cannot_be_written_does_not_stop_the_search(search_here, monkeypatch):
+    Path("file").touch()
+    monkeypatch.setenv("ECOC_TUNE_SHARDS", str(Path("file/shards").absolute()))
+    search_here(quick_space(data=TEXT | {"encoder": "encoder"}, space=POINT))
+    assert "Point ECOC_TUNE_SHARDS at" in Path("run/search.log").read_text()
+
+
+def test_a_stopped_search_whose_time_is_spent_concludes_with_its_bank(search_here):
+    x, y = pictures(3, rows=30)
+    y = np.random.default_rng(0).permutation(y)
+    space = {"data": {"folds": 1}, "training": {"epochs": 2}}
+
+    def stop_at_pixels(worker, pack):
+        if pack[0].recipe.network != "tabular":
+            raise KeyboardInterrupt
+        return Worker.train(worker, pack)
+
+    with pytest.raises(KeyboardInterrupt):
+        search_here(space, data=(x, y), train=stop_at_pixels)
+    run = search_here(space | {"budget": {"time": 0.01}}, data=(x, y), train=lambda *_: pytest.fail("it trained"))
+    assert run.state == "finished"
+    assert "since the time budget of 0.01 s is used up" in run.verdict.sentence
+    assert "forecast" not in str(run)
+
+
+@pytest.mark.parametrize(
+    "processor",
+    [
+        lambda: transformers.MobileViTImageProcessor(size={"shortest_edge": 32}, crop_size=32),
+        lambda: transformers.ViTImageProcessor(size={"height": 32, "width": 32}, do_normalize=False),
+        lambda: transformers.ViTImageProcessor(size={"height": 32, "width": 32}, image_mean=[0.1, 0.2, 0.3]),
+    ],
+)
+def test_a_network_sees_the_pixels_that_its_processor_gives(processor):
+    processor().save_pretrained("vit")
+    x, y = pictures(3, side=32)
+    x[..., 0] //= 3
+    scaler = published("./vit", None).scaler(load_dataset(Data(), (x, y)).input_format.images)
+    expected = processor()(list(x), return_tensors="np")["pixel_values"]
+    np.testing.assert_allclose(scaler(torch.tensor(x)), expected, atol=1e-4)

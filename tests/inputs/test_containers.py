@@ -82,7 +82,7 @@ def test_parquet_parts_with_other_schemas_are_unified():
 
 
 def test_json_lines_are_read_as_the_same_rows_are_as_dicts(monkeypatch):
-    monkeypatch.setattr("ecoc_tune.inputs.sources.tables._JSON_CHARACTERS_AT_ONCE", 1000)
+    monkeypatch.setattr("ecoc_tune.inputs.sources.records._CHARACTERS_AT_ONCE", 1000)
     records = table(2, 30, names=["2020-01-01", "2021-01-01"]).to_dict("records")
     records[3]["a"] = float("nan")
     records[50]["b"] = str(records[50]["b"])

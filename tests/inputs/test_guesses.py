@@ -106,8 +106,8 @@ def test_html_is_read_as_its_text_and_cut_texts_are_named(caplog):
     style = ".a { margin: 0; font-family: Arial, serif; }\n" * 300
     mail = f"<html><head><style>{style}</style></head><body><p>" + texts + "</p></body></html>"
     np.testing.assert_array_equal(matrix(fitted(mail)), matrix(fitted(texts)))
-    assert "is long" not in caplog.text
-    fitted("padding " * 1300 + texts)
+    assert "long" not in caplog.text
+    load_dataset(Data(label="kind"), {"train": messages(), "test": messages().assign(text="padding " * 1300)})
     assert "only its first 10,000 characters are read" in caplog.text
 
 

@@ -94,7 +94,7 @@ def test_mixed_sizes_read_alike_in_training_and_prediction(tmp_path):
 
 
 def test_a_folder_without_classes_is_explained(tmp_path):
-    with pytest.raises(InputError, match="one folder of images for each class"):
+    with pytest.raises(InputError, match="one folder of images or of"):
         load(write_pictures(tmp_path / "images") / "a")
 
 

@@ -1,4 +1,4 @@
-"""Related rows stay on one side of every split, and rows that are merely alike are not taken for them."""
+"""Test rows have no relatives among the training and validation rows, and rows that are merely alike are unrelated."""
 
 import json
 import re
@@ -16,18 +16,11 @@ from tests.support import blobs, load_dataset, messages, quick_space, table
 RNG = np.random.default_rng(0)
 
 
-def sides_of(dataset):
-    """Returns [m] 0 for training, a fold's number from 1, or -1 for test."""
+def share_of_strangers(dataset, truth):
+    """Of the test rows, to the learners that score them."""
     splits = dataset.splits
-    sides = np.zeros(len(splits.labels), int)
-    for fold in splits.folds:
-        sides[splits.held_out(fold)] = fold + 1
-    sides[splits.test] = -1
-    return sides
-
-
-def share_kept_together(dataset, truth):
-    return (pd.Series(sides_of(dataset)).groupby(np.asarray(truth)).nunique() == 1).mean()
+    truth = np.asarray(truth)
+    return 1 - np.isin(truth[splits.test], truth[np.r_[splits.train, splits.validation]]).mean()
 
 
 def subjects(noise=0.05):
@@ -52,12 +45,12 @@ RELATED = {
 
 @pytest.mark.parametrize("folds", [1, 3])
 @pytest.mark.parametrize("reason", RELATED)
-def test_related_rows_stay_together_unless_that_is_turned_off(reason, folds):
+def test_test_rows_are_strangers_unless_that_is_turned_off(reason, folds):
     frame, truth = RELATED[reason]()
     dataset = load_dataset(Data(label="kind", folds=folds), frame)
     assert dataset.grouped_by == [reason]
-    assert share_kept_together(dataset, truth) > 0.97
-    assert share_kept_together(load_dataset(Data(label="kind", folds=folds, group="none"), frame), truth) < 0.7
+    assert share_of_strangers(dataset, truth) > 0.97
+    assert share_of_strangers(load_dataset(Data(label="kind", folds=folds, group="none"), frame), truth) < 0.7
 
 
 @pytest.mark.parametrize(
@@ -81,8 +74,8 @@ def test_very_many_groups_are_split_as_rows_are():
     frame = pd.concat([table(rows=600)] * 2)
     for folds in (1, 3):
         dataset = load_dataset(Data(label="kind", folds=folds), frame)
-        assert share_kept_together(dataset, np.arange(7200) % 3600) == 1
-        assert np.bincount(dataset.splits.labels[dataset.splits.test]).tolist() == [240] * 6
+        assert share_of_strangers(dataset, np.arange(7200) % 3600) == 1
+        assert np.bincount(dataset.splits.labels[dataset.splits.test]).tolist() == [120] * 6  # and as many copies
 
 
 def write_clips(name_of, noise=4):
@@ -102,7 +95,7 @@ def write_clips(name_of, noise=4):
 def test_frames_of_a_clip_stay_together(in_shards, monkeypatch):
     truth = write_clips(lambda clip, frame: f"{RNG.integers(10**9):09}")
     monkeypatch.setattr("ecoc_tune.inputs.columns.image.has_room", lambda size: not in_shards)
-    assert share_kept_together(load_dataset(Data(source="frames")), truth) == 1
+    assert share_of_strangers(load_dataset(Data(source="frames")), truth) == 1
 
 
 @pytest.mark.parametrize(
@@ -118,7 +111,7 @@ def test_names_group_frames_that_differ_too_much_for_the_pixels_alone(name, grou
     truth = write_clips(name.format, noise=50)
     dataset = load_dataset(Data(source="frames", group=group))
     assert dataset.grouped_by == [reason or group]
-    assert share_kept_together(dataset, truth) == 1
+    assert share_of_strangers(dataset, truth) == 1
 
 
 def test_test_rows_are_later_and_of_new_groups_or_an_error_says_why():

@@ -1,5 +1,6 @@
 """The check of new input."""
 
+import io
 from pathlib import Path
 
 import numpy as np
@@ -7,9 +8,12 @@ import pandas as pd
 import pytest
 from fastapi.testclient import TestClient
 
-from ecoc_tune import create_app, load_model
+from ecoc_tune import create_app, evaluate, load_model
 from ecoc_tune.errors import InputError
-from tests.support import pictures, quick_space
+from ecoc_tune.inputs.blocks import PIXELS, Blocks
+from ecoc_tune.model.shift import ShiftCheck
+from ecoc_tune.space.keys import Data
+from tests.support import load_dataset, pictures, quick_space
 
 TRAINING = {"network": "tabular", "options": {"hidden": [32], "frequencies": 0}, "epochs": 30}
 
@@ -101,3 +105,34 @@ def test_inverted_images_and_swapped_colours_are_refused(search_here):
 def test_a_total_or_a_rule_in_a_file_gets_an_empty_answer(export):
     Path("new.csv").write_text(NEW[:5].to_csv(index=False) + "---,---,---,---,---\nTotal,8000,,,\n")
     assert [label is None for label in load_model(export).predict("new.csv")] == [False] * 5 + [True] * 2
+
+
+@pytest.mark.parametrize("copes", [True, False])
+def test_dim_images_are_answered_where_the_model_copes(copes):
+    x, y = pictures(rows=20)
+    check = ShiftCheck(
+        load_dataset(Data(), (x, y)).input_format,
+        lambda blocks: np.eye(2)[(blocks[PIXELS].mean(axis=(1, 2, 3)) > 40) * (not copes) * 1],
+    )
+    check.add(Blocks({PIXELS: x // 4}))
+    assert bool(check.unlike_rows()) != copes
+
+
+def test_rows_of_bare_commas_get_no_answer_and_raise_no_alarm(export, run_command):
+    Path("new.csv").write_text(NEW[:5].to_csv(index=False) + ",,,,\n" * 40)
+    status, out, err = run_command("predict", export, "new.csv", "--top", 2)
+    assert (status, err) == (0, "")
+    assert [line == ",,," for line in out.splitlines()[1:]] == [False] * 5 + [True] * 40
+
+
+def test_a_row_that_goes_to_a_person_keeps_all_its_candidates(export, run_command):
+    NEW.to_csv("new.csv", index=False)
+    answers = pd.read_csv(io.StringIO(run_command("predict", export, "new.csv", "--top", 3, "--min-probability", 1)[1]))
+    assert answers.label.isna().any()
+    expected, _ = load_model(export).predict_top("new.csv", 3)
+    np.testing.assert_array_equal(answers[["label_1", "label_2", "label_3"]], expected)
+
+
+def test_evaluating_on_other_classes_is_refused(export):
+    with pytest.raises(InputError, match="None of the classes"):
+        evaluate(export, NEW.assign(kind=NEW.kind + 10))

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from ecoc_tune.report.charts import score_against_diversity
 from ecoc_tune.space.keys import Data
 from tests.support import QUICK, load_dataset, messages, quick_space, table
 
@@ -70,3 +71,49 @@ def test_a_class_that_first_occurs_in_validation_rows_leaves_the_others_calibrat
     usual = rows[480:][rows.kind[480:] != "late"]
     confidence = model.predict_proba(usual).max(axis=1).mean()
     assert confidence == pytest.approx((model.predict(usual) == usual.kind).mean(), abs=0.08)
+
+
+def test_one_or_two_missed_rows_support_no_claim_about_a_class(search_here):
+    rows = table(rows=100)
+    rows.loc[np.flatnonzero(rows.kind == "class 0")[:5], "kind"] = "rare"
+    run = search_here(SPACE | {"space": {"n": [7], "learners": [2]}}, data=rows)
+    assert "never predicted" not in run.verdict.sentence
+
+
+NOISE = table(rows=100).assign(kind=np.random.default_rng(0).permutation(np.arange(600) % 6))
+
+
+@pytest.mark.parametrize(
+    ("data", "keys", "cause"),
+    [
+        (NOISE.assign(kind=NOISE.kind.where(np.arange(600) % 8 == 0, 0)), {}, "has 90% of the rows"),
+        (NOISE.assign(ticket_id=range(600)), {}, "left out: 'ticket_id'"),
+        (NOISE, {}, "Your training keys"),
+        ({"train": ROWS, "test": ROWS.assign(kind=np.roll(ROWS.kind, 1))}, {"group": "none"}, "same names or numbers"),
+        ({"train": ROWS, "test": table(seed=1)[:2]}, {}, "2 test rows are too few"),
+    ],
+)
+def test_the_advice_on_a_useless_model_names_its_cause(search_here, data, keys, cause):
+    run = search_here(SPACE | {"data": SPACE["data"] | keys}, data=data)
+    assert run.verdict.sentence.startswith("Do not ship")
+    assert cause in run.verdict.sentence
+
+
+def test_weighted_scores_say_so(search_here):
+    run = search_here(SPACE | {"data": SPACE["data"] | {"weight": "w"}}, data=ROWS.assign(w=np.arange(240) % 5 + 1))
+    assert "weighted" in str(run)
+
+
+def test_a_plain_pick_is_set_beside_the_best_code(search_here):
+    run = search_here(SPACE | {"space": {"n": [3, 6], "learners": [1, 8]}, "tolerance": 0.9}, data=NOISE)
+    code = run.candidates.query("n == 3").accuracy.max()
+    assert (run.best.n, run.best.learners) == (6, 1)
+    assert f"N=3, L=8, has a validation accuracy of {code:.2%}" in run.verdict.sentence
+    assert ("no code that was tried did better" in run.verdict.sentence) == (code <= run.best.accuracy)
+
+
+def test_the_front_is_drawn_on_the_score(search_here):
+    run = search_here(SPACE | {"score": "log_loss"}, data=ROWS)
+    chart = score_against_diversity(run._results)
+    assert chart["data"][0]["y"] == run.candidates.log_loss.tolist()
+    assert "Log-loss against diversity" in run.report().read_text(encoding="utf-8")

@@ -12,6 +12,7 @@ import pytest
 
 from ecoc_tune import EcocTuneError, InputError, load_model
 from ecoc_tune.report.predictions import csv_line
+from ecoc_tune.space.loading import with_names_for_paths
 from tests.seeded import write_trunk
 from tests.support import blobs, encoded_matrix, messages, pictures, quick_space, table, write_pictures, write_space
 
@@ -161,3 +162,21 @@ def test_an_export_holds_no_word_of_a_single_row(search_here):
     pickled = pickle.dumps([run, run.model()])
     assert [secret for secret in secrets if secret.encode() in exported + pickled] == []
     assert b"north" in exported  # a common level, which shows that the search for words can find them
+
+
+def test_test_scores_are_all_from_before_the_refit(search_here):
+    data = {"train": blobs(), "test": (X_TEST, Y_TEST)}
+    tables = [
+        pd.read_csv(search_here(quick_space(refit=refit), data=data).export("out", test_scores=True) / "candidates.csv")
+        for refit in (False, True)
+    ]
+    pd.testing.assert_frame_equal(*(rows.filter(like="test_") for rows in tables))
+
+
+def test_parts_of_one_name_stay_two_files():
+    keys = {"data": {"source": "/home/set/train/data.csv", "test": "/home/set/test/data.csv", "encoder": "/home/bert"}}
+    assert with_names_for_paths(keys)["data"] == {
+        "source": "./train/data.csv",
+        "test": "./test/data.csv",
+        "encoder": "./bert",
+    }

@@ -1,6 +1,7 @@
 """`retrain`, `n: all`, `data.relabel` and `data.weight`."""
 
 import json
+import re
 import shutil
 from pathlib import Path
 
@@ -159,3 +160,18 @@ def test_data_that_lack_most_old_classes_do_not_replace_the_model(previous):
     run = ecoc_tune.retrain(previous, NEW[NEW.kind >= "class 3"], out="new")
     assert run.retraining.replace is False
     assert "lack most of its classes" in run.retraining.sentence
+    assert run.verdict.ship == "previous_model"
+    assert str(run).startswith("Keep the previous model.")
+    page = run.report().read_text(encoding="utf-8")
+    assert re.search(r'<header class="worse">.*<h1>Keep the previous model.</h1>', page)
+    assert "Ship the pick" not in page + str(run)
+
+
+def test_texts_that_share_common_words_stay_test_rows(search_here, without_ray):
+    rng = np.random.default_rng(0)
+    words = [f"w{number}x" for number in range(14)]
+    texts = [" ".join([*rng.choice(words, 6, replace=False), f"only{row}"]) for row in range(400)]
+    rows = pd.DataFrame({"text": texts, "kind": np.arange(400) % 4})
+    previous = search_here(quick_space(data={"label": "kind"}, space={"n": "all", "learners": [1]}), data=rows)
+    again = ecoc_tune.retrain(previous, rows, out="again")
+    np.testing.assert_array_equal(again._snapshot.folder.splits().test, previous._snapshot.folder.splits().test)

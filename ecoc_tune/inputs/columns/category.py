@@ -101,3 +101,20 @@ class Category(Column):
             counts = Counter(hashes)
             tables.append({known: place for place, known in enumerate(hashes) if counts[known] == 1})
         return tables
+
+
+class Subjects(Category):
+    """The ids of patients, vendors or the like. New rows may be of the same ones, or all of new ones."""
+
+    kind: str = "subjects"
+
+    @classmethod
+    def fit(cls, cells: Cells, train: np.ndarray) -> Self | None:
+        fitted = super().fit(cells, train)
+        if fitted is None:
+            return None
+        hashed = [cls.hashes_of(level) if isinstance(level, str) else level for level in fitted.levels]
+        return fitted.model_copy(update={"levels": hashed, "expected_new": 1.0})
+
+    def slots(self) -> list[Slot]:
+        return [Slot(levels=len(self.levels), names_subjects=True)]

@@ -36,13 +36,13 @@ class Items(Column):
             return None
         if share(text[0] + text[-1] == "[]" for text in cells.sample) > 0.9:
             return "lists in brackets"
-        rows = [cls._keys(_items(text)) for text in cells.sample]
+        rows = [cls._keys(items_in(text)) for text in cells.sample]
         if share(len(row) > 1 for row in rows) < 0.05:
             return None
         if np.mean([_words_in(item) for row in rows for item in row]) > _MOST_WORDS_IN_AN_ITEM:
             return None
         # Items come back in other company, which the parts of a sentence or of `Smith, John` as a whole do not.
-        mentions = [item for text in cells.distinct[1][:20_000] for item in cls._keys(_items(text))]
+        mentions = [item for text in cells.distinct[1][:20_000] for item in cls._keys(items_in(text))]
         return f"lists of {len(set(mentions)):,} items" if len(set(mentions)) < 0.9 * len(mentions) else None
 
     @classmethod
@@ -71,7 +71,7 @@ class Items(Column):
             codes = np.arange(len(rows))
         else:
             codes, texts = cells.distinct
-            rows = [_items(text) for text in texts]
+            rows = [items_in(text) for text in texts]
         return codes, [cls._keys(row) for row in rows]
 
     @staticmethod
@@ -88,7 +88,7 @@ def _words_in(item: str) -> float:
     return words if item.isascii() else max(words, len(item) / 8)  # some scripts have no spaces
 
 
-def _items(text: str) -> list[str]:
+def items_in(text: str) -> list[str]:
     is_bracketed = text.startswith("[") and text.endswith("]")
     if not is_bracketed:
         return _SEPARATOR.split(text)

@@ -19,7 +19,8 @@ from ecoc_tune.inputs.columns.vocabulary import MANY_ROWS_CUT, Vocabulary
 from ecoc_tune.inputs.table import Cells
 from ecoc_tune.inputs.values import without_marks
 
-MOST_CHARACTERS = 10_000
+_USUAL_CHARACTERS = 10_000
+_MOST_FITTED_CHARACTERS = 200_000_000
 
 # Scripts without spaces go a character at a time, so that pairs of words are pairs of characters.
 _STANDS_ALONE = r"([^\p{L}\p{M}\p{N}\s]|[\p{Han}\p{Hiragana}\p{Katakana}])"
@@ -43,12 +44,14 @@ class Text(Column):
     kind: str = "text"
     words: Vocabulary  # and pairs of them
     characters: Vocabulary  # runs of 2 to 5 within a word
+    # Of a cell. Training cells are read whole, and the bound keeps a huge request from taking the server's memory.
+    most_characters: int = _USUAL_CHARACTERS
 
     @classmethod
     def recognises(cls, cells: Cells) -> str | None:
         if not cells.is_text or share(any(map(_is_letter_or_emoji, text)) for text in cells.sample) < 0.5:
             return None
-        rows = cls._words(map(cls.readable, cells.sample))
+        rows = cls._words(cls.readable(text)[:_USUAL_CHARACTERS] for text in cells.sample)
         words = np.mean([sum(1 + len(word) // 15 for word in row if _is_letter_or_emoji(word[0])) for row in rows])
         if words >= 5:
             most_categories = 10.0
@@ -62,7 +65,9 @@ class Text(Column):
 
     @classmethod
     def fit(cls, cells: Cells, train: np.ndarray, text_columns: int = 1) -> Self | None:
-        texts = cells.texts[train[:: 1 + len(train) // _MOST_FITTED_ROWS]]
+        texts = cells.texts[train]
+        lengths = list(map(len, texts))
+        texts = texts[:: 1 + max(len(train) // _MOST_FITTED_ROWS, sum(lengths) // _MOST_FITTED_CHARACTERS)]
         rows = cls._words(map(cls.readable, texts))
         if not any(rows):
             return None
@@ -73,13 +78,16 @@ class Text(Column):
             name=cells.name,
             words=Vocabulary.fit(map(_word_grams, rows), most),
             characters=Vocabulary.fit((set().union(*map(grams, row)) for row in rows), most),
+            most_characters=max(2 * max(lengths), _USUAL_CHARACTERS),
         )
 
     def encode(self, cells: Cells) -> np.ndarray:
         texts = [self.readable(text) for text in cells.texts]
-        is_long = np.array([len(text) > MOST_CHARACTERS for text in texts])
+        is_long = np.array([len(text) > self.most_characters for text in texts])
         if is_long.mean() >= MANY_ROWS_CUT:
-            cells.warn_once("long", is_long, f"is long, so only its first {MOST_CHARACTERS:,} characters are read.")
+            complaint = f"is very long, so only its first {self.most_characters:,} characters are read."
+            cells.warn_once("long", is_long, complaint)
+        texts = [text[: self.most_characters] for text in texts]
 
         @functools.lru_cache(_CACHED_WORDS)
         def places_in(word: str) -> set[int]:
@@ -87,7 +95,7 @@ class Text(Column):
 
         encoded = np.empty((len(texts), self.words.width + self.characters.width), np.float32)
         is_cut = np.empty(len(texts), bool)
-        characters_before = np.cumsum([0, *(min(len(text), MOST_CHARACTERS) + 1 for text in texts[:-1])])
+        characters_before = np.cumsum([0, *(len(text) + 1 for text in texts[:-1])])
         _, starts = np.unique(characters_before // _CHARACTERS_AT_ONCE, return_index=True)
         for piece in itertools.starmap(slice, itertools.pairwise([*starts, len(texts)])):
             rows = self._words(texts[piece])
@@ -115,7 +123,7 @@ class Text(Column):
 
     @classmethod
     def _words(cls, texts: Iterable[str]) -> list[list[str]]:
-        lowered = pa.array([cls._normalised(text[:MOST_CHARACTERS]) for text in texts], pa.string())
+        lowered = pa.array([cls._normalised(text) for text in texts], pa.large_string())
         spaced = pc.replace_substring_regex(lowered, _STANDS_ALONE, r" \1 ")
         return [text.split() for text in spaced.to_pylist()]
 

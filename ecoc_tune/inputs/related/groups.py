@@ -1,6 +1,7 @@
 """One group for each row, from the user's `data.group` and from every relation that the data show."""
 
 import dataclasses
+import logging
 from dataclasses import dataclass
 from typing import Any
 
@@ -22,6 +23,8 @@ from ecoc_tune.inputs.related.near import Neighbours, named_alike, near_rows, sh
 from ecoc_tune.inputs.table import Cells
 from ecoc_tune.inputs.values import canonical
 from ecoc_tune.space.keys import Data
+
+log = logging.getLogger(__name__)
 
 _NOTHING = np.zeros((2, 0), int)
 _MOST_FEATURES_COMPARED = 256
@@ -52,8 +55,16 @@ def find_groups(
 
     compared = _Compared(parts, kinds, pixels, spec, features)
     training_rows = len(parts["train"].labels)
-    links = compared.links(labels)
-    in_training = links if training_rows == rows else compared.links(labels[:training_rows])
+    in_training, left_out = _joinable(compared.links(labels[:training_rows]), training_rows, spec.group_column)
+    for reason in left_out:
+        log.warning(
+            f"Rows that are related by {reason!r} are not kept together, since most rows would then be one group. "
+            "So the scores are for rows that have such relatives in training."
+        )
+    links = in_training
+    if training_rows < rows:
+        of_all_parts = {reason: found for reason, found in compared.links(labels).items() if reason not in left_out}
+        links = _without_repeats(of_all_parts, rows)
     numbers = groups_of(np.hstack([_NOTHING, *(found.pairs for found in in_training.values())]), rows)
 
     # A row of another part joins the group of a training row that it is related to.
@@ -133,7 +144,7 @@ class _Compared:
                 links |= named_alike(self._files[:rows], labels, neighbours.nearest)
             if self._features is not None:
                 links["shots of one thing"] = shots_of_one_thing(self._features[:rows], classes)
-        return _without_repeats(links, rows)
+        return links
 
     def _add(self, name: str, kind: Kind, parts: list[Cells]) -> None:
         if kind.column is Images:
@@ -173,6 +184,24 @@ def _keys_of_cells(parts: list[Cells]) -> np.ndarray:
             codes, texts = cells.distinct
             keys.append(keys_of_texts([" ".join(canonical(text).lower().split()) for text in texts])[codes])
     return np.concatenate(keys)
+
+
+def _joinable(links: dict[str, Links], rows: int, declared: str | None) -> tuple[dict[str, Links], list[str]]:
+    """Returns the relations that can all be kept together, and the reasons of those that would link most rows.
+
+    Two columns of ids, such as customers and merchants, usually do that. The one with the smaller groups then stays.
+    """
+    left_out = []
+    pairs = links[declared].pairs if declared else _NOTHING
+    most_rows = max(rows / 2, np.bincount(groups_of(pairs, rows)).max())
+    for reason in sorted(links.keys() - {declared}, key=lambda reason: (links[reason].pairs.size, reason)):
+        joined = np.hstack([pairs, links[reason].pairs])
+        if np.bincount(groups_of(joined, rows)).max() > most_rows:
+            left_out.append(reason)
+        else:
+            pairs = joined
+    kept = {reason: found for reason, found in links.items() if reason not in left_out}
+    return _without_repeats(kept, rows), left_out
 
 
 def _without_repeats(links: dict[str, Links], rows: int) -> dict[str, Links]:

@@ -5,12 +5,14 @@ import io
 import itertools
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import TextIO
 
 import pyarrow as pa
 
-from ecoc_tune.errors import InputError, nearest_hint
+from ecoc_tune.errors import InputError
+from ecoc_tune.inputs.table import no_such_column
 from ecoc_tune.inputs.values import folded
 
 _NO_SEPARATOR = "\x1f"
@@ -21,19 +23,25 @@ _LONGEST_LINE = 1 << 24  # characters, and so the limit for a cell too
 
 
 def lines_of(path: Path, origin: str, encoding: str | None) -> Iterator[str]:
-    """Yields the lines of a text file that may be compressed."""
+    with opened_text(path, origin, encoding) as file:
+        for number in itertools.count(1):
+            line = file.readline(_LONGEST_LINE + 1)
+            if not line:
+                return
+            if len(line) > _LONGEST_LINE:
+                raise InputError(
+                    f"{origin}, line {number}, is longer than the limit of {_LONGEST_LINE:,} characters "
+                    "for a line or a cell. Shorten or remove it."
+                )
+            yield line
+
+
+@contextmanager
+def opened_text(path: Path, origin: str, encoding: str | None) -> Iterator[TextIO]:
+    """Opens a text file that may be compressed."""
     try:
         with io.TextIOWrapper(pa.input_stream(path), encoding or "utf-8-sig", newline="") as file:
-            for number in itertools.count(1):
-                line = file.readline(_LONGEST_LINE + 1)
-                if not line:
-                    return
-                if len(line) > _LONGEST_LINE:
-                    raise InputError(
-                        f"{origin}, line {number}, is longer than the limit of {_LONGEST_LINE:,} characters "
-                        "for a line or a cell. Shorten or remove it."
-                    )
-                yield line
+            yield file
     except UnicodeError:
         raise InputError(
             f"{origin} is not {encoding or 'UTF-8'} text. Save it as CSV UTF-8, or set "
@@ -160,6 +168,5 @@ def _find_header(lines: list[str], wanted: Collection[str], origin: str) -> tupl
         raise InputError(f"{origin} is empty.")
     (named, *_), separator, header, line = max(candidates, key=lambda candidate: candidate[0])
     if wanted and not named:
-        name = next(iter(wanted))
-        raise InputError(f"{origin} has no column {name!r}. {nearest_hint(name, header)}")
+        raise no_such_column(origin, next(iter(wanted)), header)
     return (separator if len(header) > 1 else _NO_SEPARATOR), header, line

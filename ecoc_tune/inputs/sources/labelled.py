@@ -3,27 +3,50 @@
 import dataclasses
 import logging
 import os
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pandas as pd
+import pyarrow as pa
 from PIL import Image
 
 from ecoc_tune.errors import InputError, nearest_hint, some_of
-from ecoc_tune.inputs.examples import Examples, from_pair, from_table, label_column, relabelled, without_weightless_rows
+from ecoc_tune.inputs.documents import files_named_in
+from ecoc_tune.inputs.examples import (
+    Examples,
+    from_pair,
+    from_table,
+    with_meant_labels,
+    without_weightless_rows,
+)
+from ecoc_tune.inputs.input_format import InputFormat, Label
+from ecoc_tune.inputs.label_cells import columns_of_classes, labels_from_columns
 from ecoc_tune.inputs.locations import local_path
+from ecoc_tune.inputs.photos import names_images
 from ecoc_tune.inputs.sources.arrays import read_npz
-from ecoc_tune.inputs.sources.image_folders import local_folder, parts_of_folder, remote_image_folder
+from ecoc_tune.inputs.sources.class_folders import local_folder, parts_of_folder, remote_image_folder
+from ecoc_tune.inputs.sources.hugging_face import arrow_table_of, is_dataset, with_class_names
+from ecoc_tune.inputs.sources.layouts import (
+    files_by_part,
+    has_label,
+    has_labels_in_tables,
+    tables_below,
+    tables_by_split_column,
+)
 from ecoc_tune.inputs.sources.named import read_named
 from ecoc_tune.inputs.sources.parquet import parquet_parts
-from ecoc_tune.inputs.sources.tables import TABLE_FILES, read_table, table_path, tables_beside_photos
+from ecoc_tune.inputs.sources.tables import (
+    TABLE_FILES,
+    is_columnar,
+    is_table,
+    read_table,
+    table_path,
+)
 from ecoc_tune.inputs.sources.unlabelled import is_frame
-from ecoc_tune.inputs.table import PART_OF_NAME, ReadOptions, Table
-from ecoc_tune.inputs.values import as_text, canonical, spelling_key
+from ecoc_tune.inputs.table import PART_OF_NAME, ReadOptions, Table, parts_of_words
 from ecoc_tune.space.keys import Data
 from ecoc_tune.space.loading import DATA_SET_NAMES, is_remote
 from ecoc_tune.temporary import log_level
@@ -34,9 +57,26 @@ PARTS = ("train", "validation", "test")
 _ARRAY_SUFFIXES = {"": "train", **{f"_{name}": part for name, part in PART_OF_NAME.items()}}
 
 
+@dataclass(frozen=True)
+class Known:
+    """What a run or a model has settled about its data. Labelled rows are read for it without guessing again."""
+
+    classes: Sequence[Label]
+    kinds: Mapping[str, str]  # of the columns that could be taken for something else, such as for paths
+
+    @staticmethod
+    def of(classes: Sequence[Label], input_format: InputFormat) -> "Known":
+        kinds = {
+            name: finding.kind
+            for name, finding in input_format.findings.items()
+            if finding.kind in ("image", "text", "category", "id") and name not in input_format.documents
+        }
+        return Known(classes, kinds)
+
+
 @contextmanager
 def read_parts(
-    spec: Data, given: Any, *, to_train: bool = True, as_typed: Collection[str] = ()
+    spec: Data, given: Any, *, known: Known | None = None, to_train: bool = True, as_typed: Collection[str] = ()
 ) -> Iterator[dict[str, Examples]]:
     """`given` is the `data` argument of a Python caller. Downloaded and unpacked files last for the block.
 
@@ -44,106 +84,192 @@ def read_parts(
     """
     if given is None and spec.source is None:
         raise InputError("data.source is required: a data set's name, an image folder, an .npz file or a table.")
+
     with ExitStack() as cleanup:
-        reader = _Reader(spec, as_typed, cleanup)
-        parts = reader.read(spec.source if given is None else given, "data")
+        reader = _Reader(spec, known, as_typed, cleanup)
+        parts = reader.labelled_parts(spec.source if given is None else given, "data")
         for part, choice in (("validation", spec.validation), ("test", spec.test)):
             if isinstance(choice, str):
-                found = reader.read(choice, part)
+                found = reader.labelled_parts(choice, part)
                 parts[part] = found[part] if part in found else next(iter(found.values()))
             elif choice is not None and parts.pop(part, None) is not None:
                 log.warning(f"data.{part} is a fraction, so the source's own {part} part is not used.")
+
         if to_train and "train" not in parts:
             raise InputError(f"{spec.source or 'data'} has no training part, only {some_of(parts)}.")
-        if to_train:
-            _check_named_things(spec, parts["train"])
-        for part, examples in parts.items():
-            examples = without_weightless_rows(examples)
-            parts[part] = dataclasses.replace(
-                examples, labels=relabelled(examples.labels, spec.relabel, is_exact=spec.exact_labels)
+        if to_train and spec.weight and parts["train"].weights is None:
+            train = parts["train"]
+            hint = nearest_hint(spec.weight, train.whole_table.columns) if train.whole_table else ""
+            raise InputError(
+                f"data.weight: {train.origin} has no column or array named {spec.weight!r}. {hint}".strip()
             )
-        yield {part: parts[part] for part in PARTS if part in parts}
+        yield {part: without_weightless_rows(parts[part]) for part in PARTS if part in parts}
 
 
 def files_read_in(source: Path, spec: Data) -> list[Path]:
     """Returns the files that a search reads, if its source is this folder or table."""
-    table = table_path(source)
-    tables = [table] if table else []
-    if not table and spec.label and source.is_dir():
-        tables = list(tables_beside_photos(source).values())
-    if not tables and not source.is_dir():
+    if not source.is_dir() and not table_path(source):
         return [source]
-    files = [part for table in tables for part in (parquet_parts(table) if table.is_dir() else [table])]
-
     # The search will give these warnings.
     with log_level("ecoc_tune.inputs", logging.ERROR), ExitStack() as cleanup:
-        for examples in _Reader(spec, (), cleanup).read(source, "data").values():
-            for cells in map(examples.inputs.cells, examples.inputs.columns):
-                pictures = cells.values if cells.holds_pictures else []
-                files += [Path(file) for file in pictures if isinstance(file, str) and file and not is_remote(file)]
+        reader = _Reader(spec, None, (), cleanup)
+        parts = reader.read(source, "data")
+    files = [*reader.tables_read]
+    for examples in parts.values():
+        files += map(Path, [] if examples.files is None else examples.files)
+        for cells in map(examples.inputs.cells, examples.inputs.columns):
+            pictures = cells.values if cells.holds_pictures else []
+            files += [Path(file) for file in pictures if isinstance(file, str) and file and not is_remote(file)]
+        for name in examples.documents:
+            assert examples.whole_table
+            files += map(Path, files_named_in(examples.whole_table.cells(name)))
     return list(dict.fromkeys(files))
 
 
-def _check_named_things(spec: Data, train: Examples) -> None:
-    if spec.weight and train.weights is None:
-        hint = nearest_hint(spec.weight, train.whole_table.columns) if train.whole_table else ""
-        raise InputError(f"data.weight: {train.origin} has no column or array named {spec.weight!r}. {hint}".strip())
-    if spec.relabel:
-        present = {spelling_key(canonical(text)) for text in as_text(pd.unique(train.labels))}
-        if idle := [
-            old
-            for old, new in spec.relabel.items()
-            if not {spelling_key(canonical(name)) for name in (old, new)} & present
-        ]:
-            log.warning(f"data.relabel names classes that {train.origin} does not have: {some_of(idle)}.")
-
-
-@dataclass(frozen=True)
 class _Reader:
-    spec: Data
-    as_typed: Collection[str]
-    cleanup: ExitStack
+    def __init__(self, spec: Data, known: Known | None, as_typed: Collection[str], cleanup: ExitStack) -> None:
+        self.tables_read: list[Path] = []
+        self._spec = spec.model_copy(update={"columns": {**known.kinds, **spec.columns}}) if known else spec
+        self._is_new = known is None
+        self._as_typed = [*spec.columns, spec.group_column or "", *as_typed]
+        self._cleanup = cleanup
+        self._options = ReadOptions(
+            decimal=spec.decimal,
+            encoding=spec.encoding,
+            sheet=spec.sheet,
+            label=spec.label and spec.label.strip(),
+            known_classes=known.classes if known else (),
+        )
+
+    def labelled_parts(self, source: Any, origin: str) -> dict[str, Examples]:
+        """A published test part often has no labels, and is then left out."""
+        parts = {
+            part: with_meant_labels(examples, self._spec, self._options.known_classes)
+            for part, examples in self.read(source, origin).items()
+        }
+        for part, examples in list(parts.items()):
+            if part != "train" and len(examples.labels) == 0 and len(parts) > 1:
+                log.warning(f"The {part} part, in {examples.origin}, is left out, because it has no labels.")
+                del parts[part]
+        return parts
 
     def read(self, source: Any, origin: str) -> dict[str, Examples]:
-        spec = self.spec
+        spec = self._spec
         if isinstance(source, str) and source in DATA_SET_NAMES:
             named = read_named(source, spec.download_folder)
             return {part: from_pair(x, y, spec, f"{source} ({part})") for part, (x, y) in named.items()}
-        if isinstance(source, str) and is_remote(source) and (folder := remote_image_folder(source)):
-            return parts_of_folder(folder, spec.group_column)
+        if isinstance(source, str) and is_remote(source):
+            folder = remote_image_folder(source)
+            if folder and not (spec.label and folder.holds(is_table)):
+                return parts_of_folder(folder, spec)
         if isinstance(source, str | os.PathLike):
-            return self._from_path(self.cleanup.enter_context(local_path(os.fspath(source))), os.fspath(source))
-        if isinstance(source, Mapping) and set(source) <= set(PART_OF_NAME):
-            return {PART_OF_NAME[name]: self.read(value, f"data[{name!r}]")["train"] for name, value in source.items()}
+            return self._from_path(self._cleanup.enter_context(local_path(os.fspath(source))), os.fspath(source))
+        if isinstance(source, Mapping) and any(name in PART_OF_NAME for name in source):
+            return self._from_named_parts(source)
         if isinstance(source, Mapping):
             return _from_arrays({key.lower(): value for key, value in source.items()}, spec, origin)
-        if is_frame(source):
-            return {"train": from_table(Table.of_frame(source, origin), spec)}
+        if is_dataset(source) or is_frame(source):
+            return self._from_table(self._table_of_frame(source, origin))
         if isinstance(source, tuple | list) and len(source) == 2:
             return {"train": from_pair(source[0], source[1], spec, origin)}
         if any(kind.__name__ == "Dataset" for kind in type(source).__mro__):  # torch's, without importing it
             return {"train": _from_torch_dataset(source, spec, origin)}
         raise InputError(
-            f"{origin} should be (x, y), a DataFrame, a torch Dataset, or a dict of these under 'train', "
-            f"'validation' and 'test'; got {type(source).__name__}."
+            f"{origin} should be (x, y), a DataFrame, a Dataset of torch or Hugging Face, or a dict of these under "
+            f"'train', 'validation' and 'test'; got {type(source).__name__}."
         )
 
+    def _from_named_parts(self, sources: Mapping[str, Any]) -> dict[str, Examples]:
+        parts = parts_of_words(name for name in sources if name in PART_OF_NAME)
+        if len(set(parts.values())) < len(parts):
+            raise InputError(f"data has two entries for one part, among {some_of(parts)}. Keep one of them.")
+        if others := [name for name in sources if name not in parts]:
+            if not all(map(is_dataset, sources.values())):
+                raise InputError(f"data has the entries {some_of(others)}. Its parts are train, validation and test.")
+            log.warning(f"data: left out {some_of(others)}, since the parts are train, validation and test.")
+        return {part: self._one_part(self.read(sources[name], f"data[{name!r}]"), part) for name, part in parts.items()}
+
+    def _one_part(self, found: dict[str, Examples], part: str) -> Examples:
+        """A table that is given as one part may repeat that in a column, but must not hold other parts."""
+        if len(found) > 1:
+            raise InputError(
+                f"{next(iter(found.values())).origin} is given as the {part} part, but has parts of its own: "
+                f"{some_of(found)}. Give it alone, or set data.split to none."
+            )
+        return next(iter(found.values()))
+
+    def _table_of_frame(self, frame: Any, origin: str) -> Table:
+        if is_dataset(frame):
+            frame = arrow_table_of(frame, origin)
+        if not isinstance(frame, pa.Table):
+            return Table.of_frame(frame, origin, wanted=None)
+        columns = dict(zip(frame.column_names, frame.columns, strict=True))
+        if len(columns) == frame.num_columns:  # else the table names the column that it has twice
+            frame = pa.table(with_class_names(columns, frame.schema, self._options))
+        return Table.of_frame(frame, origin)
+
     def _from_path(self, path: Path, origin: str) -> dict[str, Examples]:
-        spec = self.spec
-        if file := table_path(path):
-            as_typed = [*spec.columns, spec.group_column or "", *self.as_typed]
-            options = ReadOptions(decimal=spec.decimal, encoding=spec.encoding, sheet=spec.sheet)
-            table = read_table(file, origin, label_column(spec, origin), as_typed, options)
-            return {"train": from_table(table, spec)}
-        if path.is_dir() and spec.label and (tables := tables_beside_photos(path)):
-            return {part: self._from_path(file, f"{origin}/{file.name}")["train"] for part, file in tables.items()}
+        spec = self._spec
         if path.is_dir():
-            return parts_of_folder(local_folder(path), spec.group_column)
+            return self._from_folder(path, origin)
+        if table_path(path):
+            return self._from_files(path, [path], origin)
         if path.suffix.lower() == ".npz":
             names = ("x", "y", spec.group_column or "x", spec.weight or "x")
             wanted = {f"{name}{suffix}".lower() for name in names for suffix in _ARRAY_SUFFIXES}
             return _from_arrays(read_npz(path, wanted | {"classes"}), spec, str(path))
-        raise InputError(f"{origin} should be an image folder, a .zip or .npz file, or {TABLE_FILES}.")
+        raise InputError(f"{origin} should be a folder of images or texts, a .zip or .npz file, or {TABLE_FILES}.")
+
+    def _from_folder(self, path: Path, origin: str) -> dict[str, Examples]:
+        tables = tables_below(path)
+        only_table = table_path(path)
+        if only_table and only_table.is_file():  # as in a zip file of it
+            return self._from_files(only_table, [only_table], origin)
+        if only_table and self._spec.split == "none":
+            return self._from_files(path, parquet_parts(path), origin)
+
+        folder = local_folder(path)
+        if tables and (has_labels_in_tables(folder, tables, self._options) or (self._spec.label and self._is_new)):
+            return self._from_tables(tables, path, origin)
+        parts = parts_of_folder(folder, self._spec)
+        archive = f"{path}{os.sep}" if origin.lower().endswith(".zip") else ""
+        return {part: dataclasses.replace(examples, archive=archive) for part, examples in parts.items()}
+
+    def _from_tables(self, tables: list[Path], folder: Path, origin: str) -> dict[str, Examples]:
+        # The pieces of a columnar table may differ in their columns.
+        labelled = [table for table in tables if is_columnar(table) or has_label(table, self._options)] or tables
+        if self._spec.label and tables[0].name == "_classes.csv" and not has_label(tables[0], self._options):
+            raise InputError(f"The tables of {origin} have a column for each class. Leave --label out to read those.")
+        if unlabelled := [table.relative_to(folder).as_posix() for table in tables if table not in labelled]:
+            log.warning(f"{origin}: these tables have no labels, and are left out: {some_of(unlabelled)}.")
+
+        by_part = files_by_part(labelled, folder, origin)
+        parts = {}
+        for part, files in by_part.items():
+            path, place = folder, origin
+            if len(files) == 1 and "=" not in str(files[0].relative_to(folder)):  # `year=2024` is a column
+                path, place = files[0], f"{origin}/{files[0].relative_to(folder).as_posix()}"
+            if part != "train" and not any(has_label(file, self._options) for file in files):
+                log.warning(f"The {part} part, in {place}, is left out, because it has no labels.")
+            elif len(by_part) == 1:
+                return self._from_files(path, files, place)
+            else:
+                parts[part] = self._one_part(self._from_files(path, files, place), part)
+        return parts
+
+    def _from_files(self, path: Path, files: list[Path], origin: str) -> dict[str, Examples]:
+        self.tables_read += files
+        return self._from_table(read_table(path, origin, self._as_typed, self._options, files))
+
+    def _from_table(self, table: Table) -> dict[str, Examples]:
+        return {part: self._examples(rows) for part, rows in tables_by_split_column(table, self._spec).items()}
+
+    def _examples(self, table: Table) -> Examples:
+        if self._spec.label is None:
+            photos = next((name for name in table.columns if names_images(table.cells(name))), None)
+            if photos and (classes := columns_of_classes(table, photos)):
+                return from_table(table.without(classes), self._spec, labels_from_columns(table, classes))
+        return from_table(table, self._spec, known_classes=self._options.known_classes)
 
 
 def _from_arrays(arrays: Mapping[str, Any], spec: Data, origin: str) -> dict[str, Examples]:

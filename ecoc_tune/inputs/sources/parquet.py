@@ -1,4 +1,4 @@
-"""Parquet files and folders of them, read in pieces that stay small however well the file is compressed."""
+"""Parquet and Arrow files, read in pieces that stay small however well the file is compressed."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -10,45 +10,74 @@ import pyarrow.compute as pc
 
 from ecoc_tune.errors import InputError, first_line
 from ecoc_tune.inputs.limits import require_room
+from ecoc_tune.inputs.sources.hugging_face import with_class_names
+from ecoc_tune.inputs.table import ReadOptions, Source, Table
 from ecoc_tune.inputs.values import is_string
-
-Columns = dict[str, pa.Array]
 
 _PIECE_BYTES = 1 << 26
 _PIECE_ROWS = 1 << 17
 _BYTES_OF_A_VALUE = 4
 
 
-def parquet_pieces(path: Path, origin: str, *, is_kept_whole: bool) -> Iterator[Columns]:
-    """Every piece has all the columns of all the parts. Those that its own part lacks are empty."""
+def parquet_pieces(
+    path: Path, files: list[Path], origin: str, options: ReadOptions, *, is_kept_whole: bool
+) -> Iterator[Table]:
+    """`path` is the only file, or the folder of them all. Every piece has the columns of all the files."""
     from pyarrow import dataset
 
     try:
-        parts = list(dataset.dataset(path, format="parquet", partitioning="hive").get_fragments())
+        whole = dataset.dataset(
+            list(map(str, files)), format="parquet", partitioning="hive", partition_base_dir=str(path)
+        )
+        parts = list(whole.get_fragments())
         if any(part.physical_schema.pandas_metadata for part in parts):
             _register_pandas_types()
-        partition_keys = [dataset.get_partition_keys(part.partition_expression) for part in parts]
+        # The folders above a single file are no part of its table.
+        partition_keys: list[dict[str, Any]] = [
+            dataset.get_partition_keys(part.partition_expression) if path.is_dir() else {} for part in parts
+        ]
         names = dict.fromkeys(name for part in parts for name in _column_names(part.physical_schema))
         names |= dict.fromkeys(name for keys in partition_keys for name in keys)
         if is_kept_whole:
             require_room(sum(_least_bytes(part.metadata) for part in parts), f"{origin}, decoded,")
+
+        index_columns = {name for part in parts for name in _index_names(part.physical_schema)}
+        source = Source(origin, lambda row: row + 1, decimal=options.decimal, index_columns=index_columns)
+        start = 0
         for part, keys in zip(parts, partition_keys, strict=True):
             for batch in _batches(part, origin):
                 columns = {name: pa.repeat(value, len(batch)) for name, value in keys.items()}
                 columns |= zip(batch.column_names, batch.columns, strict=True)
-                yield {name: columns[name] if name in columns else pa.nulls(len(batch)) for name in names}
+                columns = with_class_names(columns, part.physical_schema, options)
+                filled = ((name, columns[name] if name in columns else pa.nulls(len(batch))) for name in names)
+                yield Table.of(filled, np.arange(start, start + len(batch)), source)
+                start += len(batch)
     except (pa.ArrowException, OSError) as error:
         raise InputError(f"{origin} is not readable as Parquet ({first_line(error)}).") from None
+
+
+def arrow_pieces(path: Path, origin: str, options: ReadOptions) -> Iterator[Table]:
+    """Reads a stream of Arrow, as `Dataset.save_to_disk` writes it."""
+    source = Source(origin, lambda row: row + 1, decimal=options.decimal)
+    start = 0
+    try:
+        with pa.OSFile(str(path)) as file:
+            for batch in pa.ipc.open_stream(file):
+                columns = dict(zip(batch.column_names, batch.columns, strict=True))
+                columns = with_class_names(columns, batch.schema, options)
+                yield Table.of(columns.items(), np.arange(start, start + len(batch)), source)
+                start += len(batch)
+    except (pa.ArrowException, OSError) as error:
+        raise InputError(f"{origin} is not readable as a stream of Arrow ({first_line(error)}).") from None
 
 
 def parquet_parts(folder: Path) -> list[Path]:
     from pyarrow import dataset
 
     try:
-        files = [part.path for part in dataset.dataset(folder, format="parquet").get_fragments() if part.metadata]
+        return [Path(file) for file in dataset.dataset(folder, format="parquet").files]
     except (pa.ArrowException, OSError) as error:
         raise InputError(f"{folder} is not readable as Parquet ({first_line(error)}).") from None
-    return [Path(file) for file in files]
 
 
 def _register_pandas_types() -> None:
@@ -59,9 +88,12 @@ def _register_pandas_types() -> None:
 
 
 def _column_names(schema: pa.Schema) -> list[str]:
-    index = (schema.pandas_metadata or {}).get("index_columns", [])
-    index_names = {name for name in index if isinstance(name, str)}
-    return [name for name in schema.names if name not in index_names]
+    """An index is a column if it has a name. pandas stores one without under a name of its own making."""
+    return [name for name in schema.names if not name.startswith("__index_level_")]
+
+
+def _index_names(schema: pa.Schema) -> list[str]:
+    return [name for name in (schema.pandas_metadata or {}).get("index_columns", []) if isinstance(name, str)]
 
 
 def _least_bytes(metadata: Any) -> int:

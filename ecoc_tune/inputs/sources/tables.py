@@ -1,6 +1,7 @@
 """Reading tables from files."""
 
-import json
+import bisect
+import dataclasses
 import logging
 from collections.abc import Collection, Iterator
 from pathlib import Path
@@ -10,34 +11,44 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ecoc_tune.errors import InputError, first_line
-from ecoc_tune.inputs.images import visible_entries
+from ecoc_tune.errors import InputError
 from ecoc_tune.inputs.limits import require_room
 from ecoc_tune.inputs.numerals import mark_evidence, plain_numbers
-from ecoc_tune.inputs.sources.delimited import DelimitedFile, lines_of
-from ecoc_tune.inputs.sources.parquet import parquet_pieces
+from ecoc_tune.inputs.sources.delimited import DelimitedFile
+from ecoc_tune.inputs.sources.parquet import arrow_pieces, parquet_parts, parquet_pieces
+from ecoc_tune.inputs.sources.records import FASTTEXT_PREFIX, beginning_of, fasttext_pieces, json_pieces
 from ecoc_tune.inputs.sources.workbooks import read_sheets
-from ecoc_tune.inputs.table import PART_OF_NAME, ReadOptions, Source, Table
+from ecoc_tune.inputs.table import ReadOptions, Source, Table
 from ecoc_tune.inputs.values import folded
 from ecoc_tune.space.loading import is_remote
 
 log = logging.getLogger(__name__)
 
-TABLE_FILES = "a .csv, .tsv, .jsonl, .parquet or .xlsx table"
+TABLE_FILES = "a .csv, .tsv, .json, .jsonl, .parquet or .xlsx table"
 
 _COMPRESSED = (".gz", ".bz2", ".zst", ".lz4")
-_JSON = (".jsonl", ".ndjson")
+_JSON = (".json", ".jsonl", ".ndjson")
+_COLUMNAR = (".parquet", ".arrow")
+_OF_FASTTEXT = (".train", ".valid", ".test")
 _EXCEL = (".xlsx", ".xlsm", ".xls", ".ods")
 _COPIES = 2  # of a table in memory, while it is encoded
-_JSON_CHARACTERS_AT_ONCE = 1 << 22
 _BYTES_OF_A_MIXED_CELL = 64
 _CELLS_THAT_SHOW_A_MARK = 200
+
+
+def is_table(name: str) -> bool:
+    """Returns whether a file of this name is a table. A `.txt` file is one only if it is given alone."""
+    return _suffix(Path(name)) in (".csv", ".tsv", *_COLUMNAR, *_JSON, *_EXCEL, *_OF_FASTTEXT)
+
+
+def is_columnar(file: Path) -> bool:
+    return _suffix(file) in _COLUMNAR
 
 
 def table_path(path: Path) -> Path | None:
     """Returns the table that `path` is, or that is all it holds, as when it was a zip file."""
     if not path.is_dir():
-        return path if _suffix(path) in (".csv", ".tsv", ".txt", ".parquet", *_JSON, *_EXCEL) else None
+        return path if is_table(path.name) or _suffix(path) == ".txt" else None
     files = (
         file
         for file in path.rglob("*")
@@ -51,65 +62,89 @@ def table_path(path: Path) -> Path | None:
     return None if next(files, None) else table_path(first)
 
 
-def tables_beside_photos(folder: Path) -> dict[str, Path]:
-    """Returns a folder's tables by their parts: one table, or some named `train`, `test` and so on."""
-    entries = [Path(entry.path) for entry in visible_entries(folder)]
-    if len(entries) == 1 and entries[0].is_dir():  # the wrapper that unpacking an archive leaves
-        return tables_beside_photos(entries[0])
-    tables = [entry for entry in entries if entry.is_file() and entry.suffix != ".txt" and table_path(entry)]
-    by_part = {
-        PART_OF_NAME[stem]: table for table in tables if (stem := table.name.partition(".")[0].lower()) in PART_OF_NAME
-    }
-    return by_part or ({"train": tables[0]} if len(tables) == 1 else {})
-
-
 def read_pieces(
-    path: Path, origin: str, wanted: Collection[str], options: ReadOptions, *, is_kept_whole: bool = False
+    path: Path,
+    origin: str,
+    wanted: Collection[str],
+    options: ReadOptions,
+    *,
+    files: list[Path] | None = None,
+    is_kept_whole: bool = False,
 ) -> Iterator[Table]:
-    """Yields a table a piece at a time. Its header is the row that names the `wanted` columns."""
-    is_downloaded = is_remote(origin) and not origin.lower().endswith(".zip")
+    """Yields a table a piece at a time. Its header is the row that names the `wanted` columns.
+
+    For a folder, `files` are those in it that make up the table. By default, they are all of its Parquet files.
+    """
+    is_downloaded = is_remote(origin) and ".zip" not in origin.lower()
     folder = origin.rpartition("/")[0] if is_downloaded else str(path.absolute().parent)
-    for piece in _pieces_of(path, origin, wanted, options, is_kept_whole=is_kept_whole):
-        yield piece.with_source(folder=folder)
-
-
-def _pieces_of(
-    path: Path, origin: str, wanted: Collection[str], options: ReadOptions, *, is_kept_whole: bool
-) -> Iterator[Table]:
-    if _suffix(path) in _JSON and path.is_file():
-        yield from _json_pieces(path, origin, wanted, options)
-        return
-    if _suffix(path) in _EXCEL and path.is_file():
-        yield from read_sheets(path, origin, wanted, options)
-        return
-
-    pieces: Iterator[list[tuple[str, pa.Array]]]
-    if path.is_dir() or _suffix(path) == ".parquet":
-        source = Source(origin, lambda row: row + 1, decimal=options.decimal)
-        pieces = (list(columns.items()) for columns in parquet_pieces(path, origin, is_kept_whole=is_kept_whole))
+    files = files or (parquet_parts(path) if path.is_dir() else [path])
+    if _suffix(files[0]) == ".parquet":
+        pieces = parquet_pieces(path, files, origin, options, is_kept_whole=is_kept_whole)
+    elif path.is_dir():
+        pieces = _pieces_of_several(path, files, origin, wanted, options)
+        folder = str(files[0].absolute().parent)
     else:
-        file = DelimitedFile(path, origin, options.encoding, wanted)
-        source = Source(origin, file.line_of, file.separator, options.decimal)
-        pieces = (list(zip(file.header, columns, strict=True)) for columns in file.batches())
-    start = 0
-    for named_columns in pieces:
-        rows = len(named_columns[0][1]) if named_columns else 0
-        if rows:
-            yield Table.of(named_columns, np.arange(start, start + rows), source)
-        start += rows
+        pieces = _pieces_of(path, origin, wanted, options)
+    return (piece.with_source(folder=folder) for piece in pieces if len(piece))
 
 
-def read_table(path: Path, origin: str, label: str, as_typed: Collection[str], options: ReadOptions) -> Table:
+def _pieces_of(file: Path, origin: str, wanted: Collection[str], options: ReadOptions) -> Iterator[Table]:
+    suffix = _suffix(file)
+    if suffix in _JSON:
+        yield from json_pieces(file, origin, wanted, options)
+    elif suffix in _EXCEL:
+        yield from read_sheets(file, origin, wanted, options)
+    elif suffix == ".arrow":
+        yield from arrow_pieces(file, origin, options)
+    elif beginning_of(file, origin, options.encoding).startswith(FASTTEXT_PREFIX):
+        yield from fasttext_pieces(file, origin, options)
+    else:
+        delimited = DelimitedFile(file, origin, options.encoding, wanted)
+        source = Source(origin, delimited.line_of, delimited.separator, options.decimal)
+        start = 0
+        for columns in delimited.batches():
+            rows = np.arange(start, start + len(columns[0]))
+            yield Table.of(zip(delimited.header, columns, strict=True), rows, source)
+            start += len(rows)
+
+
+def _pieces_of_several(
+    folder: Path, files: list[Path], origin: str, wanted: Collection[str], options: ReadOptions
+) -> Iterator[Table]:
+    """Rows are numbered on from one file to the next."""
+    first_rows: list[int] = []
+    sources: list[Source] = []
+
+    def row_name(row: int) -> str:
+        index = bisect.bisect_right(first_rows, row) - 1
+        return f"{sources[index].row_name(row - first_rows[index])} of {sources[index].origin}"
+
+    rows = 0
+    for file in files:
+        first_row = rows
+        for piece in _pieces_of(file, f"{origin}/{file.relative_to(folder).as_posix()}", wanted, options):
+            if first_row not in first_rows:
+                first_rows.append(first_row)
+                sources.append(piece.source)
+            rows = first_row + int(piece.rows[-1]) + 1
+            renumbered = dataclasses.replace(piece, rows=first_row + piece.rows)
+            yield renumbered.with_source(origin=origin, row_name=row_name)
+
+
+def read_table(
+    path: Path, origin: str, as_typed: Collection[str], options: ReadOptions, files: list[Path] | None = None
+) -> Table:
     """Long columns of plain decimals are held as numbers, which takes less memory, unless wanted `as_typed`."""
-    kept_as_text = {folded(name) for name in [label, *as_typed]}
+    wanted = [options.label] if options.label else []
+    kept_as_text = {folded(name) for name in [*wanted, *as_typed]}
     pieces: list[Table] = []
     rows = 0
     size = 0
-    for piece in read_pieces(path, origin, [label], options, is_kept_whole=True):
+    for piece in read_pieces(path, origin, wanted, options, files=files, is_kept_whole=True):
         pieces.append(piece)
         if piece.source.separator and options.decimal != "," and len(pieces) > 1:
             for name in piece.columns:
-                if folded(name) not in kept_as_text:
+                if folded(name) not in kept_as_text and all(name in earlier.columns for earlier in pieces):
                     _hold_as_decimals(pieces, name)
         rows += len(piece)
         size += sum(values.nbytes for values in piece.columns.values()) + piece.rows.nbytes
@@ -164,49 +199,3 @@ def _joined_column(pieces: list[Table], name: str) -> pa.ChunkedArray | list[Any
 def _suffix(path: Path) -> str:
     is_compressed = path.suffix.lower() in _COMPRESSED
     return (Path(path.stem) if is_compressed else path).suffix.lower()
-
-
-def _json_pieces(path: Path, origin: str, wanted: Collection[str], options: ReadOptions) -> Iterator[Table]:
-    """Many programs leave out the key of an empty cell, so a key is missing only if no line has it."""
-    source = Source(origin, lambda row: row + 1, decimal=options.decimal)
-    absent = set(wanted)
-    waiting: list[Table] = []
-    for numbers, records in _json_records(path, origin, options.encoding):
-        piece = Table.of_records(records, np.array(numbers) - 1, source, wanted)
-        absent -= piece.columns.keys()
-        waiting.append(piece)
-        if absent and len(waiting) < 10:  # they are held back for a while, since the key may yet come
-            continue
-        for table in waiting:
-            table.columns.update({name: pa.nulls(len(table)) for name in set(wanted) - absent - table.columns.keys()})
-            yield table
-        waiting.clear()
-    yield from waiting
-
-
-def _json_records(path: Path, origin: str, encoding: str | None) -> Iterator[tuple[list[int], list[dict[str, Any]]]]:
-    """Yields some records at a time, with the numbers of their lines."""
-    numbers: list[int] = []
-    records: list[dict[str, Any]] = []
-    characters = 0
-    for number, line in enumerate(lines_of(path, origin, encoding), 1):
-        if not line.strip():
-            continue
-        try:
-            record = json.loads(line)
-        except (ValueError, RecursionError) as error:
-            raise InputError(
-                f"{origin}, line {number}, is not JSON ({first_line(error)}). Mend or remove it."
-            ) from None
-        if not isinstance(record, dict):
-            raise InputError(f"{origin}, line {number}, should be one JSON object, with a key for each column.")
-        numbers.append(number)
-        records.append(record)
-        characters += len(line)
-        if characters >= _JSON_CHARACTERS_AT_ONCE:
-            yield numbers, records
-            numbers = []
-            records = []
-            characters = 0
-    if records:
-        yield numbers, records

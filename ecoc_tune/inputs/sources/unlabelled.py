@@ -14,11 +14,13 @@ from PIL import Image
 
 from ecoc_tune.errors import InputError, some_of
 from ecoc_tune.inputs.blocks import Blocks
-from ecoc_tune.inputs.images import ImageBytes, content_digests, image_files, is_image
+from ecoc_tune.inputs.documents import TEXT_COLUMN, is_document, table_of_documents
+from ecoc_tune.inputs.images import ImageBytes, content_digests, files_below, image_files, is_image
 from ecoc_tune.inputs.input_format import InputFormat
 from ecoc_tune.inputs.locations import local_path
 from ecoc_tune.inputs.numerals import is_numeral
 from ecoc_tune.inputs.sources.arrays import numeric_array, read_npz
+from ecoc_tune.inputs.sources.hugging_face import arrow_table_of, is_dataset
 from ecoc_tune.inputs.sources.tables import TABLE_FILES, read_pieces, table_path
 from ecoc_tune.inputs.spelling import as_spelled_in
 from ecoc_tune.inputs.table import BARE, SUMMARY_WORDS, ReadOptions, Record, Source, Table, respelled
@@ -32,7 +34,12 @@ Passed = dict[str, list[str]]  # columns that go from the input to the output: k
 class Piece(NamedTuple):
     blocks: Blocks
     passed: Passed
-    summary_rows: Sequence[int] = ()  # a file's totals and rules, which are no examples
+    filler_rows: Sequence[int] = ()  # a file's blank rows, totals and rules, which are no examples
+
+    def examples(self) -> Blocks:
+        if not self.filler_rows:
+            return self.blocks
+        return self.blocks.take(np.delete(np.arange(self.blocks.rows), self.filler_rows))
 
 
 _ROWS_AT_ONCE = 32_768
@@ -48,8 +55,10 @@ def as_table(values: Any, origin: str, columns: Collection[str] = ()) -> Table:
     """
     if isinstance(values, Table):
         return values
+    if is_dataset(values):
+        values = arrow_table_of(values, origin)
     if is_frame(values):
-        return Table.of_frame(values, origin)
+        return Table.of_frame(values, origin, columns)
     items = [values] if isinstance(values, Mapping) else values
     if isinstance(items, list | tuple) and items:
         if all(isinstance(item, Mapping) for item in items):
@@ -137,10 +146,11 @@ def _file_pieces(
         files = image_files(path) if path.is_dir() else [str(path)]
         if not files:
             raise InputError(f"{origin} holds no images.")
-        for blocks, passed, _ in _pieces(Table.bare(as_objects(files), origin), input_format):
-            yield Piece(
-                blocks, {"file": [origin.rstrip("/") + name.removeprefix(str(path)) for name in passed["file"]]}
-            )
+        yield from _named_by_file(Table.bare(as_objects(files), origin), files, path, input_format)
+    elif path.is_dir() and len(input_format.names) == 1 and (files := list(filter(is_document, files_below(path)))):
+        table = table_of_documents(files, origin, options.encoding or input_format.encoding)
+        table = dataclasses.replace(table, columns={input_format.names[0]: table.columns[TEXT_COLUMN]})
+        yield from _named_by_file(table, files, path, input_format)
     elif path.suffix.lower() == ".npz":
         arrays = read_npz(path, ("x", "x_test", "arr_0"))
         if not arrays:
@@ -153,6 +163,15 @@ def _file_pieces(
         )
     else:
         raise InputError(f"This model takes {TABLE_FILES}; got {origin}.")
+
+
+def _named_by_file(table: Table, files: list[str], path: Path, input_format: InputFormat) -> Iterator[Piece]:
+    """Each row is one of the `files` below `path`, which may be a copy of what the user named."""
+    names = [table.source.origin.rstrip("/") + file.removeprefix(str(path)) for file in files]
+    start = 0
+    for piece in _pieces(table, input_format):
+        yield Piece(piece.blocks, {"file": names[start : start + piece.blocks.rows]})
+        start += piece.blocks.rows
 
 
 def _in_memory(given: Any, input_format: InputFormat) -> Table:
@@ -181,8 +200,23 @@ def _pieces(
         yield Piece(
             input_format.encode(piece),
             passed_columns(piece, keep),
-            _summary_rows(piece, input_format) if is_file else (),
+            [*_blank_rows(piece), *_summary_rows(piece, input_format)] if is_file else (),
         )
+
+
+def _blank_rows(table: Table) -> list[int]:
+    """Returns the rows in which every cell is empty, such as the bare commas that spreadsheets leave."""
+    rows = np.arange(len(table))
+    for name in table.columns:
+        if name in table.mixed:
+            rows = rows[[not text_of(value) for value in table.mixed[name][rows]]]
+        else:
+            cells = table.cells(name)
+            is_empty = pc.fill_null(pc.equal(cells.values, ""), True) if cells.is_text else cells.values.is_null()
+            rows = rows[np.asarray(is_empty)[rows]]
+        if not len(rows):
+            break
+    return rows.tolist()
 
 
 def _summary_rows(table: Table, input_format: InputFormat) -> list[int]:

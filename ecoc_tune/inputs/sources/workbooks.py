@@ -79,7 +79,7 @@ def _as_tables(
 ) -> list[Table]:
     """Their rows are numbered on from one sheet to the next."""
     row_names: list[object] = []
-    source = Source(origin, row_names.__getitem__, decimal=options.decimal)
+    source = Source(origin, row_names.__getitem__, decimal=options.decimal, has_sheets=True)
     tables: list[Table] = []
     for name, rows in sheets.items():
         _, header = _header_of(rows, wanted)

@@ -47,7 +47,7 @@ class ConvolutionalRecipe(NetworkRecipe):
     @classmethod
     def presets(cls, keys: RecipeKeys, problem: Problem) -> dict[str, RecipeKeys]:
         """Keys with no network are this family's. With an encoder at hand, other ways compete with it."""
-        is_open = keys.network is None and keys.options is None and bool(blocks_of_rows(problem.layouts))
+        is_open = keys.network is None and bool(blocks_of_rows(problem.layouts))
         return ways_to_learn_images(keys, problem) if is_open else {}
 
     @classmethod

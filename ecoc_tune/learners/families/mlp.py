@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from ecoc_tune.encoders.hub import Weights
+from ecoc_tune.encoders.image import has_photo_features
 from ecoc_tune.errors import InputError
 from ecoc_tune.inputs.blocks import PIXELS, Layouts, PixelLayout, Slot, slots_in
 from ecoc_tune.learners.assignment import Assignment, TrainedLearner, TrainingData
@@ -37,6 +38,7 @@ MLPS: dict[str, dict[str, Any]] = {
     },
 }
 
+_LR_ON_PHOTO_FEATURES = 3e-3  # they are many and move together, so a rate that suits a table diverges
 # Rough costs on one core with bfloat16.
 _FLOPS_IN_A_SECOND = 5e10
 _SECONDS_FOR_A_TERM_WEIGHT = 1e-9  # in each step
@@ -54,7 +56,7 @@ class MlpRecipe(NetworkRecipe):
 
     @classmethod
     def presets(cls, keys: RecipeKeys, problem: Problem) -> dict[str, RecipeKeys]:
-        if keys.network or keys.options is not None:
+        if keys.network or (keys.options is not None and not has_photo_features(problem.layouts)):
             return {}
         of_rows = presets_for_rows(keys, _slots_of(problem), problem)
         return of_rows | ways_from_pixels(keys, problem) if PIXELS in problem.layouts else of_rows
@@ -70,6 +72,10 @@ class MlpRecipe(NetworkRecipe):
             defaults["batch_size"] = tabular_batch_size(problem.rows)
             steps_in_an_epoch = problem.rows // (keys.batch_size or defaults["batch_size"])
             defaults["epochs"] = default_epochs(steps_in_an_epoch, epochs=60, steps=1500)
+        if has_photo_features(problem.layouts):
+            defaults["lr"] = _LR_ON_PHOTO_FEATURES
+            if keys.network == "tabular":
+                defaults["options"] = TABULAR_OPTIONS | {"frequencies": 0}
         options = checked_options(keys.network, defaults["options"], keys.options or {})
         reads_pixels = keys.augment or not blocks_of_rows(problem.layouts)
         side = image_side(keys, problem) if reads_pixels else None

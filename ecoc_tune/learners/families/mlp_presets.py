@@ -72,7 +72,7 @@ _FOR_HEADS = {
 
 def presets_for_rows(keys: RecipeKeys, slots: list[Slot], problem: Problem) -> dict[str, RecipeKeys]:
     """Returns the presets by name, sized for these data."""
-    has_terms = any(slot.is_sparse for slot in slots)
+    has_terms = any(slot.has_terms for slot in slots)
     if has_many_classes(problem.n_classes) or (has_terms and problem.n_classes > _MOST_CLASSES_FOR_DENSE_TERMS):
         presets = {"cosine": _cosine_preset(slots, problem.rows)}
     elif has_terms:

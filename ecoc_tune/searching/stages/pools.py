@@ -31,6 +31,8 @@ class PoolStage(Stage):
         self.grid = state.limits.within(state.grid, state.recipes_of(self._rotation))
         self._pools = {n: self.grid.pool(n, self._rotation) for n in [*self.grid.sizes, self.grid.n_classes]}
         self._planned = {n: self._length_so_far(n) for n in self._pools}
+        if state.budget.is_out_of_time:
+            self._keep_to_the_bank()
         self._requested = dict.fromkeys(self._pools, 0)
         self._recipe_params = self._params_of_best_recipe()
         self._sampler: Sampler | None = None  # made once the study is open
@@ -225,6 +227,10 @@ class PoolStage(Stage):
         has_points_left = any(
             self._planned[n] < size <= possible[n] for n, sizes in self.grid.sizes.items() for size in sizes
         )
+        longest = self._progress().allowance.longest
+        if ending == "settled" and any(longest[n] < sizes[0] <= possible[n] for n, sizes in self.grid.sizes.items()):
+            ending = "spent"  # the forecast never saw the pools that the budget could not start
+
         state.ledger.lengths = self._planned
         if not has_points_left and min(possible.values()) < self.grid.most_learners:
             state.ledger.ended_because = "every point that could be trained is scored"
@@ -247,6 +253,13 @@ class PoolStage(Stage):
             if learner == pool.learner(learner.index, learner.fold or 0):
                 length = max(length, learner.index + 1)
         return min(length, self.grid.most_learners)
+
+    def _keep_to_the_bank(self) -> None:
+        """Shortens the plan to the ensembles that are whole in the bank, with their baselines."""
+        for n in sorted(self._pools, reverse=True):  # the plain pool comes first
+            self._planned[n] = min(self._planned[n], self._planned[self.grid.n_classes])
+            while self._missing([Ensemble(self._pools[n], self._planned[n])]):
+                self._planned[n] -= 1
 
     def _params_of_best_recipe(self) -> Params:
         by_rotation = {proposal.rotation: proposal.params for proposal in self.state.bank.proposals}

@@ -35,6 +35,9 @@ class RecipeStage(Stage):
         state = self.state
         queue = state.scheduler.queue
         state.tell_study()
+        if state.budget.is_out_of_time and not queue.unfinished and (leader := self.choice()):
+            state.ledger.rotation = leader.pick.pool.recipes
+            return True
         while self._finalists is None:
             state.scheduler.request(state.scheduler.missing(state.first_looks(), state.folds))
             if queue.has_waiting:
