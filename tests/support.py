@@ -212,7 +212,7 @@ from gated_layers import linear
 def net(input_shape, n_outputs, folder):
     if "default_worker" in sys.argv[0]:
         folder = Path(folder)
-        (folder / f"worker-{os.getpid()}").write_text(os.environ.get("CUDA_VISIBLE_DEVICES", ""))
+        (folder / f"worker-{os.getpid()}").write_text(os.environ.get("CUDA_VISIBLE_DEVICES", "all"))
         while (folder / "gate").exists():
             time.sleep(0.05)
         if (folder / "slow").exists():

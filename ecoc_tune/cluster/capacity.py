@@ -1,10 +1,12 @@
 """What one trial asks for, and how many such trials the cluster holds."""
 
+import logging
 import math
 import os
 import re
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import psutil
 import ray
@@ -12,6 +14,8 @@ import ray
 from ecoc_tune.errors import InputError
 from ecoc_tune.space.keys import Resources
 from ecoc_tune.space.yaml_text import parse_yaml
+
+log = logging.getLogger(__name__)
 
 Node = dict[str, float]
 
@@ -31,9 +35,11 @@ class TrialResources:
     def of(resources: Resources, *, sharing: int) -> "TrialResources":
         """Refuses at once what neither the cluster nor its autoscaler can give, since Ray would wait for ever."""
         possible = _possible_nodes()
-        nodes = _live_nodes() + (possible or [])
         cpus = resources.cpus
         gpus = resources.gpus
+        if gpus == "auto" and possible is None:
+            _look_for_gpus_of_unseen_nodes(cpus)
+        nodes = _live_nodes() + (possible or [])
         if gpus == "auto":
             has_gpus = any(node.get("GPU") for node in nodes)
             gpus = _share_of_a_gpu(cpus, min(sharing, resources.max_trials or sharing)) if has_gpus else 0
@@ -53,6 +59,25 @@ class TrialResources:
         later = now + _TRIALS_BEYOND_CAPACITY if self.most_after_scaling is None else self.most_after_scaling
         wanted = max(now, later, 1)
         return min(now, self.max_trials or now), min(wanted, self.max_trials or wanted)
+
+
+def _look_for_gpus_of_unseen_nodes(cpus: float) -> None:
+    """Under an autoscaler whose node types cannot be seen, only a worker that is up shows whether it has a GPU."""
+    if not _trials_on(_live_nodes(), cpus, gpus=0):
+        log.info(
+            "Waiting for the cluster's first worker, to see whether it has a GPU. Set resources.gpus to skip this."
+        )
+        _wait_for_a_node_with(cpus)
+    if not any(node.get("GPU") for node in _live_nodes()):
+        log.warning(
+            "No node that is up has a GPU, so trials will train on CPUs. "
+            "If the autoscaler can add nodes with GPUs, set resources.gpus."
+        )
+
+
+def _wait_for_a_node_with(cpus: float) -> None:
+    task: Any = ray.remote(num_cpus=cpus)(lambda: None)
+    ray.get(task.options(name="Waiting for the first worker").remote())
 
 
 def _share_of_a_gpu(cpus: float, trials: int) -> float:

@@ -19,6 +19,7 @@ import joblib
 from ecoc_tune.cluster.job_driver import current_job
 from ecoc_tune.cluster.private_ray import keep_rays_messages_off_the_screen
 from ecoc_tune.errors import EcocTuneError, InputError, first_line
+from ecoc_tune.learners.gpus import gpu_trouble_in_another_process
 from ecoc_tune.temporary import environment, log_level, scratch_folder
 
 log = logging.getLogger(__name__)
@@ -100,21 +101,17 @@ def _start_here() -> Any:
             return _init(address="local", num_cpus=joblib.cpu_count(), num_gpus=gpus)  # honours affinity and cgroups
         except Exception as error:  # Ray raises the base class when a busy machine starts it too slowly
             cause = first_line(error)
+            if str(Path.home() / ".ray") in cause:
+                advice = "Where the home folder is read-only, set RAY_AUTH_TOKEN to any secret."
+                raise InputError(f"Ray could not make its token ({cause}). {advice}") from error
             raise EcocTuneError(f"Ray did not start here ({cause}). The same command tries again.") from error
 
     context = start(0 if sys.platform == "darwin" else None)
-    probe: Any = ray.remote(num_cpus=0, num_gpus=1, max_calls=1)(_gpu_trouble)
-    if ray.cluster_resources().get("GPU") and (trouble := ray.get(probe.remote())):
+    if ray.cluster_resources().get("GPU") and (trouble := gpu_trouble_in_another_process()):
         log.warning(f"This machine's GPU cannot be used, so its CPUs will train ({trouble}).")
         ray.shutdown()
         context = start(0)
     return context
-
-
-def _gpu_trouble() -> str | None:
-    from ecoc_tune.learners.devices import gpu_trouble
-
-    return gpu_trouble()
 
 
 def _join(address: str) -> Any:

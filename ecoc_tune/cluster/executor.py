@@ -40,6 +40,7 @@ class TuneExecutor(ExitStack, Executor):
         self._resources: Any = None  # of one trial, once they are reserved
         self._folder: Path | None = None
         self._gauges: Any = None  # made when the first results come from Ray
+        self._headline: str | None = None
 
     def start(self) -> None:
         if not self._is_started:
@@ -55,15 +56,20 @@ class TuneExecutor(ExitStack, Executor):
     def began(self, manifest: Manifest, folder: Path) -> None:
         self._folder = folder
         self._gauges = None
+        self._headline = None
+        self.preparing(folder)
+
+    def preparing(self, folder: Path) -> None:
         if job := current_job():
             self.start()
             shelve(job, folder)
 
     def progressed(self, results: Results) -> None:
-        from ecoc_tune.cluster.metrics import Gauges
+        from ecoc_tune.cluster.metrics import Gauges, headline
 
         self._gauges = self._gauges or Gauges(self._folder.name if self._folder else "")
         self._gauges.update(results)
+        self._headline = headline(results)
 
     def finished(self, results: Results) -> None:
         self.stopped(results.state)
@@ -89,8 +95,9 @@ class TuneExecutor(ExitStack, Executor):
     def run(self, plan: Work, workload: Workload, on_step: Callable[[], None]) -> None:
         from ecoc_tune.cluster.tuning import run_trials
 
-        def on_step_with(in_training: list[InTraining]) -> None:
+        def on_step_with(in_training: list[InTraining]) -> str | None:
             self.in_training = in_training
             on_step()
+            return self._headline
 
         run_trials(plan, workload, self._make_worker, self._resources, on_step_with)

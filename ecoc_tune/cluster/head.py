@@ -1,12 +1,13 @@
 """What lies on a cluster's head, and the small jobs that keep it. Ray's dashboard is the only way in or out.
 
-    python -m ecoc_tune.cluster.head [UPLOAD]
+    python -m ecoc_tune.cluster.head [UPLOAD PARCELS_OF_ITS_CONTENTS]
 
 lets the dashboard serve the runs, and then receives that upload, if one is named.
 """
 
 import base64
 import hashlib
+import itertools
 import os
 import shutil
 import sys
@@ -28,7 +29,7 @@ _SECONDS_FOR_A_PARCEL = 900
 
 
 class Contents(BaseModel):
-    """The first parcel of an upload. The others hold the pieces that the head lacks, in the order of `sizes`."""
+    """The first parcels of an upload. The others hold the pieces that the head lacks, in the order of `sizes`."""
 
     folders: dict[str, dict[str, list[str]]]  # by a digest of each: its files, and the digests of their pieces
     sizes: dict[str, int]  # of each piece
@@ -49,22 +50,21 @@ def parcel_name(upload: str, number: int) -> str:
     return f"_ray_pkg_{upload}-{number}.zip"  # the dashboard takes only such names
 
 
-def receive(upload: str) -> None:
+def receive(upload: str, parcels_of_contents: int) -> None:
     sent = runs_folder() / SENT
     sent.mkdir(mode=0o700, exist_ok=True)
     pieces = sent / "pieces"
-    contents = Contents.model_validate_json(zlib.decompress(_parcel(upload, 0)))
+    parcels = (_parcel(upload, number) for number in itertools.count())
+    contents = Contents.model_validate_json(zlib.decompress(b"".join(itertools.islice(parcels, parcels_of_contents))))
     is_lacking = [not (pieces / digest).exists() for digest in contents.sizes]
     print(LACKING + base64.b64encode(zlib.compress(bytes(is_lacking))).decode() + ".", flush=True)
 
-    parcels = 0
     parcel = memoryview(b"")
     for (digest, size), lacks in zip(contents.sizes.items(), is_lacking, strict=True):
         if not lacks:
             continue
         if not parcel:
-            parcels += 1
-            parcel = memoryview(_parcel(upload, parcels))
+            parcel = memoryview(next(parcels))
         if hashlib.sha256(parcel[:size]).hexdigest() != digest:
             sys.exit("a file changed while it was sent")
         write_whole(pieces / digest, bytes(parcel[:size]))
@@ -105,5 +105,5 @@ if __name__ == "__main__":
 
     ray.init("auto", log_to_driver=False)
     serve_runs()
-    for named_upload in sys.argv[1:]:
-        receive(named_upload)
+    if len(sys.argv) > 1:
+        receive(sys.argv[1], int(sys.argv[2]))

@@ -24,6 +24,7 @@ log = logging.getLogger(__name__)
 OLDEST_RAY = (2, 61)
 _TIMEOUT_SECONDS = (5, 120)  # to connect, and then for each piece of an answer
 _SECONDS_FOR_A_BODY = 900  # the limit on connecting holds for sending too
+_SECONDS_TO_LET_GO = 20
 _RUN_KEY = "ecoc-tune run"
 STOP_SECONDS = 120  # for a stopped search to save its state and finish its uploads; Ray's own are 3
 
@@ -94,6 +95,7 @@ class JobClient:
         with self.explained():
             job = self.client.submit_job(
                 entrypoint=shlex.join(["python", "-m", "ecoc_tune.cluster.head", *arguments]),
+                metadata={"job_name": "ecoc-tune prepares the head"},
                 runtime_env=_with_this_package({}),
             )
 
@@ -118,8 +120,17 @@ class JobClient:
             with suppress(EcocTuneError), self.explained():
                 self.client.stop_job(job)
             raise
-        with self.explained():
-            self.client.delete_job(job)
+        self._delete_once_unwatched(job)
+
+    def head_node(self) -> str:
+        """Returns the head's id, which changes when it restarts."""
+        filters = {"filter_keys": "is_head_node", "filter_predicates": "=", "filter_values": "true"}
+        answer = self.request("GET", "/api/v0/nodes", None, **filters)
+        nodes = answer.json()["data"]["result"]["result"] if answer.ok else []
+        for node in nodes:
+            if node["state"] == "ALIVE":
+                return node["node_id"]
+        raise EcocTuneError(f"The head of the cluster at {self.url} is not up yet. Try again.")
 
     def unfinished(self) -> list[JobDetails]:
         return [job for job in self._searches() if not job.status.is_terminal()]
@@ -175,6 +186,20 @@ class JobClient:
         while not (status := self.find(job).status).is_terminal() and time.monotonic() < deadline:
             time.sleep(0.5)
         return f"{job}: {status.value.lower()}"
+
+    def _delete_once_unwatched(self, job: str) -> None:
+        """Ray watches a job for a few seconds after its end, and lists one that is deleted meanwhile as failed.
+
+        Its event log says when it has let go. If that never comes, the job stays in the list as a success.
+        """
+        events = {"node_id": self.head_node(), "filename": "events/event_JOBS.log", "lines": 100}
+        deadline = time.monotonic() + _SECONDS_TO_LET_GO
+        while f"Completed a ray job {job}" not in self.request("GET", "/api/v0/logs/file", None, **events).text:
+            if time.monotonic() > deadline:
+                return
+            time.sleep(0.2)
+        with self.explained():
+            self.client.delete_job(job)
 
     def _searches(self) -> list[JobDetails]:
         """Oldest first."""

@@ -94,12 +94,7 @@ class ClusterShelf(ExitStack, Shelf):
 
     def _connect(self) -> None:
         """After a restart, the head has a new id and a new log folder."""
-        filters = {"filter_keys": "is_head_node", "filter_predicates": "=", "filter_values": "true"}
-        answer = self.cluster.request("GET", "/api/v0/nodes", None, **filters)
-        nodes = answer.json()["data"]["result"]["result"] if answer.ok else []
-        self._head = next((node["node_id"] for node in nodes if node["state"] == "ALIVE"), "")
-        if not self._head:
-            raise EcocTuneError(f"The head of the cluster at {self.place} is not up yet. Try again.")
+        self._head = self.cluster.head_node()
         if not self._log_files(RUNS):
             with self.cluster.errand():
                 pass

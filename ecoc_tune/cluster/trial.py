@@ -11,6 +11,7 @@ from ecoc_tune.cluster.shard_copies import bring_to_this_node
 from ecoc_tune.ensemble.pools import Failed
 from ecoc_tune.errors import UnusableGpuError, first_line, is_out_of_memory
 from ecoc_tune.learners.assignment import TrainedLearner
+from ecoc_tune.learners.gpus import hide_gpus
 
 
 @dataclass(frozen=True)
@@ -31,15 +32,20 @@ class LearnerTrial(tune.Trainable):
         """`tune.with_resources` would do this too, but the dashboard would show its name for ours."""
         return tune.PlacementGroupFactory([{"CPU": config["cpus"], "GPU": config["gpus"]}])
 
+    def __repr__(self) -> str:
+        """The dashboard asks once, and the worker goes on to other packs. The task table names each of those."""
+        return f"Trainer on {_place()}"
+
     def setup(self, config: dict[str, Any]) -> None:
         # Until this returns, Tune counts the trial as pending. So torch and the data wait for `step`.
+        if not config["gpus"]:
+            hide_gpus()
         self._mailbox = ray.get_actor(config["mailbox"])
         self._worker: Any = None
 
     def step(self) -> dict[str, Any]:
         trial_id = self.config["id"]
-        node = ray.get_runtime_context().get_node_id()[:8]
-        place = ", ".join([f"node {node}", *(f"GPU {gpu}" for gpu in ray.get_gpu_ids())])
+        place = _place()
         collected: ray.ObjectRef[bytes] = self._mailbox.collect.remote(trial_id)
         pack = pickle.loads(ray.get(collected))
         try:
@@ -64,3 +70,17 @@ class LearnerTrial(tune.Trainable):
 
     def reset_config(self, new_config: dict[str, Any]) -> bool:
         return True
+
+    # Tune makes these calls for every trial. In the dashboard, they would bury the tasks that say something.
+    @ray.method(enable_task_events=False)
+    def reset(self, *arguments: Any, **keys: Any) -> Any:
+        return super().reset(*arguments, **keys)
+
+    @ray.method(enable_task_events=False)
+    def get_auto_filled_metrics(self, *arguments: Any, **keys: Any) -> Any:
+        return super().get_auto_filled_metrics(*arguments, **keys)
+
+
+def _place() -> str:
+    node = ray.get_runtime_context().get_node_id()[:8]
+    return ", ".join([f"node {node}", *(f"GPU {gpu}" for gpu in ray.get_gpu_ids())])

@@ -30,9 +30,11 @@ log = logging.getLogger(__name__)
 _CAPACITY_SECONDS = 2.0
 _PATIENCE_SECONDS = 30.0
 _SECONDS_BETWEEN_LINES = 20.0
+_SECONDS_BETWEEN_HEADLINES = 10.0
 _MOST_TRIALS_SHOWN = 32
 
-OnStep = Callable[[list[InTraining]], None]
+# It is told what is being trained, and returns a line on the search for the dashboard, if it has one.
+OnStep = Callable[[list[InTraining]], str | None]
 
 
 def run_trials(
@@ -42,7 +44,7 @@ def run_trials(
     here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
     name = f"ecoc-tune-{uuid.uuid4().hex[:8]}"
     mailbox_class = ray.remote(Mailbox).options(
-        name=name, num_cpus=0, scheduling_strategy=here, max_concurrency=100_000, enable_task_events=False
+        name=name, num_cpus=0, scheduling_strategy=here, max_concurrency=100_000
     )
     mailbox: Any = mailbox_class.remote([share(workload), ray.put(make_worker)])
     searcher = _PackSearcher(
@@ -71,6 +73,7 @@ def run_trials(
     except Exception as error:
         raise searcher.error or error from None
     finally:
+        searcher.end_tasks()
         ray.kill(mailbox)
     if not plan.is_finished:
         raise EcocTuneError("Ray Tune stopped before the search was over. Run the same command to resume.")
@@ -107,6 +110,9 @@ class _PackSearcher(tune.search.Searcher):
         self._launch_failures: set[str] = set()
         self._in_training: list[InTraining] = []
         self._looked_at = self._logged_at = time.monotonic()
+        self._headline: str | None = None
+        self._headline_task: list[Any] = []  # the latest, if there is one
+        self._headline_shown_at = -math.inf
         self.error: Exception | None = None
 
     def __getstate__(self) -> dict[str, Any]:
@@ -117,9 +123,7 @@ class _PackSearcher(tune.search.Searcher):
         self.bank_results()
         if len(self._open) >= self._slots_wanted or (pack := self._guarded(self._plan.next_pack)) is None:
             return self.FINISHED if self._plan.is_finished else None
-        results = self._mailbox.post.options(name=describe_pack(pack), enable_task_events=True).remote(
-            trial_id, pickle.dumps(pack)
-        )
+        results = self._mailbox.post.options(name=describe_pack(pack)).remote(trial_id, pickle.dumps(pack))
         self._open[trial_id] = pack, results
         return self._config | {"id": trial_id, "pack": describe_pack(pack)}
 
@@ -131,7 +135,22 @@ class _PackSearcher(tune.search.Searcher):
             self._guarded(lambda: self._take_results(self._ended.pop(0)))
         self._count_slots()
         self._look_at_trials()
-        self._guarded(lambda: self._on_step(self._in_training))
+        self._show(self._guarded(lambda: self._on_step(self._in_training)))
+
+    def end_tasks(self) -> None:
+        """A task that is still running when the mailbox is killed would be listed as failed."""
+        self._mailbox.end_headlines.remote()
+        for trial_id in self._open:
+            self._mailbox.deliver.remote(trial_id, None)
+        tasks = [*self._headline_task, *(results for _, results in self._open.values())]
+        ray.wait(tasks, num_returns=len(tasks), timeout=_CAPACITY_SECONDS)
+
+    def _show(self, headline: str | None) -> None:
+        is_due = time.monotonic() - self._headline_shown_at > _SECONDS_BETWEEN_HEADLINES
+        if headline and headline != self._headline and is_due:
+            self._headline = headline
+            self._headline_shown_at = time.monotonic()
+            self._headline_task = [self._mailbox.show_headline.options(name=headline).remote()]
 
     def _guarded(self, work: Callable[[], Any]) -> Any:
         try:

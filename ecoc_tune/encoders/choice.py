@@ -2,7 +2,7 @@
 
 import logging
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cached_property
 
@@ -49,11 +49,11 @@ _LENGTH_BESIDE_NUMBERS = 8.0
 class EncoderChoice:
     """The data ask it for what they need as they are read. `encoders` then gives what was chosen."""
 
-    def __init__(self, keys: Data, *, is_automatic: bool, has_gpu: bool) -> None:
+    def __init__(self, keys: Data, *, is_automatic: bool, has_gpu: Callable[[], bool]) -> None:
         """Unless it `is_automatic`, it gives only those that the `keys` name."""
         self._keys = keys
         self._is_automatic = is_automatic
-        self._size = int(has_gpu)
+        self._has_gpu = has_gpu  # slow to ask, and a table of numbers never needs it
         self._for_images = [name for name in keys.encoder_names if takes_images(name)]
         self._for_text = [name for name in keys.encoder_names if name not in self._for_images]
         if len(self._for_text) > 1:
@@ -109,7 +109,7 @@ class EncoderChoice:
     @cached_property
     def _image_networks(self) -> list[ImageNetwork]:
         networks = [_with_digest(name) for name in self._for_images]
-        for name in (_FOR_PHOTOS[self._size], _CONVOLUTIONAL) if self._is_automatic else ():
+        for name in (_FOR_PHOTOS[self._has_gpu()], _CONVOLUTIONAL) if self._is_automatic else ():
             with self._going_on_without():
                 networks.append(_with_digest(name))
         if networks and networks[-1].network == _CONVOLUTIONAL:
@@ -126,13 +126,13 @@ class EncoderChoice:
         in_english = _tokens_in_a_word(_FOR_ENGLISH[0], texts)
         is_unusual = in_english > _MOST_TOKENS_IN_AN_ENGLISH_WORD
         if is_unusual.mean() < _LEAST_FOREIGN_SHARE:
-            return _FOR_ENGLISH[self._size]
+            return _FOR_ENGLISH[self._has_gpu()]
 
         # Names and jargon are broken into many pieces too, but no fewer by a tokenizer that knows many languages.
         in_any_language = _tokens_in_a_word(_FOR_ANY_LANGUAGE, texts)
         is_foreign = is_unusual & (in_any_language < _MOST_SHARE_OF_ENGLISH_TOKENS * in_english)
         if is_foreign.mean() < _LEAST_FOREIGN_SHARE and in_english.mean() <= _MOST_TOKENS_IN_AN_ENGLISH_WORD:
-            return _FOR_ENGLISH[self._size]
+            return _FOR_ENGLISH[self._has_gpu()]
         return _FOR_ANY_LANGUAGE if in_any_language.mean() <= _MOST_TOKENS_IN_A_WORD else None
 
     @contextmanager

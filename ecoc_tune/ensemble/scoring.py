@@ -18,7 +18,7 @@ from ecoc_tune.ensemble.shortlists import (
 from ecoc_tune.errors import InputError
 from ecoc_tune.space.keys import MOST_CLASSES_SCORED_WHOLE, Combiner, has_many_classes
 
-# Gives a torch tensor [rows, N] for some of the rows that are scored.
+# Gives a torch tensor [rows, N] for some of the rows that are scored. It lies on the device that trained the learner.
 LogProbabilities = Callable[[slice], Any]
 
 _VALUES_AT_ONCE = 1 << 23
@@ -31,7 +31,10 @@ class FullScoring:
         self, part: str, log_probabilities: LogProbabilities, column: np.ndarray, n: int, meta_classes: np.ndarray
     ) -> dict[str, np.ndarray]:
         """Returns the arrays that the bank keeps of a learner's outputs for rows of these true `meta_classes`."""
-        return {part: log_probabilities(slice(None)).numpy()}
+        values = np.empty((len(meta_classes), n), np.float32)
+        for piece in _pieces(len(meta_classes), n):
+            values[piece] = log_probabilities(piece).cpu().numpy()
+        return {part: values}
 
     def bytes_of_a_row(self, n: int) -> int:
         return sum(array.nbytes for array in compacted({"row": np.zeros((1, n), np.float32)}).values())
@@ -65,21 +68,19 @@ class ShortlistScoring(FullScoring):
         self, part: str, log_probabilities: LogProbabilities, column: np.ndarray, n: int, meta_classes: np.ndarray
     ) -> dict[str, np.ndarray]:
         rows = len(meta_classes)
-        step = max(1, _VALUES_AT_ONCE // n)
         # Small pieces, if kept between the large blocks, would split the heap so that no freed block is used again.
         likeliest = np.empty((rows, min(BANKED_CLASSES, n)), np.int32)
         values = np.empty(likeliest.shape, np.float32)
         true = np.empty(rows, np.float32)
         squares_left = np.empty(rows, np.float32)
-        for start in range(0, rows, step):
-            piece = slice(start, start + step)
+        for piece in _pieces(rows, n):
             of_piece = log_probabilities(piece)
             best = of_piece.topk(likeliest.shape[1], dim=1)
-            values[piece] = best.values.numpy()
-            likeliest[piece] = best.indices.numpy()
-            true[piece] = of_piece.numpy()[np.arange(len(of_piece)), meta_classes[piece]]
+            values[piece] = best.values.cpu().numpy()
+            likeliest[piece] = best.indices.cpu().numpy()
+            true[piece] = of_piece[np.arange(len(of_piece)), meta_classes[piece].astype(np.int64)].cpu().numpy()
             probabilities_left = of_piece.exp_().scatter_(1, best.indices, 0)
-            squares_left[piece] = probabilities_left.square_().sum(dim=1).numpy()
+            squares_left[piece] = probabilities_left.square_().sum(dim=1).cpu().numpy()
         return shortlist_of(column, likeliest, values, true, squares_left, n).arrays(part)
 
     def bytes_of_a_row(self, n: int) -> int:
@@ -104,6 +105,12 @@ class ShortlistScoring(FullScoring):
             f"{needed_by} needs a score for every row and class, which is too much above "
             f"{MOST_CLASSES_SCORED_WHOLE:,} classes. {advice}"
         )
+
+
+def _pieces(rows: int, n: int) -> list[slice]:
+    """Returns pieces of the rows whose outputs fit on any device."""
+    step = max(1, _VALUES_AT_ONCE // n)
+    return [slice(start, start + step) for start in range(0, rows, step)]
 
 
 def scoring_for(n_classes: int) -> FullScoring:

@@ -15,24 +15,16 @@ from torch import Tensor, nn
 
 from ecoc_tune.errors import InputError, first_line, is_out_of_memory
 from ecoc_tune.inputs.shards import ShardedImages
+from ecoc_tune.learners.gpus import gpu_trouble
 
 _VALUES_IN_A_BATCH = 1 << 19
 _FEWEST_ROWS_IN_A_BATCH = 16
 _MOST_ROWS_IN_A_BATCH = 4096
 _SHARE_OF_GPU_FOR_DATA = 1 / 3
+# A generous guess at what a network's activations take for each value of its input, with no gradients.
+_ACTIVATION_BYTES_OF_A_VALUE = 400
 _BATCHES_READ_AHEAD = 4
 _PRECISION_LOCK = threading.RLock()
-
-
-def gpu_trouble() -> str | None:
-    """Returns why torch cannot use a GPU here. A GPU that is too old counts as available until a kernel is run."""
-    try:
-        torch.ones(1, device="cuda").add(1).item()
-    except (RuntimeError, AssertionError) as error:
-        if is_out_of_memory(error):
-            raise
-        return f"torch {torch.__version__}: {first_line(error)}"
-    return None
 
 
 def named_device(name: str | None) -> torch.device:
@@ -84,6 +76,13 @@ def room_for_data(device: torch.device, gpus: float) -> float:
     return torch.cuda.get_device_properties(device).total_memory * gpus * _SHARE_OF_GPU_FOR_DATA
 
 
+def sent_to(device: torch.device, values: Tensor) -> Tensor:
+    """Returns a copy on the device. An ordinary copy would first wait for all the work that is queued there."""
+    if device.type == "cuda" and values.is_cpu:
+        values = values.pin_memory()
+    return values.to(device, non_blocking=True)
+
+
 class Rows:
     """Encoded rows. They stay on the device if they fit in `room` bytes, and else go there a batch at a time."""
 
@@ -100,15 +99,10 @@ class Rows:
         return self._x.device
 
     def index(self, rows: np.ndarray) -> Tensor:
-        return torch.tensor(rows, device=self.storage_device)
+        return sent_to(self.storage_device, torch.tensor(rows))
 
     def __getitem__(self, index: Tensor) -> Tensor:
-        return self._on_device(self._x.index_select(0, index))
-
-    def _on_device(self, batch: Tensor) -> Tensor:
-        if self.streams and self.device.type == "cuda":
-            batch = batch.pin_memory()  # lets the copy overlap the previous step
-        return batch.to(self.device, non_blocking=True)
+        return sent_to(self.device, self._x.index_select(0, index))
 
     def stream(self, indices: Iterable[Tensor]) -> Iterator[Tensor]:
         return (self[index] for index in indices)
@@ -125,7 +119,7 @@ class RowsOnDisk(Rows):
         self._images = images
 
     def __getitem__(self, index: Tensor) -> Tensor:
-        return self._on_device(torch.from_numpy(self._images[index.numpy()]))
+        return sent_to(self.device, torch.from_numpy(self._images[index.numpy()]))
 
     def stream(self, indices: Iterable[Tensor]) -> Iterator[Tensor]:
         """Reads a few batches ahead, while the earlier ones train."""
@@ -134,23 +128,30 @@ class RowsOnDisk(Rows):
             for index in indices:
                 ahead.append(readers.submit(self._images.__getitem__, index.numpy()))
                 if len(ahead) > _BATCHES_READ_AHEAD:
-                    yield self._on_device(torch.from_numpy(ahead.popleft().result()))
+                    yield sent_to(self.device, torch.from_numpy(ahead.popleft().result()))
             for batch in ahead:
-                yield self._on_device(torch.from_numpy(batch.result()))
+                yield sent_to(self.device, torch.from_numpy(batch.result()))
 
 
 def rows_of(block: Any, device: torch.device, room: float) -> Rows:
     return Rows(block, device, room) if isinstance(block, np.ndarray) else RowsOnDisk(block, device)
 
 
-def rows_in_a_batch(first_layer: Any) -> int:
+def rows_in_a_batch(first_layer: Any, values: float = _VALUES_IN_A_BATCH) -> int:
     """Returns a batch size for inference, from the shape that a module's first layer gives each row."""
     values_in_a_row = math.prod(first_layer.output_shape) + getattr(first_layer, "bag_width", 0)
-    return min(_MOST_ROWS_IN_A_BATCH, max(_FEWEST_ROWS_IN_A_BATCH, _VALUES_IN_A_BATCH // values_in_a_row))
+    return min(_MOST_ROWS_IN_A_BATCH, max(_FEWEST_ROWS_IN_A_BATCH, int(values // values_in_a_row)))
+
+
+def rows_for_an_encoder(first_layer: Any, room: float) -> int:
+    """Returns a batch size that fills `room` bytes of a GPU. On a CPU, small batches are the fastest."""
+    if room == math.inf:
+        return rows_in_a_batch(first_layer)
+    return rows_in_a_batch(first_layer, room / _ACTIVATION_BYTES_OF_A_VALUE)
 
 
 def evaluate(module: nn.Module, batches: Iterable[Tensor], device: torch.device) -> Tensor:
-    """Returns the module's outputs, computed in float32 so that every device predicts alike."""
+    """Returns the module's outputs on the device, computed in float32 so that every device predicts alike."""
     module.to(device).eval()
     with torch.no_grad(), full_float32(device):
-        return torch.cat([module(batch.to(device)).cpu() for batch in batches])
+        return torch.cat([module(batch) for batch in batches])

@@ -7,6 +7,8 @@ from torch import Tensor, nn
 
 from ecoc_tune.learners.descent import Descent
 
+_LOGIT_OF_A_REPEAT = -1e4  # it gets no probability
+
 
 def label_losses(logits: Tensor, classes: Tensor, *, columns: Tensor, n: int, settings: Descent) -> Tensor:
     """Returns the losses on meta-classes. `classes` is [P, B], and `columns` [P, K] maps them to meta-classes.
@@ -45,9 +47,19 @@ class SampledSoftmax:
         """`logits_of(sample)` gives [1, sample, B], and `classes` is [1, B]."""
         targets = self._column[classes[0]]
         drawn = torch.randint(self._n, (self._draws,), device=targets.device)
-        sample, places = torch.unique(torch.cat([targets, drawn]), return_inverse=True)
-        logits = logits_of(sample) - self._log_chances[sample, None]
-        return _cross_entropy(logits, places[None, : len(targets)], self._smoothing)
+        sample = torch.cat([targets, drawn]).sort().values
+        if sample.is_cpu:  # a GPU keeps the repeats, because the host would have to wait to learn their number
+            sample = sample.unique_consecutive()
+        is_first = nn.functional.pad(sample[1:] != sample[:-1], (1, 0), value=True)
+
+        offsets = torch.where(is_first, -self._log_chances[sample], _LOGIT_OF_A_REPEAT)
+        log_probabilities = (logits_of(sample).float() + offsets[:, None]).log_softmax(dim=1)
+        places = torch.searchsorted(sample, targets)
+        losses = nn.functional.nll_loss(log_probabilities, places[None], reduction="none")
+        if not self._smoothing:
+            return losses
+        losses_of_an_even_guess = -(is_first / is_first.sum()) @ log_probabilities
+        return torch.lerp(losses, losses_of_an_even_guess, self._smoothing)
 
 
 def _cross_entropy(logits: Tensor, targets: Tensor, smoothing: float) -> Tensor:

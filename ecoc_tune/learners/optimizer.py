@@ -51,13 +51,20 @@ def _update_rows(table: Tensor, squares: Tensor, lr: float) -> None:
     if table.grad.is_sparse:
         gradient = table.grad.coalesce()
         rows = gradient.indices()[0]
-        values = gradient.values()
+        squares.index_add_(0, rows, _mean_squares(gradient.values()))
+        table.index_add_(0, rows, gradient.values() * _rates(squares[rows], lr))
     else:
-        rows = torch.arange(len(table), device=table.device)
-        values = table.grad
-    squares.index_add_(0, rows, torch.linalg.vector_norm(values, dim=1).square() / table.shape[1])
-    rates = -lr / (squares[rows].sqrt() + 1e-10)
-    table.index_add_(0, rows, values * rates[:, None])
+        squares += _mean_squares(table.grad)
+        table.addcmul_(table.grad, _rates(squares, lr))
+
+
+def _mean_squares(gradient: Tensor) -> Tensor:
+    return torch.linalg.vector_norm(gradient, dim=1).square() / gradient.shape[1]
+
+
+def _rates(squares: Tensor, lr: float) -> Tensor:
+    """Returns [rows, 1] what each row's gradient is multiplied by."""
+    return (-lr / (squares.sqrt() + 1e-10))[:, None]
 
 
 def _falling(share: float) -> float:

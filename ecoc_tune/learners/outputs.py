@@ -41,8 +41,9 @@ def with_outputs(
 
     # A refit has no validation rows, so some of its training rows show whether it diverged.
     checked_rows = splits.held_out(fold or 0)[:_ROWS_TO_CHECK]
-    checked = log_probabilities(checked_rows).numpy()
-    loss = -checked[np.arange(len(checked_rows)), meta_classes(checked_rows)].mean()
+    checked = log_probabilities(checked_rows)
+    targets = torch.tensor(meta_classes(checked_rows), dtype=torch.long, device=checked.device)
+    loss = torch.nn.functional.nll_loss(checked, targets).item()
     if (
         np.isnan(loss)
         or any(np.isnan(array).any() for array in outputs.values())
@@ -51,6 +52,6 @@ def with_outputs(
         return Failed(task.recipe.why_it_diverged(loss), diverged=True)
 
     if task.pool.method == "boosting":
-        outputs["train"] = log_probabilities(splits.training(fold)).argmax(dim=1).numpy().astype(np.int16)
+        outputs["train"] = log_probabilities(splits.training(fold)).argmax(dim=1).cpu().numpy().astype(np.int16)
     kept_weights = trained.weights if task.learner.can_be_exported else {}
     return TrainedLearner(trained.outputs | outputs, kept_weights, trained.seconds + time.perf_counter() - began)

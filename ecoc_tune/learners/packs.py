@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from ecoc_tune.learners.devices import sent_to
 from ecoc_tune.learners.mlp_layers import Cosines, WithBags
 from ecoc_tune.learners.term_sums import sum_term_vectors
 
@@ -16,7 +17,7 @@ _NEW_HEAD_RATE = 10  # times the learning rate of a pretrained network's other l
 _ALIGNMENT = 16
 _FEWEST_LARGE_WEIGHTS = 4096
 _READY_MADE_LINES = 2048
-_STEPS_DRAWN_AT_ONCE = 64  # so that a GPU does not wait for the host at every step
+_STEPS_DRAWN_AT_ONCE = 64
 
 
 def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -189,4 +190,4 @@ def _line_numbers(seeds: list[int], lines: int, device: torch.device) -> Iterato
     while True:
         shape = (_STEPS_DRAWN_AT_ONCE, lines)
         draws = [torch.randint(_READY_MADE_LINES, shape, generator=generator) for generator in generators]
-        yield from torch.stack(draws, dim=1).to(device)
+        yield from sent_to(device, torch.stack(draws, dim=1))

@@ -1,4 +1,4 @@
-"""One MLP in training, of which a step touches only the terms and the classes that its batch uses."""
+"""One MLP in training, of which a step changes only the terms and the classes that its batch uses."""
 
 import functools
 from collections.abc import Iterable, Iterator
@@ -26,9 +26,10 @@ class SparseMlp:
         """`term_masks` gives each step's dropout mask for the terms."""
         self._network = network.train()
         *self._hidden_layers, self._output = network
-        self._has_sparse_gradients = settings.optimizer == "adagrad"
         self._is_cosine = isinstance(self._output, CosineOutput)
         self._class_vectors = self._output.get_parameter("vectors" if self._is_cosine else "weight")
+        # A GPU would have to report how many rows a sparse gradient has, and so stall at every step.
+        self._has_sparse_gradients = settings.optimizer == "adagrad" and self._class_vectors.is_cpu
         self._term_masks = term_masks
         if isinstance(network, WithBags) and self._is_cosine:
             # Random term vectors start out as a random projection of the text, which keeps similar texts close.

@@ -57,12 +57,14 @@ def lessons_for(
     probabilities = np.concatenate([*of_synthetic, real_probabilities], dtype=np.float16)
     names = task.recipe.blocks(dataset.layouts)
     inputs = np.concatenate([blocks.only(names).side_by_side() for blocks in (*synthetic, real)])
+    # The same row numbers index both, so both stay on the device or neither does.
+    room_of_each = room if inputs.nbytes + probabilities.nbytes <= room else 0
     lessons = dataclasses.replace(
         data,
-        inputs=Rows(inputs, device, room / 2),
+        inputs=Rows(inputs, device, room_of_each),
         labels=probabilities.argmax(axis=1),
         row_weights=None if data.row_weights is None else np.resize(data.row_weights[rows], len(inputs)),
-        teacher_probabilities=Rows(probabilities, device, room / 2),
+        teacher_probabilities=Rows(probabilities, device, room_of_each),
     )
     return lessons, Assignment(np.arange(len(inputs)), len(inputs), task.column, task.pool.n, task.seed)
 

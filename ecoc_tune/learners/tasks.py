@@ -1,5 +1,6 @@
 """What a worker is asked to train, and what it sends back. This module does not import torch."""
 
+import os
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Protocol
@@ -71,8 +72,17 @@ def rows_to_score(task: TrainingTask, splits: "Splits") -> dict[str, np.ndarray]
 
 
 def describe_pack(pack: list[TrainingTask]) -> str:
-    """Returns a name for logs and the dashboard, such as "N=3 learners 1-8"."""
-    numbers = sorted({task.learner.index + 1 for task in pack})
-    learners = f"learner {numbers[0]}" if len(numbers) == 1 else f"learners {numbers[0]}-{numbers[-1]}"
-    name = f"{pack[0].pool.title} {learners}"
-    return f"{name}, refit" if pack[0].learner.fold is None else name
+    """Returns a name for logs and the dashboard, such as "N=3 learners 1-8, fold 2, tabular 5f0c11aa"."""
+    numbers = {task.learner.index + 1 for task in pack}
+    folds = {task.learner.fold + 1 for task in pack if task.learner.fold is not None}
+    recipe = pack[0].recipe
+    parts = [
+        f"{pack[0].pool.title} {_span('learner', numbers)}",
+        _span("fold", folds) if folds else "refit",
+        f"{os.path.basename(recipe.network)} {recipe.name}",
+    ]
+    return ", ".join(parts)
+
+
+def _span(noun: str, numbers: set[int]) -> str:
+    return f"{noun} {min(numbers)}" if len(numbers) == 1 else f"{noun}s {min(numbers)}-{max(numbers)}"

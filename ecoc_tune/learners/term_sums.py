@@ -11,16 +11,22 @@ from torch import Tensor, nn
 def sum_term_vectors(vectors: Tensor, indices: Tensor, weights: Tensor, *, sparse_gradient: bool = False) -> Tensor:
     """Returns each row's weighted sum [B, units] of `vectors` [terms, units].
 
-    `indices` and `weights` are [B, bag width]. A sparse gradient holds only the vectors that were used.
+    `indices` and `weights` are [B, bag width]. A sparse gradient holds only the vectors that were used,
+    and is for CPUs.
     """
     if torch.compiler.is_exporting():  # ONNX would turn an embedding bag into a slow loop
         return (weights[:, None] @ nn.functional.embedding(indices, vectors))[:, 0]
-    if not weights.is_cpu:  # skipping the padding would make a GPU wait for the host
-        return nn.functional.embedding_bag(
-            indices, vectors, mode="sum", per_sample_weights=weights, sparse=sparse_gradient
-        )
+    if not weights.is_cpu:  # skipping the padding would make the host wait for the GPU
+        indices = _with_padding_spread(indices, weights, len(vectors))
+        return nn.functional.embedding_bag(indices, vectors, mode="sum", per_sample_weights=weights)
     bags = _without_padding(indices.numpy(), weights.numpy(), len(vectors))
     return _SparseProduct.apply(bags, vectors, sparse_gradient)
+
+
+def _with_padding_spread(indices: Tensor, weights: Tensor, terms: int) -> Tensor:
+    """Padding weighs nothing, so any index will do. On one index, a GPU would add up its gradients one by one."""
+    in_turn = torch.arange(indices.numel(), dtype=indices.dtype, device=indices.device).view_as(indices) % terms
+    return torch.where(weights != 0, indices, in_turn)
 
 
 def _without_padding(indices: np.ndarray, weights: np.ndarray, terms: int) -> csr_array:

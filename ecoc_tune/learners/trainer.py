@@ -16,7 +16,7 @@ from ecoc_tune.encoders.pixels import Scaler
 from ecoc_tune.learners.assignment import Assignment, Headway, TrainingData
 from ecoc_tune.learners.augment import augment
 from ecoc_tune.learners.descent import Descent
-from ecoc_tune.learners.devices import rows_in_a_batch
+from ecoc_tune.learners.devices import rows_in_a_batch, sent_to
 from ecoc_tune.learners.hiding import UNKNOWN_LEVEL, hidden_cells, positions_of_subjects
 from ecoc_tune.learners.losses import distillation_losses, label_losses
 from ecoc_tune.learners.optimizer import make_optimizers, rate_factors
@@ -102,8 +102,8 @@ def _batches(assignments: list[Assignment], data: TrainingData, batch_size: int,
 
     def targets_of(rows: Tensor) -> Tensor:
         if teacher := data.teacher_probabilities:
-            return teacher[rows.flatten().to(teacher.storage_device)].unflatten(0, rows.shape)
-        return labels[rows.to(device)]
+            return teacher[rows.flatten()].unflatten(0, rows.shape)
+        return labels[sent_to(device, rows)]
 
     shuffles = [assignment.epochs() for assignment in assignments]
     rows_in_full_batches = assignments[0].rows_in_an_epoch // batch_size * batch_size
@@ -119,11 +119,11 @@ def _batches(assignments: list[Assignment], data: TrainingData, batch_size: int,
 
     while True:
         epoch = inputs.index(by_step([next(shuffle)[:rows_in_full_batches] for shuffle in shuffles]))
-        is_hidden = torch.tensor(by_step([next(hiding) for hiding in hidings]), device=device)
+        is_hidden = sent_to(device, torch.tensor(by_step([next(hiding) for hiding in hidings])))
         pieces = epoch.split(steps_at_once)
         streamed = inputs.stream(piece.flatten() for piece in pieces)
         for rows, x, hidden in zip(pieces, streamed, is_hidden.split(steps_at_once), strict=True):
             if len(subjects):
                 x[:, subjects] = x[:, subjects].masked_fill(hidden.flatten(0, 2), UNKNOWN_LEVEL)
-            weights = [None] * len(rows) if row_weights is None else row_weights[rows.to(device)]
+            weights = [None] * len(rows) if row_weights is None else row_weights[sent_to(device, rows)]
             yield from map(_Batch, scaler(x).chunk(len(rows)), targets_of(rows), weights)

@@ -15,7 +15,8 @@ from ecoc_tune.errors import UnusableGpuError
 from ecoc_tune.inputs.input_format import InputFormat
 from ecoc_tune.learners.assignment import Headway, TrainedLearner, TrainingData
 from ecoc_tune.learners.classic import CLASSIC_MODELS, train_classic
-from ecoc_tune.learners.devices import Rows, evaluate, gpu_trouble, has_bfloat16, room_for_data, rows_of
+from ecoc_tune.learners.devices import Rows, evaluate, has_bfloat16, room_for_data, rows_for_an_encoder, rows_of
+from ecoc_tune.learners.gpus import gpu_trouble
 from ecoc_tune.learners.outputs import with_outputs
 from ecoc_tune.learners.recipe import Recipe
 from ecoc_tune.learners.student import lessons_for
@@ -93,6 +94,7 @@ class FeatureWorker:
     def __init__(self, loaded: LoadedEncoder, input_format: InputFormat, cpus: float, gpus: float) -> None:
         self._device = _take_device(cpus, gpus)
         self._module = loaded.encoder.module(input_format, loaded.weights)
+        self._batch_size = rows_for_an_encoder(self._module[0], room_for_data(self._device, gpus))
         self._uses_bfloat16 = loaded.encoder.tolerates_bfloat16 and has_bfloat16(self._device)
         if self._uses_bfloat16:  # autocast alone would convert the weights for each batch, and keep sums in float32
             for part in self._module:
@@ -100,9 +102,9 @@ class FeatureWorker:
                     part.bfloat16()
 
     def features(self, block: np.ndarray) -> np.ndarray:
-        batches = Rows(block, self._device, room=0).batches(np.arange(len(block)), self._module[0])
+        batches = Rows(block, self._device, room=0).stream(torch.arange(len(block)).split(self._batch_size))
         with torch.autocast(self._device.type, torch.bfloat16, enabled=self._uses_bfloat16):
-            return evaluate(self._module, batches, self._device).float().numpy()
+            return evaluate(self._module, batches, self._device).float().cpu().numpy()
 
 
 def _take_device(cpus: float, gpus: float) -> torch.device:

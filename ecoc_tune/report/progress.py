@@ -20,7 +20,7 @@ from ecoc_tune.errors import duration
 from ecoc_tune.report.formatting import aligned, spelled_out
 from ecoc_tune.report.tables import leader_table
 from ecoc_tune.report.terminal import status_line
-from ecoc_tune.runs.folder import LOG, Manifest
+from ecoc_tune.runs.folder import LOG, PREPARING, Manifest
 from ecoc_tune.runs.results import Results
 from ecoc_tune.searching.observer import Observer
 
@@ -93,6 +93,12 @@ class Progress(logging.Handler, Observer):
         self._log.setLevel(self._level_before)
         self._log.propagate = self._propagated_before
 
+    def preparing(self, folder: Path) -> None:
+        """The log's first line marks the folder as a run's, since there is no manifest yet to do that."""
+        self._unfiled.insert(0, _with_the_time(PREPARING))
+        self._file = folder / LOG
+        self._write([])
+
     def began(self, manifest: Manifest, folder: Path) -> None:
         self._file = folder / LOG
         self._write([])
@@ -137,10 +143,13 @@ class Progress(logging.Handler, Observer):
                 self._log.info(f"Still at work after {duration(time.monotonic() - self._began)}. {self._activity}")
 
     def _write(self, messages: list[str]) -> None:
-        now = time.strftime("%Y-%m-%d %H:%M:%S")
-        self._unfiled += [f"{now} {line}\n" for message in messages for line in message.splitlines()]
+        self._unfiled += [_with_the_time(line) for message in messages for line in message.splitlines()]
         if self._file:
             lines = self._unfiled
             self._unfiled = []
             with self._file.open("a", encoding="utf-8") as file:
                 file.writelines(lines)
+
+
+def _with_the_time(line: str) -> str:
+    return f"{time.strftime('%Y-%m-%d %H:%M:%S')} {line}\n"

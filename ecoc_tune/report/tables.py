@@ -160,5 +160,5 @@ def run_table(summaries: Sequence[RunSummary]) -> Table:
         leader = f"N={run.n}, L={run.learners}" if run.n and run.state != "damaged" else ""
         accuracy = percent(run.accuracy) if leader else ""
         started = str(run.started or "")[:16].replace("T", " ")
-        rows.append([run.name, str(run.owner or ""), run.state, progress, leader, accuracy, started])
+        rows.append([run.name, str(run.owner or ""), run.state, run.activity or progress, leader, accuracy, started])
     return ["name", "owner", "state", "learners trained", "leader", "validation accuracy", "started, UTC"], rows

@@ -35,6 +35,7 @@ RESULTS = "results.json"
 SPLITS = "splits.safetensors"
 JOURNAL = "optuna.journal"
 LOG = "search.log"
+PREPARING = "Preparing the search."  # the first line of a log that is begun before the manifest
 _SPARES = "shared/spare-*.safetensors"
 LOCK = ".lock"
 
@@ -44,7 +45,7 @@ _BEGINNINGS = {
     RESULTS: rb'\{\s*"format_version": ?\d+,\s*"state":',
     SPLITS: rb'.{8}\{(?=.*"labels":)(?=.*"validation":)',
     JOURNAL: rb'\{"op_code":',
-    LOG: rb"\Z",
+    LOG: rb"\Z|[\d: -]{20}" + re.escape(PREPARING.encode()),
     LOCK: rb"\Z",
 }
 _SUBFOLDERS = ("bank", "shared", "audit", "students")
@@ -107,6 +108,16 @@ class Manifest(BaseModel):
 def manifest_from(stored: Json, results: Callable[[], Json]) -> Manifest:
     """`results` gives those that were stored beside it."""
     return Manifest.model_validate(upgraded_manifest(stored, results))
+
+
+def is_log_of_a_preparation(content: bytes | None) -> bool:
+    return bool(content) and begins_with(_BEGINNINGS[LOG], content or b"")
+
+
+def latest_in_log(content: bytes | None) -> str:
+    """Returns the last line, without its time."""
+    last_line = (content or b"").rstrip().rpartition(b"\n")[2].decode(errors="replace")
+    return last_line.split(" ", 2)[-1]
 
 
 def require_run_or_room(names: Collection[str], read: Callable[[str], bytes], place: object) -> None:
@@ -175,7 +186,10 @@ class RunFolder:
 
     def manifest(self) -> Manifest:
         if not self.exists and self.is_alive():
-            raise InputError(f"The search in {self.path} is still preparing its data. Try again later.")
+            news = latest_in_log(self._log())
+            raise InputError(f"The search in {self.path} is still preparing its data. Try again later. {news}".strip())
+        if not self.exists and is_log_of_a_preparation(self._log()):
+            raise InputError(f"The search in {self.path} ended while it prepared its data. The same command resumes.")
         if not self.exists:
             raise InputError(f"{self.path} is not a run folder: it has no {MANIFEST}.")
         with self._advice():
@@ -240,6 +254,9 @@ class RunFolder:
             results |= {"state": "interrupted", "ended_because": "its process was killed", "seconds_left": None}
             results.pop("in_training", None)
         return Results.model_validate(results)
+
+    def _log(self) -> bytes | None:
+        return (self.path / LOG).read_bytes() if (self.path / LOG).is_file() else None
 
     @contextmanager
     def _advice(self) -> Iterator[None]:

@@ -14,12 +14,13 @@ from pydantic_core import from_json
 from ecoc_tune.errors import InputError, first_line
 from ecoc_tune.inputs.locations import address_within, object_store, read_bytes
 from ecoc_tune.runs.copies import TRANSFERS_AT_ONCE
-from ecoc_tune.runs.folder import LOG, MANIFEST, RESULTS, RunFolder
+from ecoc_tune.runs.folder import LOG, MANIFEST, RESULTS, RunFolder, is_log_of_a_preparation, latest_in_log
 from ecoc_tune.runs.snapshot import RunSnapshot
 from ecoc_tune.space.loading import is_remote
 
 # All that a summary needs comes first in its files, and parsing the rest would make a long list slow.
 _BYTES_PARSED = 8192
+_LONGEST_ACTIVITY = 70
 
 
 class RunSummary(BaseModel):
@@ -34,6 +35,7 @@ class RunSummary(BaseModel):
     n: int | None = None
     learners: int | None = None
     started: str | None = None
+    activity: str | None = None  # the latest line of its log, until it has trained a learner
 
 
 class Shelf(ABC):
@@ -68,7 +70,10 @@ class Shelf(ABC):
         """Returns None for a folder that is no run."""
         manifest_json, results_json = self.read(name, MANIFEST), self.read(name, RESULTS)
         if manifest_json is None and self.is_alive(name):  # it is still preparing its data
-            return RunSummary(name=name, state="running")
+            started = self._first_logged_at(name)
+            return RunSummary(name=name, state="running", started=started, activity=self._activity(name))
+        if manifest_json is None and results_json is None and is_log_of_a_preparation(self.read(name, LOG)):
+            return RunSummary(name=name, state="interrupted", started=self._first_logged_at(name))
         if not any(b'"format_version"' in (content or b"")[:100] for content in (manifest_json, results_json)):
             return None if self.read(name, LOG) is None else RunSummary(name=name, state="damaged")
 
@@ -84,8 +89,13 @@ class Shelf(ABC):
             if is_abandoned and self.read(name, RESULTS) != results_json:  # it ended just now
                 return self.summary(name)
             state = "interrupted" if is_abandoned else results["state"]
+            if state == "running" and not results["trainings"]:
+                figures["activity"] = self._activity(name)
             return RunSummary.model_validate(figures | {"state": state, "trainings": results["trainings"]})
         return RunSummary.model_construct(**figures)
+
+    def _activity(self, name: str) -> str | None:
+        return latest_in_log(self.read(name, LOG))[:_LONGEST_ACTIVITY] or None
 
     def _first_logged_at(self, name: str) -> str | None:
         with suppress(ValueError):

@@ -22,7 +22,7 @@ from ecoc_tune.runs.copies import (
     is_another_run,
     is_write_once,
 )
-from ecoc_tune.runs.folder import MANIFEST, RunFolder, require_run_or_room
+from ecoc_tune.runs.folder import LOG, MANIFEST, RunFolder, require_run_or_room
 
 log = logging.getLogger(__name__)
 
@@ -113,9 +113,11 @@ class Mirror:
         self._write(_HEARTBEAT, repr(time.time()).encode())
 
     def _push(self) -> None:
-        if not self.folder.exists:
-            return
         path = self.folder.path
+        if not self.folder.exists:
+            if (path / LOG).exists():  # it is still preparing its data
+                self._write(LOG, (path / LOG).read_bytes())
+            return
         snapshots = {name: (path / name).read_bytes() for name in CHANGING_FILES if (path / name).exists()}
         names = (file.relative_to(path).as_posix() for file in path.rglob("*.safetensors"))
         here = set(filter(is_write_once, names))

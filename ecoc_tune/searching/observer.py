@@ -7,8 +7,11 @@ from ecoc_tune.runs.results import Results, State
 
 
 class Observer:
+    def preparing(self, folder: Path) -> None:
+        """A new run has slow work to do before it can have a manifest."""
+
     def began(self, manifest: Manifest, folder: Path) -> None:
-        """The run's folder exists."""
+        """The run has its manifest."""
 
     def progressed(self, results: Results) -> None:
         """The results so far have been saved."""

@@ -49,17 +49,18 @@ def ready_to_train(prepared: PreparedSearch, folder: RunFolder, manifest: Manife
     return dataclasses.replace(prepared.workload, dataset=dataclasses.replace(dataset, blocks=blocks))
 
 
+def looks_for_related_photos(prepared: PreparedSearch) -> bool:
+    has_a_photo_encoder = any(isinstance(encoder, PhotoEncoder) for encoder in prepared.manifest.encoders)
+    return has_a_photo_encoder and prepared.manifest.resolved.data.group != "none"
+
+
 def features_that_regroup(prepared: PreparedSearch, executor: Executor) -> np.ndarray | None:
     """Returns the first image encoder's features, if they relate rows that the splits have not kept together.
 
     They go into the cache, so the search does not compute them again.
     """
-    space = prepared.manifest.resolved
     is_for_images = [isinstance(encoder, PhotoEncoder) for encoder in prepared.manifest.encoders]
-    if space.data.group == "none" or not any(is_for_images):
-        return None
     dataset = prepared.workload.dataset
-    executor.reserve(space.resources, sharing=1)
     features = features_of(prepared.loaded_encoders()[is_for_images.index(True)], dataset, executor)
     features -= features.mean(axis=0)
     features /= features.std(axis=0) + 1e-6

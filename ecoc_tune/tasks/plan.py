@@ -1,6 +1,7 @@
 """`plan`: what a search would work on, and what it would cost on this machine."""
 
 import dataclasses
+import functools
 import math
 import statistics
 import time
@@ -9,6 +10,7 @@ from typing import Any
 import joblib
 import numpy as np
 import torch
+from joblib.externals.loky import ProcessPoolExecutor
 
 from ecoc_tune.ensemble.codes import Codebook
 from ecoc_tune.ensemble.scoring import scoring_for
@@ -19,6 +21,7 @@ from ecoc_tune.inputs.shards import sharded_in
 from ecoc_tune.inputs.splits import Splits
 from ecoc_tune.learners.assignment import TrainedLearner
 from ecoc_tune.learners.classic import CLASSIC_MODELS
+from ecoc_tune.learners.gpus import WITHOUT_GPUS, usable_gpus
 from ecoc_tune.learners.recipe import Recipe, blocks_read
 from ecoc_tune.learners.tasks import TrainingTask, Workload
 from ecoc_tune.learners.user_code import Functions
@@ -27,6 +30,7 @@ from ecoc_tune.report.formatting import aligned
 from ecoc_tune.report.tables import column_table
 from ecoc_tune.report.terminal import overview
 from ecoc_tune.searching.budget import SearchCosts
+from ecoc_tune.searching.grid import Grid
 from ecoc_tune.searching.pace import Pace
 from ecoc_tune.searching.stages.pools import POOLS_WITH_WEIGHTS
 from ecoc_tune.space.keys import Budget, SearchSpace
@@ -83,7 +87,7 @@ def _other_columns(prepared: PreparedSearch) -> list[list[str]]:
 
 def _time_and_disk(prepared: PreparedSearch, costs: SearchCosts) -> list[str]:
     space = prepared.manifest.resolved
-    gpus = torch.cuda.device_count() if space.resources.gpus != 0 else 0
+    gpus = usable_gpus() if space.resources.gpus != 0 else 0
     slots = gpus or max(1, int(joblib.cpu_count() / space.resources.cpus))
     slots = min(slots, space.resources.max_trials or slots)
 
@@ -92,7 +96,14 @@ def _time_and_disk(prepared: PreparedSearch, costs: SearchCosts) -> list[str]:
     shard_lines = _disk_for_shards(prepared.workload.dataset.blocks, read)
 
     recipes = prepared.manifest.recipes[:_MOST_TIMED_RECIPES]
-    timed = [_learner_cost(prepared, workload, recipe, bool(gpus)) for recipe in recipes]
+    cost_of = functools.partial(
+        _learner_cost, space, prepared.grid, workload, bool(gpus), _TIMED_SECONDS / len(recipes)
+    )
+    if torch.cuda.device_count() and not gpus:  # Adam would start CUDA here, on a GPU that may be full
+        with ProcessPoolExecutor(1, env=WITHOUT_GPUS) as another_process:
+            timed = list(another_process.map(cost_of, recipes))
+    else:
+        timed = list(map(cost_of, recipes))
     pace = Pace()
     pace.slots = slots
     for recipe, cost in zip(recipes, timed, strict=True):
@@ -127,11 +138,11 @@ def _time_and_disk(prepared: PreparedSearch, costs: SearchCosts) -> list[str]:
     ]
 
 
-def _learner_cost(prepared: PreparedSearch, workload: Workload, recipe: Recipe, on_gpu: bool) -> _LearnerCost:
+def _learner_cost(
+    space: SearchSpace, grid: Grid, workload: Workload, on_gpu: bool, seconds_to_time: float, recipe: Recipe
+) -> _LearnerCost:
     """Measures a short training in a pool of middling N."""
-    space = prepared.manifest.resolved
     splits = workload.dataset.splits
-    grid = prepared.grid
     pool = grid.pool(list(grid.sizes)[len(grid.sizes) // 2], (recipe.name,))
     column = Codebook(pool, grid.n_classes, space.seed).column(0)
     pack_size = min(space.resources.pack or 1, grid.most_learners)
@@ -147,7 +158,6 @@ def _learner_cost(prepared: PreparedSearch, workload: Workload, recipe: Recipe, 
         return result
 
     batch_size, all_steps = recipe.batch_and_steps(splits.rows_in_training(0))
-    seconds_to_time = _TIMED_SECONDS / min(len(prepared.manifest.recipes), _MOST_TIMED_RECIPES)
     train_for(1)  # to warm up
     steps = 3
     result = train_for(steps)

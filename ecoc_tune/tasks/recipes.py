@@ -3,7 +3,6 @@
 import dataclasses
 import functools
 import os
-import shutil
 
 from ecoc_tune.encoders.choice import EncoderChoice
 from ecoc_tune.encoders.encoder import Encoder, layouts_of
@@ -13,6 +12,7 @@ from ecoc_tune.inputs.dataset import Dataset
 from ecoc_tune.inputs.table import Cells
 from ecoc_tune.learners.families import default_network, family_of
 from ecoc_tune.learners.families.image_presets import keys_that_suit
+from ecoc_tune.learners.gpus import usable_gpus
 from ecoc_tune.learners.recipe import Assets, Problem, Recipe
 from ecoc_tune.learners.user_code import Functions
 from ecoc_tune.runs.folder import Manifest
@@ -46,7 +46,7 @@ class RecipeResolver:
         is_open = space.data.encoder == "auto" or (space.data.encoder is None and not names_a_network)
         self.is_automatic = may_add_encoders and is_open and not stored
         keys = Data() if stored else space.data
-        self.choice = EncoderChoice(keys, is_automatic=self.is_automatic, has_gpu=self.is_automatic and _has_gpu(space))
+        self.choice = EncoderChoice(keys, is_automatic=self.is_automatic, has_gpu=lambda: _has_gpu(space))
 
     def decoded(self, parts: list[Cells]) -> DecodedImages:
         """The same rows may be split several times, and their images are decoded once."""
@@ -166,4 +166,4 @@ class RecipeResolver:
 def _has_gpu(space: SearchSpace) -> bool:
     """A cluster's GPUs are out of sight here, so they count only if `resources.gpus` names them."""
     gpus = space.resources.gpus
-    return shutil.which("nvidia-smi") is not None if gpus == "auto" else gpus > 0
+    return usable_gpus() > 0 if gpus == "auto" else gpus > 0

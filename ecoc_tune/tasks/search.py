@@ -33,7 +33,7 @@ from ecoc_tune.searching.state import SearchState
 from ecoc_tune.searching.training_plan import Plan
 from ecoc_tune.space.keys import Data, SearchSpace
 from ecoc_tune.space.loading import is_remote
-from ecoc_tune.tasks.features import features_that_regroup, ready_to_train
+from ecoc_tune.tasks.features import features_that_regroup, looks_for_related_photos, ready_to_train
 from ecoc_tune.tasks.pictures import save_mistakes
 from ecoc_tune.tasks.preparing import PreparedSearch, prepare
 from ecoc_tune.tasks.resuming import StoredRun, carried_over, same_search_elsewhere, stored_run
@@ -108,9 +108,13 @@ def run_search(request: SearchRequest, executor: Executor) -> str:
                 require_same_owner(job.name, stored.manifest.owner, job.owner)
             if stored or prepared is None:
                 prepared = prepare_after(stored)
-            if not stored and (features := features_that_regroup(prepared, executor)) is not None:
-                with log_level("ecoc_tune.inputs", logging.ERROR):  # its warnings have been given
-                    prepared = prepared.regrouped(features)
+            if not stored and looks_for_related_photos(prepared):
+                executor.reserve(prepared.manifest.resolved.resources, sharing=1)
+                for observer in (progress, executor):
+                    observer.preparing(folder.path)
+                if (features := features_that_regroup(prepared, executor)) is not None:
+                    with log_level("ecoc_tune.inputs", logging.ERROR):  # its warnings have been given
+                        prepared = prepared.regrouped(features)
             prepared.manifest.command = request.command(out)
             prepared.manifest.sampler = sampler
             prepared.manifest.owner = stored.manifest.owner if stored else None

@@ -149,6 +149,23 @@ def test_data_that_only_the_cluster_sees_is_checked_there(cluster):
     assert "Error: /absent/rows.csv does not exist" in done.stderr
 
 
+@pytest.mark.slow
+def test_a_submission_shows_as_one_job_in_which_nothing_fails(cluster):
+    def submissions():
+        return {job["submission_id"]: job for job in cluster.get("/api/jobs/") if job["submission_id"]}
+
+    before = submissions()
+    project = Path("project")
+    space = write_gated_space(project, resources=TWO_CPUS)
+    job = cli("submit", space, "--name", "one", "--address", cluster.url, "--wait", env=cluster.env).stdout.split()[-1]
+    new = {name: details for name, details in submissions().items() if name not in before}
+    assert {name: details["status"] for name, details in new.items()} == {job: "SUCCEEDED"}
+    assert not cluster.listed("tasks", job_id=new[job]["job_id"], state="FAILED")
+    trainers = cluster.listed("actors", job_id=new[job]["job_id"], class_name="LearnerTrial")
+    assert any(actor["repr_name"].startswith("Trainer on node") for actor in trainers)
+    assert set(workers_seen(project).values()) == {""}  # trials that ask for no GPU see none
+
+
 def test_a_wrong_token_and_a_silent_address_each_get_one_line(cluster):
     space = write_space(Path("project"))
     wrong = cluster.env | {"RAY_AUTH_TOKEN": "not-the-token"}
@@ -194,17 +211,22 @@ def test_the_space_is_checked_before_any_cluster_is_asked(run_command):
 
 def test_data_arrive_whole_and_nothing_is_sent_twice(cluster):
     script = """
-import sys
+import sys, zlib
 from pathlib import Path
 from ecoc_tune.cluster import shelf, shipping, uploads
 from ecoc_tune.space.keys import Data
 
-shipping.PIECE_BYTES, uploads._PARCEL_BYTES = 500, 3000
+def listing(shipment):
+    sizes = {digest: piece.size for digest, piece in shipment.pieces.items()}
+    return uploads.Contents(folders=shipment.folders, sizes=sizes).model_dump_json().encode()
+
+shipping.PIECE_BYTES, uploads._PARCEL_BYTES = 500, 1000  # the list of files alone takes several parcels
 with shelf.ClusterShelf(sys.argv[1]) as runs:
     sizes = []
     request = runs.cluster.request
 
     def counted(method, endpoint, body=None, **keys):
+        assert len(body or b"") <= 1500
         sizes.extend([len(body)] if body else [])
         return request(method, endpoint, body, **keys)
 
@@ -215,7 +237,7 @@ with shelf.ClusterShelf(sys.argv[1]) as runs:
         with shipping.Shipment(sends_files=True) as shipment:
             copy = shipment.add_input("source", str(Path("images").absolute()), Data())
             uploads.upload(shipment, runs)
-        print(copy, sum(sizes[1:]))
+        print(copy, sum(sizes) and sum(sizes) - len(zlib.compress(listing(shipment))))
         sizes.clear()
 """
     images = write_pictures(Path("images"))
@@ -252,7 +274,10 @@ def test_the_dashboard_shows_the_job_its_trials_and_its_metrics(cluster, page):
     assert "watched" in page.inner_text("body")
     page.get_by_text("Task Table").click()
     wait_for(lambda: any("learner" in task["name"] for task in cluster.listed("tasks", state="RUNNING")))
-    page.get_by_text(re.compile(r"^N=\d learner \d+$")).first.wait_for(state="attached", timeout=90_000)
+    page.get_by_text(re.compile(r"^N=\d learner \d+, fold 1, gated:net \w+$")).first.wait_for(
+        state="attached", timeout=90_000
+    )
+    page.get_by_text(re.compile(r"^Search: \d+ learners trained.*Leader: N=")).first.wait_for(state="attached")
     assert cluster.get(f"/api/jobs/{job}")["metadata"]["space.n"] == "[3]"
 
     def metrics():

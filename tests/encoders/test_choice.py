@@ -294,3 +294,24 @@ def test_a_network_sees_the_pixels_that_its_processor_gives(processor):
     scaler = published("./vit", None).scaler(load_dataset(Data(), (x, y)).input_format.images)
     expected = processor()(list(x), return_tensors="np")["pixel_values"]
     np.testing.assert_allclose(scaler(torch.tensor(x)), expected, atol=1e-4)
+
+
+def test_a_run_is_listed_with_its_progress_while_features_are_computed(search_here, monkeypatch, run_command):
+    real = features.features_of
+    listed = []
+
+    def interrupted(*arguments):
+        real(*arguments)
+        listed.append(run_command("runs", "runs")[1])
+        raise KeyboardInterrupt
+
+    def search():
+        return search_here(quick_space(data={"encoder": "vit"}, space=POINT), data=pictures(3), out="runs/photos")
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(features, "features_of", interrupted)
+        search()
+    assert "running" in listed[0]
+    assert "Features: 36 of 36 rows" in listed[0]
+    assert ecoc_tune.list_runs("runs").state.tolist() == ["interrupted"]
+    assert search().state == "finished"

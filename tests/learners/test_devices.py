@@ -1,6 +1,10 @@
 """Whole searches on each device, with no Ray. `make gpu-check` runs those for CUDA."""
 
 import contextlib
+import math
+import subprocess
+import sys
+import types
 
 import numpy as np
 import pytest
@@ -8,11 +12,15 @@ import torch
 from safetensors.torch import save_file
 from torchvision import models
 
-from ecoc_tune import load_model
+from ecoc_tune import load_model, plan
 from ecoc_tune.errors import is_out_of_memory
 from ecoc_tune.interface.functions import search_with
+from ecoc_tune.learners.devices import rows_for_an_encoder
+from ecoc_tune.learners.gpus import usable_gpus
+from ecoc_tune.space.loading import load_space
+from ecoc_tune.tasks.recipes import _has_gpu
 from tests.in_process import InProcess
-from tests.support import DEVICES, messages, pictures, quick_space, table, write_encoder
+from tests.support import DEVICES, ROOT, blobs, messages, pictures, quick_space, table, write_encoder
 
 
 def rows(seed):
@@ -51,3 +59,25 @@ def test_running_out_of_memory_is_recognised(device):
     with pytest.raises(RuntimeError) as caught:
         torch.empty(2**48, device=device)
     assert is_out_of_memory(caught.value)
+
+
+@pytest.mark.slow
+def test_the_gpu_paths_run_on_a_stand_in():
+    checks = ROOT / "tests/learners/on_a_stand_in_gpu.py"
+    done = subprocess.run([sys.executable, "-m", "pytest", "-q", checks], cwd=ROOT, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout[-5000:]
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="this machine has a GPU that works")
+@pytest.mark.slow
+def test_a_gpu_that_torch_cannot_use_counts_for_nothing(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    assert usable_gpus() == 0
+    assert not _has_gpu(load_space({}))
+    assert "CPU workers" in plan(quick_space(), data=blobs())
+
+
+def test_an_encoders_batches_grow_with_the_gpus_memory():
+    first_layer = types.SimpleNamespace(output_shape=(3, 224, 224))
+    on_a_cpu, small, large = (rows_for_an_encoder(first_layer, room) for room in (math.inf, 4e9, 24e9))
+    assert on_a_cpu < small < large

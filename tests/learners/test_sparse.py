@@ -93,3 +93,23 @@ def test_a_sparse_learner_trains_on_each_device(device):
         [TrainingTask(pool, pool.learner(0), recipe, np.arange(6), 0)]
     )
     assert (trained.outputs["test"].argmax(axis=1) == dataset.splits.labels[dataset.splits.test]).mean() > 0.8
+
+
+@pytest.mark.parametrize("smoothing", [0.0, 0.1])
+@pytest.mark.parametrize("keeps_repeats", [False, True])
+def test_the_sampled_softmax_is_a_cross_entropy_over_the_distinct_classes(smoothing, keeps_repeats, monkeypatch):
+    if keeps_repeats:  # as a GPU does
+        monkeypatch.setattr(torch.Tensor, "unique_consecutive", lambda sample: sample)
+    torch.manual_seed(0)
+    classes, logits = torch.randint(12, (1, 16)), torch.randn(1, 30, 16)
+    softmax = SampledSoftmax(10, smoothing, torch.arange(30), 30, classes[0], batch_size=16)
+    torch.manual_seed(1)
+    losses = softmax.losses(lambda sample: logits[:, sample], classes)
+
+    torch.manual_seed(1)
+    sample, places = torch.cat([classes[0], torch.randint(30, (10,))]).unique(return_inverse=True)
+    corrected = logits[:, sample] - softmax._log_chances[sample, None]
+    expected = torch.nn.functional.cross_entropy(
+        corrected, places[None, :16], reduction="none", label_smoothing=smoothing
+    )
+    torch.testing.assert_close(losses, expected)
