@@ -1,6 +1,8 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/$(if $(filter Windows_NT,$(OS)),Scripts,bin)
+# A file stays in one process, so that its tests can share a finished run.
+SIDE_BY_SIDE := -n 2 --dist loadfile
 
 .PHONY: install serving-env demo test test-slow lint gpu-check
 
@@ -26,10 +28,10 @@ demo: install
 	$(BIN)/ecoc-tune search digits
 
 test: install
-	$(BIN)/python -m pytest
+	$(BIN)/python -m pytest $(SIDE_BY_SIDE)
 
 test-slow: install
-	$(BIN)/python -m pytest -m slow
+	$(BIN)/python -m pytest $(SIDE_BY_SIDE) -m slow
 
 gpu-check: install
 	$(BIN)/python -c "import torch; torch.ones(1, device='cuda').add(1).item()"

@@ -5,6 +5,7 @@ import functools
 import hashlib
 import logging
 import os
+import sys
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from multiprocessing import get_context
@@ -18,7 +19,6 @@ from ecoc_tune.ensemble.codes import Codebook
 from ecoc_tune.ensemble.combiners import Output
 from ecoc_tune.ensemble.pools import Pool
 from ecoc_tune.inputs.blocks import VALUES
-from ecoc_tune.inputs.dataset import make_dataset
 from ecoc_tune.inputs.sources.labelled import read_parts
 from ecoc_tune.inputs.sources.named import read_named
 from ecoc_tune.learners.families import family_of
@@ -26,6 +26,9 @@ from ecoc_tune.learners.recipe import Assets, Problem
 from ecoc_tune.learners.tasks import TrainingTask, Workload
 from ecoc_tune.space.keys import Baseline, Data
 from ecoc_tune.space.training import RecipeKeys
+
+sys.path.append(str(Path(__file__).parents[1]))
+from tests.in_process import make_dataset
 
 # Sized for two CPU cores.
 TRAINING = {

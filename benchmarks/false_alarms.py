@@ -11,10 +11,10 @@ from unittest import mock
 import numpy as np
 from common import arguments, print_table
 
-from ecoc_tune.inputs import dataset as datasets
 from ecoc_tune.inputs.sources.labelled import read_parts
 from ecoc_tune.model.shift import ShiftCheck
 from ecoc_tune.space.keys import Data
+from tests import in_process
 
 TABLES = [
     "letters",
@@ -55,14 +55,14 @@ def row_of(places, name):
     spec = Data(folds=1) if given else Data(**places.source(name), folds=1)
     seconds = []
 
-    def timed(*given, find_groups=datasets.find_groups):
+    def timed(*given, find_groups=in_process.find_groups):
         began = time.perf_counter()
         grouping = find_groups(*given)
         seconds.append(time.perf_counter() - began)
         return grouping
 
-    with read_parts(spec, given) as parts, mock.patch.object(datasets, "find_groups", timed):
-        dataset = datasets.make_dataset(parts, spec)
+    with read_parts(spec, given) as parts, mock.patch.object(in_process, "find_groups", timed):
+        dataset = in_process.make_dataset(parts, spec)
     splits = dataset.splits
     test = splits.test[np.argsort(splits.labels[splits.test], kind="stable")]
     classes = np.split(test, np.flatnonzero(np.diff(splits.labels[test])) + 1)

@@ -6,6 +6,7 @@ import sys
 # No test may find a real pretrained model, whatever this machine has fetched. The hub's client reads these on import.
 os.environ["HF_HUB_OFFLINE"] = "1"
 os.environ["HF_HUB_CACHE"] = os.devnull
+os.environ["OMP_NUM_THREADS"] = "1"  # tests run side by side
 
 import pytest
 import torch

@@ -15,12 +15,13 @@ import torch
 from PIL import Image
 
 from ecoc_tune.inputs.checks import warn_of_doubts
-from ecoc_tune.inputs.dataset import make_dataset, stored_dataset
+from ecoc_tune.inputs.dataset import stored_dataset
 from ecoc_tune.inputs.sources.labelled import read_parts
 from ecoc_tune.inputs.sources.unlabelled import encoded_pieces
 from ecoc_tune.learners.families import family_of
 from ecoc_tune.learners.recipe import Assets, Problem
 from ecoc_tune.space.training import RecipeKeys
+from tests.in_process import make_dataset
 
 ROOT = Path(__file__).parents[1]
 COMMAND = [sys.executable, "-m", "ecoc_tune"]

@@ -20,7 +20,7 @@ from ecoc_tune.runs.snapshot import RunSnapshot
 from ecoc_tune.space.loading import load_space, local_inputs
 
 if TYPE_CHECKING:
-    from ecoc_tune.tasks.search import SearchRequest
+    from ecoc_tune.tasks.request import SearchRequest
 
 
 def search(
@@ -33,7 +33,7 @@ def search(
     """Start, resume or extend a search."""
     checked = load_space(space, overrides or [], label)
     out = out or str(default_folder(space))
-    from ecoc_tune.tasks.search import SearchRequest
+    from ecoc_tune.tasks.request import SearchRequest
 
     _search_and_print(SearchRequest(checked, lambda _: search_command(space, label, overrides), out), address)
 

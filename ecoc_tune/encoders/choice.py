@@ -8,9 +8,9 @@ from functools import cached_property
 
 import numpy as np
 
-from ecoc_tune.encoders.encoder import Encoder
+from ecoc_tune.encoders.encoder import Encoder, encoder_of_kind
 from ecoc_tune.encoders.hub import digest_of, model_folder
-from ecoc_tune.encoders.image import PhotoEncoder, Thumbnails
+from ecoc_tune.encoders.image import LENGTH_BESIDE_NUMBERS, PhotoEncoder
 from ecoc_tune.encoders.image_networks import ImageNetwork, published, read_weights, takes_images
 from ecoc_tune.encoders.text import TextEncoder
 from ecoc_tune.errors import InputError, some_of
@@ -43,16 +43,15 @@ _LARGEST_SIDE = 224
 _TINY_SIDE = 64
 _SIDE_FOR_TINY_IMAGES = 168
 _LENGTH_BESIDE_TERMS = 2.0
-_LENGTH_BESIDE_NUMBERS = 8.0
 
 
 class EncoderChoice:
-    """The data ask it for what they need as they are read. `encoders` then gives what was chosen."""
+    """Each encoder is fetched when data of its kind first ask for it."""
 
     def __init__(self, keys: Data, *, is_automatic: bool, has_gpu: Callable[[], bool]) -> None:
         """Unless it `is_automatic`, it gives only those that the `keys` name."""
         self._keys = keys
-        self._is_automatic = is_automatic
+        self.is_automatic = is_automatic
         self._has_gpu = has_gpu  # slow to ask, and a table of numbers never needs it
         self._for_images = [name for name in keys.encoder_names if takes_images(name)]
         self._for_text = [name for name in keys.encoder_names if name not in self._for_images]
@@ -74,7 +73,7 @@ class EncoderChoice:
         """Returns it for those of the columns of text that the encoder should read."""
         if self._for_text and not texts:
             raise InputError("data.encoder needs a column of text, and there is none. Name one in data.columns.")
-        if self._is_automatic:
+        if self.is_automatic:
             texts = [cells for cells in texts if _words_in_a_text(cells) >= _FEWEST_WORDS_IN_A_TEXT]
             words = sum(_words_in_a_text(cells) * len(cells.values) for cells in texts)
             if texts and self._text is None and words <= _MOST_WORDS and n_classes <= _MOST_CLASSES:
@@ -90,26 +89,28 @@ class EncoderChoice:
         encoders: list[Encoder] = []
         if self._text and input_format.tokenizer:
             encoders.append(self._text[0].model_copy(update={"columns": len(input_format.tokenizer.columns)}))
-        images = input_format.images
-        if not images:
-            if self._for_images:
-                raise InputError(f"data.encoder: {self._for_images[0]} is for images, and the data have none.")
-            return encoders
+        if input_format.images:
+            encoders += self.photo_encoders(input_format)
+        elif self._for_images:
+            raise InputError(f"data.encoder: {self._for_images[0]} is for images, and the data have none.")
+        read = {encoder.reads for encoder in encoders}
+        return encoders + [encoder for encoder in plain_encoders(input_format) if encoder.reads not in read]
 
+    def photo_encoders(self, input_format: InputFormat) -> list[Encoder]:
+        assert input_format.images
         length = None
         if slots := input_format.slots():
-            length = _LENGTH_BESIDE_TERMS if any(slot.has_terms for slot in slots) else _LENGTH_BESIDE_NUMBERS
+            length = _LENGTH_BESIDE_TERMS if any(slot.has_terms for slot in slots) else LENGTH_BESIDE_NUMBERS
+        encoders: list[Encoder] = []
         for network in self._image_networks:
-            side = self._keys.image_size or _side_for(network, images.shape)
+            side = self._keys.image_size or _side_for(network, input_format.images.shape)
             encoders.append(PhotoEncoder.model_validate(network.model_dump() | {"image_side": side, "length": length}))
-        if slots and not self._image_networks:
-            encoders.append(Thumbnails(length=_LENGTH_BESIDE_NUMBERS))
         return encoders
 
     @cached_property
     def _image_networks(self) -> list[ImageNetwork]:
         networks = [_with_digest(name) for name in self._for_images]
-        for name in (_FOR_PHOTOS[self._has_gpu()], _CONVOLUTIONAL) if self._is_automatic else ():
+        for name in (_FOR_PHOTOS[self._has_gpu()], _CONVOLUTIONAL) if self.is_automatic else ():
             with self._going_on_without():
                 networks.append(_with_digest(name))
         if networks and networks[-1].network == _CONVOLUTIONAL:
@@ -142,6 +143,12 @@ class EncoderChoice:
         except InputError as error:
             cause = str(error).splitlines()[0].partition(": ")[2]
             log.warning(f"The search goes on without a pretrained encoder, and may be less accurate: {cause}")
+
+
+def plain_encoders(input_format: InputFormat) -> list[Encoder]:
+    """Returns the encoders without weights, through which blocks of their own kind stand beside a table's values."""
+    kinds = dict.fromkeys(column.plain_encoder for column in input_format.columns)
+    return [encoder_of_kind(kind) for kind in kinds if kind] if input_format.slots() else []
 
 
 def _with_digest(name: str) -> ImageNetwork:

@@ -71,6 +71,11 @@ class Encoder(BaseModel):
         return LoadedEncoder(self.model_copy(update={"mean": [0.0] * features, "scale": [1.0] * features}), weights)
 
 
+def encoder_of_kind(kind: str) -> Encoder:
+    """For a kind that needs no weights, and so no settings."""
+    return _as_stored_kind({"kind": kind})
+
+
 def _as_stored_kind(stored: Any) -> Any:
     if isinstance(stored, Encoder):
         return stored

@@ -23,12 +23,20 @@ if TYPE_CHECKING:
 
 
 PHOTO_FEATURES = "photo features"
+_TRUNK_FEATURES = "image features"
+_STEM_FEATURES = "stem"
+LENGTH_BESIDE_NUMBERS = 8.0
 _THUMBNAIL_SIDE = 16
 
 
 def image_features(weights_digest: str | None) -> str:
     """Returns the name of the block that the encoder with these weights adds."""
-    return f"image features {weights_digest}"
+    return f"{_TRUNK_FEATURES} {weights_digest}"
+
+
+def is_of_one_recipe(block: str) -> bool:
+    """Returns whether `training.freeze` adds the block, and not `data.encoder`."""
+    return block.startswith((_TRUNK_FEATURES, _STEM_FEATURES))
 
 
 def has_photo_features(layouts: Layouts) -> bool:
@@ -138,7 +146,7 @@ class SharedStem(ImageEncoder):
 
     @property
     def name(self) -> str:
-        return f"stem {self.share} {self.image_side} {self.weights_digest}"
+        return f"{_STEM_FEATURES} {self.share} {self.image_side} {self.weights_digest}"
 
     def settings(self, input_format: InputFormat) -> object:
         return [super().settings(input_format), self.share]
@@ -159,7 +167,7 @@ class Thumbnails(Encoder):
 
     kind: str = "thumbnails"
     network: str = ""
-    length: float | None = None
+    length: float | None = LENGTH_BESIDE_NUMBERS
 
     @property
     def name(self) -> str:

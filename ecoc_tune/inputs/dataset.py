@@ -1,27 +1,24 @@
-"""From what was read to what learners take: split, fit, encode."""
+"""The split and encoded rows that learners take."""
 
 import dataclasses
 import hashlib
 import logging
-from collections.abc import Callable, Iterable, Sequence
-from functools import partial
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
 from ecoc_tune.errors import InputError, OtherRunError, some_of
 from ecoc_tune.inputs.blocks import PIXELS, Blocks, Layout, Layouts
-from ecoc_tune.inputs.columns.image import DecodedImages, ImageNeeds, Images
+from ecoc_tune.inputs.columns.image import DecodedImages
 from ecoc_tune.inputs.examples import Examples
-from ecoc_tune.inputs.fitting import Kinds, TokenizerFor, fit_format, kinds_of
-from ecoc_tune.inputs.idle_keys import refuse_idle_keys
 from ecoc_tune.inputs.input_format import InputFormat, Label
 from ecoc_tune.inputs.labels import number_classes
-from ecoc_tune.inputs.photos import with_pictures
 from ecoc_tune.inputs.profiling import profile_of
-from ecoc_tune.inputs.related.groups import find_groups, named_groups
+from ecoc_tune.inputs.related.groups import Grouping, named_groups
 from ecoc_tune.inputs.spelling import as_spelled_in
 from ecoc_tune.inputs.splits import EarlierSides, Splits, split
+from ecoc_tune.inputs.survey import Survey
 from ecoc_tune.inputs.table import Cells, ReadOptions, Table, is_unnamed
 from ecoc_tune.space.keys import Data
 
@@ -37,7 +34,6 @@ class Dataset:
     input_format: InputFormat
     fingerprint: str  # of the raw cells, so that it outlasts changes to how they are encoded
     labels_content: bytes  # the fingerprint's last part
-    grouped_by: list[str] = dataclasses.field(default_factory=list)  # where the rows were split just now
 
     def with_block(self, name: str, block: Any, layout: Layout) -> "Dataset":
         blocks = Blocks(self.blocks | {name: block})
@@ -53,46 +49,21 @@ class Preprocessing:
     splits: Splits | None  # None if they have to be drawn again
 
 
-# Given a part's table and its rows' keys, it says which of them an earlier run had.
-Earlier = Callable[[Table, np.ndarray], EarlierSides]
-# Given the column of images of each part.
-Decode = Callable[[list[Cells]], DecodedImages]
-
-
-def make_dataset(
-    parts: dict[str, Examples],
-    spec: Data,
-    *,
-    decode: Decode | None = None,
-    tokenizer_for: TokenizerFor | None = None,
-    earlier: Earlier | None = None,
-    image_features: np.ndarray | None = None,
-) -> Dataset:
-    """`decode` and `tokenizer_for` speak for the search's pretrained networks, and are asked only if needed."""
-    classes, labels = number_classes(parts, None, is_exact=spec.exact_labels)
-    tables = [examples.inputs for examples in parts.values()]
-    _refuse_keys_of_columns(tables[0], spec)
-    documents = parts["train"].documents
-    kinds = kinds_of(tables[0], spec, documents)
-    if earlier is None:  # a retraining takes over the keys of a run whose data may have come in another form
-        refuse_idle_keys(spec, parts, classes, has_images=any(kind.column is Images for kind in kinds.values()))
-    decoded = _decoded_images(tables, kinds, decode or partial(DecodedImages.of, needs=ImageNeeds(spec.image_size)))
-    pixels = decoded.block if decoded else None
-
-    grouping = find_groups(parts, labels, kinds, pixels, spec, image_features)
-    sides = _sides_of(earlier, tables, grouping.keys) if earlier else None
-    splits = _split(parts, labels, grouping.numbers, spec, sides)
+def split_rows(survey: Survey, grouping: Grouping, earlier: EarlierSides | None, folds: int | None = None) -> Splits:
+    """`folds` overrides the keys' number. It changes the validation rows alone."""
+    keys = survey.keys.model_copy(update={"folds": folds}) if folds else survey.keys
+    splits = _split(survey.parts, survey.labels, grouping.numbers, keys, earlier)
     training_keys = np.setdiff1d(grouping.keys[splits.training(None)], [np.uint64(0)])
-    splits = dataclasses.replace(
-        splits, training_keys=training_keys, is_seen_before=_with_relatives(sides.is_seen, splits) if sides else None
-    )
+    is_seen_before = _with_relatives(earlier.is_seen, splits) if earlier else None
+    return dataclasses.replace(splits, training_keys=training_keys, is_seen_before=is_seen_before)
 
-    images = Images.of_decoded(decoded, splits.fitting) if decoded else None
-    input_format = fit_format(tables[0], kinds, splits, spec, tokenizer_for, images)
-    dataset = _encoded(parts, spec, Preprocessing(input_format, classes, splits), pixels)
-    input_format.documents = [name for name in documents if name in input_format.names]
-    input_format.profile = profile_of(input_format.positions(), images, dataset.blocks, splits, spec.time)
-    return dataclasses.replace(dataset, grouped_by=grouping.reasons)
+
+def new_dataset(survey: Survey, input_format: InputFormat, splits: Splits, images: DecodedImages | None) -> Dataset:
+    """Encodes the rows, and adds their profile to the format."""
+    preprocessing = Preprocessing(input_format, survey.classes, splits)
+    dataset = _encoded(survey.parts, survey.keys, preprocessing, images.block if images else None)
+    profile = profile_of(input_format.positions(), input_format.images, dataset.blocks, splits, survey.keys.time)
+    return dataclasses.replace(dataset, input_format=input_format.model_copy(update={"profile": profile}))
 
 
 def stored_dataset(parts: dict[str, Examples], spec: Data, stored: Preprocessing) -> Dataset:
@@ -131,11 +102,6 @@ def _split(
     return split(sizes, labels, groups, _times(parts, spec), spec, parts["train"].origin, earlier)
 
 
-def _sides_of(earlier: Earlier, tables: list[Table], keys: np.ndarray) -> EarlierSides:
-    keys_of_parts = np.split(keys, np.cumsum([len(table) for table in tables])[:-1])
-    return EarlierSides(*map(np.concatenate, zip(*map(earlier, tables, keys_of_parts), strict=True)))
-
-
 def _with_relatives(is_marked: np.ndarray, splits: Splits) -> np.ndarray:
     return is_marked if splits.groups is None else np.isin(splits.groups, splits.groups[is_marked])
 
@@ -148,16 +114,6 @@ def encode_parts(tables: Sequence[Table], input_format: InputFormat, spec: Data)
     if not others:
         return first
     return Blocks({name: np.concatenate([blocks[name] for blocks in (first, *others)]) for name in first})
-
-
-def _decoded_images(tables: list[Table], kinds: Kinds, decode: Decode) -> DecodedImages | None:
-    for name, kind in kinds.items():
-        if kind.column is Images:
-            tables = [table.respelled([name]) for table in tables]
-            if not all(name in table.columns for table in tables):
-                raise InputError("The training part holds images, so the other parts should too.")
-            return decode(_cells_of(name, (with_pictures(table, name) for table in tables)))
-    return None
 
 
 def _cells_of(name: str, tables: Iterable[Table]) -> list[Cells]:
@@ -202,12 +158,6 @@ def _times(parts: dict[str, Examples], spec: Data) -> np.ndarray | None:
     if (times := parts["train"].times) is not None and (count := np.isnan(times).sum()):
         log.warning(f"{count:,} rows have no {spec.time!r}, so they are only trained on.")
     return times
-
-
-def _refuse_keys_of_columns(table: Table, spec: Data) -> None:
-    for key in ("drop", "columns"):
-        if table.is_bare and getattr(spec, key):
-            raise InputError(f"data.{key} is for a table's columns; {table.source.origin} is none.")
 
 
 def _refuse_new_columns(table: Table, fitted: InputFormat, spec: Data) -> None:

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,16 +15,16 @@ from ecoc_tune.inputs.columns.category import Category, Subjects
 from ecoc_tune.inputs.columns.column import Column, share
 from ecoc_tune.inputs.columns.date import with_gaps_between_dates
 from ecoc_tune.inputs.columns.identifier import Id
-from ecoc_tune.inputs.columns.image import Images
+from ecoc_tune.inputs.columns.image import DecodedImages, Images
 from ecoc_tune.inputs.columns.items import Items
 from ecoc_tune.inputs.columns.number import MANY_VALUES, Number, forget_last_column, rough_numbers
 from ecoc_tune.inputs.columns.text import Text
+from ecoc_tune.inputs.examples import Examples
 from ecoc_tune.inputs.input_format import Finding, InputFormat
 from ecoc_tune.inputs.labelling_tools import tools_of_columns
 from ecoc_tune.inputs.related.subjects import names_subjects
 from ecoc_tune.inputs.splits import Splits
 from ecoc_tune.inputs.table import Cells, Table
-from ecoc_tune.inputs.tokens import Tokenizer
 from ecoc_tune.inputs.values import folded
 from ecoc_tune.space.keys import Data
 
@@ -43,7 +43,6 @@ class Kind:
 
 
 Kinds = dict[str, Kind]
-TokenizerFor = Callable[[list[Cells], int], Tokenizer | None]  # given the columns of text, and the number of classes
 
 
 def kinds_of(table: Table, spec: Data, documents: Collection[str]) -> Kinds:
@@ -74,9 +73,10 @@ def kinds_of(table: Table, spec: Data, documents: Collection[str]) -> Kinds:
 
 
 def fit_format(
-    table: Table, kinds: Kinds, splits: Splits, spec: Data, tokenizer_for: TokenizerFor | None, images: Images | None
+    examples: Examples, kinds: Kinds, splits: Splits, spec: Data, images: DecodedImages | None
 ) -> InputFormat:
-    """A column of `images` has been fitted already."""
+    """`examples` are the training part."""
+    table = examples.inputs
     # The latest rows, and held-out groups, bring new categories and words, which the refit must be able to learn.
     vocabulary_rows = splits.training(None) if spec.time or splits.returning is not None else splits.fitting
     vocabulary_rows = vocabulary_rows[vocabulary_rows < len(table)]
@@ -96,8 +96,8 @@ def fit_format(
         for reading in readings[name]:
             if reading is Text:
                 columns.append(Text.fit(cells, vocabulary_rows, text_columns))
-            elif reading is Images:
-                columns.append(images)
+            elif reading is Images and images:
+                columns.append(Images.of_decoded(images, splits.fitting))
             else:
                 columns.append(reading.fit(cells, vocabulary_rows if reading.has_vocabulary else train))
         findings[name] = _finding(kind, readings[name])
@@ -115,12 +115,11 @@ def fit_format(
             f"{table.source.origin} has no column to learn from, beside the label.{advice if unused else ''}"
         )
 
-    texts = [table.cells(column.name) for column in columns if isinstance(column, Text)]
     return InputFormat(
         columns=columns,
         unused=unused,
         findings={} if table.is_bare else findings,
-        tokenizer=tokenizer_for(texts, len(np.unique(splits.labels[train]))) if tokenizer_for else None,
+        documents=[name for name in examples.documents if name in used],
         encoding=spec.encoding,
         separator=table.source.separator,
     )

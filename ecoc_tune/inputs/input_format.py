@@ -16,7 +16,7 @@ from ecoc_tune.inputs.blocks import PIXELS, TOKENS, VALUES, Blocks, Layouts, Slo
 from ecoc_tune.inputs.columns.category import Category
 from ecoc_tune.inputs.columns.column import AnyColumn, Column
 from ecoc_tune.inputs.columns.date import relate_dates
-from ecoc_tune.inputs.columns.image import Images
+from ecoc_tune.inputs.columns.image import DecodedImages, Images
 from ecoc_tune.inputs.columns.text import Text
 from ecoc_tune.inputs.documents import with_documents
 from ecoc_tune.inputs.limits import require_room
@@ -60,19 +60,38 @@ class InputFormat(BaseModel):
     def images(self) -> Images | None:
         return next((column for column in self.columns if isinstance(column, Images)), None)
 
-    def slots(self) -> list[Slot]:
-        return [slot for column in self.columns for slot in column.slots()]
+    @property
+    def default_network(self) -> str:
+        """Columns of different kinds of input meet in the network for tables."""
+        networks = {column.default_network for column in self.columns}
+        return networks.pop() if len(networks) == 1 else Column.default_network
+
+    @property
+    def blocks_of_slots(self) -> list[str]:
+        return list(dict.fromkeys(column.block for column in self.columns if column.width))
+
+    def with_images(self, decoded: DecodedImages, train: np.ndarray) -> "InputFormat":
+        """Returns the format for the same images, decoded in another way."""
+        images = Images.of_decoded(decoded, train)
+        return self.model_copy(update={"columns": [images if old is self.images else old for old in self.columns]})
+
+    def text_cells(self, table: Table) -> list[Cells]:
+        return [table.cells(column.name) for column in self.columns if isinstance(column, Text)]
+
+    def slots(self, block: str = VALUES) -> list[Slot]:
+        return [slot for column in self.columns if column.block == block for slot in column.slots()]
 
     def layouts(self) -> Layouts:
-        """Returns those of the blocks that learners can read."""
-        layouts: Layouts = {VALUES: self.slots()} if VALUES in self.shapes() else {}
+        """Returns the layouts of the blocks that learners can read."""
+        layouts: Layouts = {block: self.slots(block) for block in self.blocks_of_slots}
         return layouts | ({PIXELS: self.images} if self.images else {})
 
     def shapes(self) -> dict[str, tuple[int, ...]]:
         """Returns the shape of a row of each block."""
-        shapes: dict[str, tuple[int, ...]] = {}
-        if width := sum(column.width for column in self.columns):
-            shapes[VALUES] = (width,)
+        shapes: dict[str, tuple[int, ...]] = {
+            block: (sum(column.width for column in self.columns if column.block == block),)
+            for block in self.blocks_of_slots
+        }
         if self.tokenizer:
             shapes[TOKENS] = (len(self.tokenizer.columns) * self.tokenizer.width,)
         if self.images:
@@ -82,20 +101,17 @@ class InputFormat(BaseModel):
     def values_in_a_row(self) -> int:
         return sum(map(math.prod, self.shapes().values()))
 
-    def positions(self) -> list[tuple[Column, slice]]:
-        """Returns where each column lies in the block of values."""
-        ends = itertools.accumulate(column.width for column in self.columns)
-        return [
-            (column, slice(end - column.width, end))
-            for column, end in zip(self.columns, ends, strict=True)
-            if column.width
-        ]
+    def positions(self, block: str = VALUES) -> list[tuple[Column, slice]]:
+        """Returns where each of a block's columns lies in it."""
+        columns = [column for column in self.columns if column.block == block and column.width]
+        ends = itertools.accumulate(column.width for column in columns)
+        return [(column, slice(end - column.width, end)) for column, end in zip(columns, ends, strict=True)]
 
     def places(self) -> dict[str, list[tuple[str, slice]]]:
         """Returns all the blocks and positions that each name fills. Pixels have no positions."""
         places: dict[str, list[tuple[str, slice]]] = {}
-        for column, positions in self.positions():
-            places.setdefault(column.name, []).append((VALUES, positions))
+        for column, positions in self._all_positions():
+            places.setdefault(column.name, []).append((column.block, positions))
         for name, positions in self._token_positions().items():
             places[name].append((TOKENS, positions))
         return places
@@ -144,15 +160,18 @@ class InputFormat(BaseModel):
         require_room(4 * len(table) * sum(widths.values()), f"The {len(table):,} encoded rows of {table.source.origin}")
         blocks = Blocks({name: np.empty((len(table), width), np.float32) for name, width in widths.items()})
         token_positions = self._token_positions()
-        for column, positions in self.positions():
+        for column, positions in self._all_positions():
             for rows, cells in table.cells_by_type(column.name):
                 _require_single_values(column, cells)
-                blocks[VALUES][rows, positions] = column.encode(cells)
+                blocks[column.block][rows, positions] = column.encode(cells)
                 if self.tokenizer and isinstance(column, Text) and column.name in token_positions:
                     blocks[TOKENS][rows, token_positions[column.name]] = self.tokenizer.encode(column, cells)
         if VALUES in blocks:
             relate_dates(self.positions(), blocks[VALUES])
         return blocks
+
+    def _all_positions(self) -> list[tuple[Column, slice]]:
+        return [place for block in self.blocks_of_slots for place in self.positions(block)]
 
     def _token_positions(self) -> dict[str, slice]:
         if not self.tokenizer:

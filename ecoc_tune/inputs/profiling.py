@@ -26,8 +26,13 @@ _IMAGE_MARGIN = 0.5  # of the range, as images' averages have no long tails
 
 def profile_of(
     columns: list[tuple[Column, slice]], images: Column | None, blocks: Blocks, splits: Splits, time: str | None
-) -> Profile:
-    """`columns` have their positions in the block of values. That of `time` is expected to grow."""
+) -> Profile | None:
+    """`columns` have their positions in the block of values. The column named by `time` is expected to grow.
+
+    Returns None if there is nothing that new input could be compared by.
+    """
+    if not columns and images is None:
+        return None
     names = []
     positions = []
     probes = []

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from ecoc_tune.model.model import Model
     from ecoc_tune.searching.executor import Executor
     from ecoc_tune.searching.samplers import Sampler
-    from ecoc_tune.tasks.search import SearchRequest
+    from ecoc_tune.tasks.request import SearchRequest
 
 PathLike = str | os.PathLike[str]
 
@@ -55,7 +55,7 @@ def search_with(
     sampler: "Sampler | None" = None,
 ) -> Run:
     """With no `out`, the run gets a folder in `runs`."""
-    from ecoc_tune.tasks.search import SearchRequest
+    from ecoc_tune.tasks.request import SearchRequest
 
     checked, functions = _space_and_functions(space)
     if not isinstance(space, Mapping) and out is None and data is None:

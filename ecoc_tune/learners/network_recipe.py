@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, Self
 
 from ecoc_tune.encoders.hub import Weights
-from ecoc_tune.encoders.image import PHOTO_FEATURES
+from ecoc_tune.encoders.image import is_of_one_recipe
 from ecoc_tune.encoders.image_networks import (
     is_on_the_hub,
     load_matching,
@@ -14,9 +14,8 @@ from ecoc_tune.encoders.image_networks import (
     read_weights,
     require_fitting_weights,
 )
-from ecoc_tune.encoders.text import TEXT_FEATURES
 from ecoc_tune.errors import InputError, first_line, nearest_hint
-from ecoc_tune.inputs.blocks import PIXELS, VALUES, Layout, Layouts, PixelLayout, row_shape
+from ecoc_tune.inputs.blocks import PIXELS, Layout, Layouts, PixelLayout, row_shape
 from ecoc_tune.learners.assignment import Assignment, TrainedLearner, TrainingData
 from ecoc_tune.learners.descent import Descent, descent_defaults
 from ecoc_tune.learners.recipe import Assets, Problem, Recipe
@@ -210,8 +209,8 @@ class NetworkRecipe(Descent, Recipe):
 
 
 def blocks_of_rows(layouts: Layouts) -> list[str]:
-    """Returns the columns' values, and the features that `data.encoder` adds."""
-    return [name for name in layouts if name in (VALUES, TEXT_FEATURES) or name.startswith(PHOTO_FEATURES)]
+    """Returns the blocks that any learner of rows reads: all but the pixels, and the features of one recipe's trunk."""
+    return [name for name in layouts if name != PIXELS and not is_of_one_recipe(name)]
 
 
 def pixels_for(network: str | None, problem: Problem) -> PixelLayout:

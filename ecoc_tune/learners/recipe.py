@@ -42,6 +42,7 @@ class Problem:
     n_classes: int
     image_size: int | None = None  # as the user set it
     pretrained_network: str | None = None  # to fine-tune, where the user named no network
+    default_network: str = "tabular"  # for keys that name none
 
 
 @dataclass(frozen=True)

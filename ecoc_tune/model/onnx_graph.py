@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from ecoc_tune.errors import EcocTuneError, InputError, first_line
-from ecoc_tune.inputs.blocks import PIXELS, TOKENS, VALUES, Blocks, made_up_indices, made_up_values
+from ecoc_tune.inputs.blocks import PIXELS, TOKENS, Blocks, made_up_indices, made_up_values
 from ecoc_tune.inputs.input_format import InputFormat
 from ecoc_tune.learners.ensemble_network import EnsembleNetwork
 from ecoc_tune.model.predictor import Predictor
@@ -87,10 +87,11 @@ def _made_up_rows(input_format: InputFormat) -> Blocks:
     images = input_format.images
     rows = _TRIAL_IMAGES if images else _TRIAL_ROWS
     blocks = Blocks()
-    if slots := input_format.slots():
+    for block in input_format.blocks_of_slots:
+        slots = input_format.slots(block)
         values = made_up_values(slots, rows, rng)
         empty_row = np.repeat([-1 if slot.levels else np.nan for slot in slots], [slot.width for slot in slots])
-        blocks[VALUES] = np.where(rng.random(values.shape) < 0.1, empty_row, values).astype(np.float32)
+        blocks[block] = np.where(rng.random(values.shape) < 0.1, empty_row, values).astype(np.float32)
     if tokenizer := input_format.tokenizer:
         texts = [made_up_indices(tokenizer.vocabulary_size, rows, tokenizer.width, rng) for _ in tokenizer.columns]
         blocks[TOKENS] = np.hstack(texts)

@@ -60,10 +60,10 @@ def audit(run: RunSnapshot, functions: Functions, data: Any, keep: Sequence[str]
     models = CandidateModels(run, functions)
     with (
         Progress(),
-        data_of_run(run, data, functions, keep) as (prepared, parts),
+        data_of_run(run, data, functions, keep) as prepared,
         RunFolder(audit_folder(run)).locked(),
     ):
-        parts = {part: examples for part, examples in parts.items() if part != "test"}
+        parts = {part: examples for part, examples in prepared.parts.items() if part != "test"}
         for examples in parts.values():
             examples.require_columns(keep)
         judges = _all_judges(run, models, pick, prepared, executor)

@@ -92,7 +92,7 @@ def _largest_data(
     """Returns the run with the most rows of those whose data are still at hand."""
     for run in sorted(runs, key=lambda run: -sum(run.results.rows.values())):
         with suppress(InputError):
-            return run, stack.enter_context(data_of_run(run, None, functions))[0]
+            return run, stack.enter_context(data_of_run(run, None, functions))
     return None
 
 

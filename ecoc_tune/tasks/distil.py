@@ -111,7 +111,7 @@ def _add_test_figures(
 
 
 def _train(plan: TaskList, teacher: Predictor, run: RunSnapshot, data: Any, executor: Executor) -> None:
-    with Progress(), data_of_run(run, data, teacher.functions) as (prepared, _):
+    with Progress(), data_of_run(run, data, teacher.functions) as prepared:
         read = blocks_read(teacher.description.recipes, prepared.problem.layouts)
         prepared.workload.dataset.blocks.require_in_memory(read, "A student", _ADVICE)
         log.info("Training the student, and its baseline on the labels alone. The same command resumes.")

@@ -11,7 +11,6 @@ from pathlib import Path
 from typing import Any
 
 from ecoc_tune.model.folder import (
-    GRAPH,
     is_our_graph,
     model_files,
     remove_model_folder,
@@ -24,6 +23,7 @@ from ecoc_tune.runs.results import Candidate
 from ecoc_tune.space.loading import short_names, with_paths_changed
 from ecoc_tune.space.yaml_text import format_yaml
 from ecoc_tune.tasks.candidates import CandidateModels
+from ecoc_tune.upgrades.formats import second_graph_of
 
 _BEGINNINGS = {
     "best.yaml": rb"seed: \d+\s+data:.*\ntraining:.*\nspace:.*\ncombiner:.*\nscore:.*\nresources:",
@@ -155,8 +155,8 @@ class ExportFolder:
         """Removes the files that describe the model beside them."""
         self._output("best.yaml").remove_if_ours(self._inputs)
         self._output("requirements.txt").remove_if_ours(self._inputs)
-        if is_our_graph(self._path / GRAPH):  # earlier exports have a second copy here
-            (self._path / GRAPH).unlink()
+        if is_our_graph(outdated := second_graph_of(self._path)):
+            outdated.unlink()
 
 
 def _seen_from(folder: Path, path: str) -> str | None:

@@ -1,8 +1,15 @@
-"""From a search space to all that a search needs, with every check that can come before training."""
+"""From a search space and its data to all that a search needs, with every check that can come before training.
 
-import functools
+A new search takes these steps in order:
+
+    survey ─► decode images ─► frozen features ─► groups ─► splits ─► fit columns ─► decide ─► encode
+
+The features need a cluster, so the caller computes them, between `open_data` and `prepare`.
+A resumed search takes its groups, splits and columns from the run, in `prepare_stored`.
+"""
+
+import dataclasses
 import logging
-import uuid
 from collections.abc import Callable, Collection, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -10,14 +17,22 @@ from typing import Any
 
 import numpy as np
 
+from ecoc_tune.encoders.choice import EncoderChoice, plain_encoders
 from ecoc_tune.encoders.encoder import LoadedEncoder
 from ecoc_tune.ensemble.scoring import scoring_for
 from ecoc_tune.errors import InputError, OtherRunError
 from ecoc_tune.inputs.blocks import VALUES
 from ecoc_tune.inputs.checks import warn_of_doubts
-from ecoc_tune.inputs.dataset import Dataset, Earlier, make_dataset
+from ecoc_tune.inputs.columns.image import DecodedImages
+from ecoc_tune.inputs.dataset import Dataset, new_dataset, split_rows
 from ecoc_tune.inputs.examples import Examples
+from ecoc_tune.inputs.fitting import fit_format
+from ecoc_tune.inputs.idle_keys import refuse_idle_keys
+from ecoc_tune.inputs.related.groups import Grouping, find_groups
 from ecoc_tune.inputs.sources.labelled import Known, read_parts
+from ecoc_tune.inputs.splits import EarlierSides
+from ecoc_tune.inputs.survey import Survey
+from ecoc_tune.inputs.table import Table
 from ecoc_tune.learners.classic import CLASSIC_MODELS
 from ecoc_tune.learners.recipe import Problem, blocks_read
 from ecoc_tune.learners.tasks import Workload
@@ -27,15 +42,16 @@ from ecoc_tune.runs.snapshot import RunSnapshot
 from ecoc_tune.searching.grid import Grid
 from ecoc_tune.searching.model_limits import ModelLimits
 from ecoc_tune.searching.screening import RecipeSpace
-from ecoc_tune.space.keys import Data, SearchSpace
-from ecoc_tune.tasks.recipes import RecipeResolver
-from ecoc_tune.tasks.resuming import StoredRun, as_the_run_reads, changed_settings, refuse_changes
-from ecoc_tune.tasks.sizing import SearchSizer
+from ecoc_tune.space.keys import SearchSpace
+from ecoc_tune.tasks.deciding import Decisions, Question, decide
+from ecoc_tune.tasks.recipes import RecipeResolver, encoder_choice_for
+from ecoc_tune.tasks.resuming import StoredRun, refuse_changes
 from ecoc_tune.temporary import log_level
 
 log = logging.getLogger(__name__)
 
-ReadParts = Callable[[Data, Known | None], dict[str, Examples]]
+# Given a part's table and its rows' keys, it returns which of the rows an earlier run had.
+Earlier = Callable[[Table, np.ndarray], EarlierSides]
 
 
 @dataclass(frozen=True)
@@ -48,115 +64,175 @@ class PreparedSearch:
     parts: dict[str, Examples]
     workload: Workload  # of encoded inputs
     limits: ModelLimits
-    # Given the features of the images, it prepares the search again, with the shots of one thing kept together.
-    regrouped: Callable[[np.ndarray], "PreparedSearch"]
+
+
+@dataclass(frozen=True)
+class Setup:
+    """What follows from the search space alone. Making it checks the networks and the encoders."""
+
+    space: SearchSpace
+    resolver: RecipeResolver
+    choice: EncoderChoice
+
+    @staticmethod
+    def of(space: SearchSpace, functions: Functions) -> "Setup":
+        return Setup(space, RecipeResolver(space, functions, None), encoder_choice_for(space))
+
+
+@dataclass(frozen=True)
+class OpenedData:
+    setup: Setup
+    survey: Survey
+    images: DecodedImages | None
 
 
 def prepare_afresh(space: SearchSpace, functions: Functions | None = None, data: Any = None) -> PreparedSearch:
+    """Computes no features, so the groups are those that the pixels alone show."""
+    setup = Setup.of(space, functions or {})
     with read_parts(space.data, data) as parts:
-        return prepare(space, lambda keys, known: parts, functions or {}, None)
+        return prepare(open_data(setup, Survey.of(parts, space.data)))
 
 
-def prepare(
-    space: SearchSpace,
-    read: ReadParts,
-    functions: Functions,
-    stored: StoredRun | None,
-    earlier: Earlier | None = None,
-) -> PreparedSearch:
-    """`stored` is the run that is resumed, if any. The data are `read` only once the keys have passed their checks.
+def open_data(setup: Setup, survey: Survey, *, is_retraining: bool = False) -> OpenedData:
+    if not is_retraining:  # a retraining takes over the keys of a run whose data may have come in another form
+        refuse_idle_keys(survey.keys, survey.parts, survey.classes, has_images=bool(survey.image_cells))
+    images = None
+    if survey.image_cells:
+        images = DecodedImages.of(survey.image_cells, setup.resolver.image_needs(setup.choice.image_needs()))
+    return OpenedData(setup, survey, images)
 
-    `earlier` bears on how new data are split.
-    """
-    before = stored.manifest if stored else None
-    if before:
-        refuse_changes(changed_settings(before, space))
-        space = space.model_copy(update={"data": as_the_run_reads(space.data, before)})
 
-    resolver = RecipeResolver(space, functions, before, may_add_encoders=True)
-    prepared = _prepared(space, read(space.data, _known_to(before) if before else None), resolver, stored, earlier)
-    if resolver.is_automatic and _encoders_break_the_limit(prepared):
-        log.warning("The search goes on without a pretrained encoder, since no model with one could meet the limit.")
-        resolver = RecipeResolver(space, functions, before, may_add_encoders=False)
-        with log_level("ecoc_tune.inputs", logging.ERROR):  # its warnings have been given
-            prepared = _prepared(space, prepared.parts, resolver, stored, earlier)
+def prepare(opened: OpenedData, features: np.ndarray | None = None, earlier: Earlier | None = None) -> PreparedSearch:
+    """`features` are those of the images, by which shots of one thing are kept together."""
+    survey = opened.survey
+    setup = opened.setup
+    choice = setup.choice
+    images = opened.images
 
-    recipes = prepared.manifest.recipes
-    prepared.limits.require_a_point(
-        prepared.grid, [[recipe] for recipe in recipes] if prepared.recipe_space else [recipes]
+    grouping = find_groups(survey, images.block if images else None, features)
+    sides = _earlier_sides(earlier, survey, grouping) if earlier else None
+    splits = split_rows(survey, grouping, sides)
+
+    input_format = fit_format(survey.parts["train"], survey.kinds, splits, survey.keys, images)
+    tokenizer = choice.tokenizer_for(input_format.text_cells(survey.tables[0]), len(survey.classes))
+    input_format = input_format.model_copy(update={"tokenizer": tokenizer})
+
+    question = Question(
+        setup.space,
+        setup.resolver,
+        survey.classes,
+        input_format,
+        choice.encoders(input_format),
+        splits,
+        survey.parts["train"].first_input(),
+        pretrained_network=choice.network_to_fine_tune,
+        with_folds=lambda folds: split_rows(survey, grouping, sides, folds),
     )
-    return prepared
+    decisions = decide(question)
+    if choice.is_automatic and decisions.encoders_break_the_limit():
+        log.warning("The search goes on without a pretrained encoder, since no model with one could meet the limit.")
+        if images:  # they were kept at the encoder's size
+            images = DecodedImages.of(survey.image_cells, setup.resolver.image_needs(None))
+        decisions = decide(_without_pretrained_encoders(question, images))
+
+    dataset = new_dataset(survey, decisions.manifest.input_format, decisions.splits, images)
+    leaking_columns = warn_of_doubts(dataset, survey.parts, vouched_for=survey.keys.columns)
+    return _prepared(decisions, dataset, survey.parts, grouping.reasons, leaking_columns)
 
 
-def _known_to(manifest: Manifest) -> Known:
-    return Known.of(manifest.classes, manifest.input_format)
+def prepare_stored(
+    space: SearchSpace, resolver: RecipeResolver, parts: dict[str, Examples], stored: StoredRun
+) -> PreparedSearch:
+    """Encodes the data as the run did, and refuses them if they have changed."""
+    before = stored.manifest
+    dataset = stored.dataset(parts, space.data)
+    if not stored.has_same_data(dataset, parts):
+        refuse_changes([f"the data in {space.data.source or 'the `data` argument'}"])
+
+    question = Question(
+        space,
+        resolver,
+        dataset.classes,
+        dataset.input_format,
+        stored.shared_encoders(space.data),
+        dataset.splits,
+        parts["train"].first_input(),
+        stored=stored,
+    )
+    leaking_columns = [name for name in before.leaking_columns if name not in space.data.columns]
+    return _prepared(decide(question), dataset, parts, before.grouped_by, leaking_columns)
 
 
-def _encoders_break_the_limit(prepared: PreparedSearch) -> bool:
-    pretrained = {encoder.name for encoder in prepared.manifest.encoders if encoder.network}
-    readers = [
-        recipe for recipe in prepared.manifest.recipes if pretrained & set(recipe.blocks(prepared.problem.layouts))
-    ]
-    return bool(readers) and not any(prepared.limits.within(prepared.grid, [recipe]).sizes for recipe in readers)
+@contextmanager
+def data_of_run(
+    run: RunSnapshot, data: Any, functions: Functions, as_typed: Collection[str] = ()
+) -> Iterator[PreparedSearch]:
+    """Refuses data that are not those which the run was trained on. `data` stands in for the run's source."""
+    manifest = run.manifest
+    space = manifest.given
+    if data is None and space.data.source is None:
+        raise InputError("This run's data came from Python. Give them again there, as data=.")
+    require_named(manifest.user_networks(), functions)
+    folder = run.folder
+    with ExitStack() as stack:
+        try:
+            with log_level("ecoc_tune.inputs", logging.ERROR):  # the search has given its warnings
+                known = Known.of(manifest.classes, manifest.input_format)
+                parts = stack.enter_context(read_parts(space.data, data, known=known, as_typed=as_typed))
+                stored = StoredRun(
+                    manifest, folder.splits(), folder.bank(manifest), run.results.ledger, folder.stored_manifest()
+                )
+                prepared = prepare_stored(space, RecipeResolver(space, functions, manifest), parts, stored)
+        except OtherRunError as error:
+            raise InputError(f"This needs what the run was trained on. {str(error).splitlines()[0]}") from None
+        yield prepared
+
+
+def _earlier_sides(earlier: Earlier, survey: Survey, grouping: Grouping) -> EarlierSides:
+    tables = survey.tables
+    keys_of_parts = np.split(grouping.keys, np.cumsum([len(table) for table in tables])[:-1])
+    sides_of_parts = map(earlier, tables, keys_of_parts)
+    return EarlierSides(*map(np.concatenate, zip(*sides_of_parts, strict=True)))
+
+
+def _without_pretrained_encoders(question: Question, images: DecodedImages | None) -> Question:
+    input_format = question.input_format.model_copy(update={"tokenizer": None})
+    if images:
+        input_format = input_format.with_images(images, question.splits.fitting)
+    encoders = plain_encoders(input_format)
+    return dataclasses.replace(question, input_format=input_format, encoders=encoders, pretrained_network=None)
 
 
 def _prepared(
-    space: SearchSpace,
+    decisions: Decisions,
+    dataset: Dataset,
     parts: dict[str, Examples],
-    resolver: RecipeResolver,
-    stored: StoredRun | None,
-    earlier: Earlier | None,
-    image_features: np.ndarray | None = None,
+    grouped_by: list[str],
+    leaking_columns: list[str],
 ) -> PreparedSearch:
-    before = stored.manifest if stored else None
-    dataset = (
-        _stored_dataset(space, parts, stored)
-        if stored
-        else _new_dataset(space, parts, resolver, earlier, image_features)
-    )
-    problem = resolver.problem(dataset)
-    recipes, recipe_space = resolver.resolve(problem)
-    _refuse_what_cannot_scale(space, dataset, recipes[0].blocks(problem.layouts))
-    if before:
-        leaking_columns = [name for name in before.leaking_columns if name not in space.data.columns]
-    else:
-        leaking_columns = warn_of_doubts(dataset, parts, vouched_for=space.data.columns)
-    sized = SearchSizer(space, dataset.splits, problem, recipes, recipe_space).with_defaults(stored)
-
-    read = blocks_read(recipes, problem.layouts)
-    encoders = [encoder for encoder in resolver.encoders(recipes, dataset) if encoder.name in read]
-    if VALUES in dataset.blocks and VALUES not in read:
+    recipes = decisions.manifest.recipes
+    layouts = decisions.problem.layouts
+    _refuse_what_cannot_scale(decisions.manifest.given, dataset, recipes[0].blocks(layouts))
+    rotations = [[recipe] for recipe in recipes] if decisions.recipe_space else [recipes]
+    decisions.limits.require_a_point(decisions.grid, rotations)
+    if VALUES in dataset.blocks and VALUES not in blocks_read(recipes, layouts):
         log.warning(f"{recipes[0].network} reads only the images, so the table's other columns are not used.")
 
-    @functools.cache
-    def loaded_encoders() -> list[LoadedEncoder]:
-        return [encoder.load(dataset.input_format) for encoder in encoders]
-
-    known_bytes = before.encoder_bytes if before else {}
-    manifest = Manifest(
-        run_id=before.run_id if before else uuid.uuid4().hex[:12],
-        given=space,
-        resolved=sized.space,
-        usual_learners=sized.usual_learners,
-        recipes=recipes,
-        classes=dataset.classes,
-        input_format=dataset.input_format,
-        encoders=encoders,
-        encoder_bytes=known_bytes or {loaded.encoder.name: loaded.stored_bytes for loaded in loaded_encoders()},
-        default_network=resolver.default_network(problem),
-        data_fingerprint=dataset.fingerprint,
-        leaking_columns=leaking_columns,
-        grouped_by=before.grouped_by if before else dataset.grouped_by,
-        portfolio=resolver.portfolio,
-    )
-
-    assets = resolver.assets
-    latencies = stored.ledger.latencies if stored else {}
-    limits = ModelLimits(manifest, loaded_encoders, assets.functions, parts["train"].first_input(), latencies)
-    workload = Workload(dataset, assets.pretrained, assets.functions)
-    regrouped = functools.partial(_prepared, space, parts, resolver, stored, earlier)
+    of_the_data = {
+        "input_format": dataset.input_format,
+        "data_fingerprint": dataset.fingerprint,
+        "grouped_by": grouped_by,
+        "leaking_columns": leaking_columns,
+    }
     return PreparedSearch(
-        manifest, sized.grid, recipe_space, problem, loaded_encoders, parts, workload, limits, regrouped
+        decisions.manifest.model_copy(update=of_the_data),
+        decisions.grid,
+        decisions.recipe_space,
+        decisions.problem,
+        decisions.loaded_encoders,
+        parts,
+        Workload(dataset, decisions.assets.pretrained, decisions.assets.functions),
+        decisions.limits,
     )
 
 
@@ -169,67 +245,3 @@ def _refuse_what_cannot_scale(space: SearchSpace, dataset: Dataset, blocks_of_ba
             scoring.require_every_score(f"compare: {name}", "Remove it.")
         if name in CLASSIC_MODELS:
             dataset.blocks.require_in_memory(blocks_of_baselines, f"compare: {name}", "Remove it.")
-
-
-def _new_dataset(
-    space: SearchSpace,
-    parts: dict[str, Examples],
-    resolver: RecipeResolver,
-    earlier: Earlier | None,
-    image_features: np.ndarray | None,
-) -> Dataset:
-    """Splits the data, and splits them again into fewer folds if the default number would cost too much."""
-
-    def made_with(keys: Data) -> Dataset:
-        return make_dataset(
-            parts,
-            keys,
-            decode=resolver.decoded,
-            tokenizer_for=resolver.choice.tokenizer_for,
-            earlier=earlier,
-            image_features=image_features,
-        )
-
-    dataset = made_with(space.data)
-    if space.data.folds or len(dataset.splits.folds) == 1:
-        return dataset
-
-    problem = resolver.problem(dataset)
-    folds = SearchSizer(space, dataset.splits, problem, *resolver.resolve(problem)).affordable_folds()
-    if folds == len(dataset.splits.folds):
-        return dataset
-    with log_level("ecoc_tune.inputs", logging.ERROR):  # its warnings have been given
-        return made_with(space.data.model_copy(update={"folds": folds}))
-
-
-def _stored_dataset(space: SearchSpace, parts: dict[str, Examples], stored: StoredRun) -> Dataset:
-    """Encodes the data as the run did, and refuses them if they have changed."""
-    dataset = stored.dataset(parts, space.data)
-    if not stored.has_same_data(dataset, parts):
-        refuse_changes([f"the data in {space.data.source or 'the `data` argument'}"])
-    return dataset
-
-
-@contextmanager
-def data_of_run(
-    run: RunSnapshot, data: Any, functions: Functions, as_typed: Collection[str] = ()
-) -> Iterator[tuple[PreparedSearch, dict[str, Examples]]]:
-    """Refuses data that are not those which the run was trained on. `data` stands in for the run's source."""
-    manifest = run.manifest
-    if data is None and manifest.given.data.source is None:
-        raise InputError("This run's data came from Python. Give them again there, as data=.")
-    require_named(manifest.user_networks(), functions)
-    with ExitStack() as stack:
-        try:
-            with log_level("ecoc_tune.inputs", logging.ERROR):  # the search has given its warnings
-                parts = stack.enter_context(
-                    read_parts(manifest.given.data, data, known=_known_to(manifest), as_typed=as_typed)
-                )
-                folder = run.folder
-                stored = StoredRun(
-                    manifest, folder.splits(), folder.bank(manifest), run.results.ledger, folder.stored_manifest()
-                )
-                prepared = prepare(manifest.given, lambda keys, known: parts, functions, stored)
-        except OtherRunError as error:
-            raise InputError(f"This needs what the run was trained on. {str(error).splitlines()[0]}") from None
-        yield prepared, parts

@@ -1,23 +1,19 @@
-"""From `training` keys to recipes that are known to work on the data, and to the encoders that they need."""
+"""From `training` keys to recipes that are known to work on the data."""
 
 import dataclasses
 import functools
-import os
 
 from ecoc_tune.encoders.choice import EncoderChoice
-from ecoc_tune.encoders.encoder import Encoder, layouts_of
 from ecoc_tune.encoders.image import has_photo_features
-from ecoc_tune.inputs.columns.image import DecodedImages, ImageNeeds
-from ecoc_tune.inputs.dataset import Dataset
-from ecoc_tune.inputs.table import Cells
-from ecoc_tune.learners.families import default_network, family_of
+from ecoc_tune.inputs.columns.image import ImageNeeds
+from ecoc_tune.learners.families import family_of
 from ecoc_tune.learners.families.image_presets import keys_that_suit
 from ecoc_tune.learners.gpus import usable_gpus
 from ecoc_tune.learners.recipe import Assets, Problem, Recipe
 from ecoc_tune.learners.user_code import Functions
 from ecoc_tune.runs.folder import Manifest
 from ecoc_tune.searching.screening import MOST_RECIPES, RecipeSpace
-from ecoc_tune.space.keys import Data, SearchSpace
+from ecoc_tune.space.keys import SearchSpace
 from ecoc_tune.space.ranges import Choose, TrainingRanges, corners, every_draw, fixed
 from ecoc_tune.space.training import RecipeKeys, with_user_keys
 from ecoc_tune.tasks.resuming import (
@@ -29,10 +25,15 @@ from ecoc_tune.tasks.resuming import (
 )
 
 
+def encoder_choice_for(space: SearchSpace) -> EncoderChoice:
+    """A search gets the default encoders if it asks for them, or names neither an encoder nor a network."""
+    names_a_network = any(keys.network for keys in space.training.members())
+    is_automatic = space.data.encoder == "auto" or (space.data.encoder is None and not names_a_network)
+    return EncoderChoice(space.data, is_automatic=is_automatic, has_gpu=lambda: _has_gpu(space))
+
+
 class RecipeResolver:
-    def __init__(
-        self, space: SearchSpace, functions: Functions, stored: Manifest | None, *, may_add_encoders: bool
-    ) -> None:
+    def __init__(self, space: SearchSpace, functions: Functions, stored: Manifest | None) -> None:
         """`stored` is the manifest of the run that is resumed, if any."""
         self.assets = Assets(functions, stored.recipes if stored else ())
         self.portfolio: dict[str, RecipeKeys] = stored.portfolio if stored else {}
@@ -40,29 +41,6 @@ class RecipeResolver:
         self._stored = stored
         self._members = space.training.members()
         self._needs_of_networks = self._image_needs_of_networks()
-        self._decoded: DecodedImages | None = None
-
-        names_a_network = any(keys.network for keys in self._members)
-        is_open = space.data.encoder == "auto" or (space.data.encoder is None and not names_a_network)
-        self.is_automatic = may_add_encoders and is_open and not stored
-        keys = Data() if stored else space.data
-        self.choice = EncoderChoice(keys, is_automatic=self.is_automatic, has_gpu=lambda: _has_gpu(space))
-
-    def decoded(self, parts: list[Cells]) -> DecodedImages:
-        """The same rows may be split several times, and their images are decoded once."""
-        if self._decoded is None:
-            self._decoded = DecodedImages.of(parts, self._image_needs())
-        return self._decoded
-
-    def problem(self, dataset: Dataset) -> Problem:
-        layouts = layouts_of(dataset.input_format, self.encoders([], dataset))
-        rows = dataset.splits.rows_in_training(0)
-        return Problem(
-            layouts, rows, len(dataset.classes), self._space.data.image_size, self.choice.network_to_fine_tune
-        )
-
-    def default_network(self, problem: Problem) -> str:
-        return self._stored.default_network if self._stored else default_network(problem.layouts)
 
     def resolve(self, problem: Problem) -> tuple[list[Recipe], RecipeSpace | None]:
         """Returns the recipes that take turns, and None. Where recipes are searched: their corners, and their space."""
@@ -73,23 +51,9 @@ class RecipeResolver:
             return self._searched_recipes(problem)
         return self._fixed_recipes(problem), None
 
-    def encoders(self, recipes: list[Recipe], dataset: Dataset) -> list[Encoder]:
-        """Returns those of `data.encoder`, and those that the recipes add."""
-        if self._stored:
-            now_at = {os.path.basename(name): name for name in self._space.data.encoder_names}  # they may have moved
-            encoders = [
-                encoder.model_copy(update={"network": now_at.get(os.path.basename(encoder.network), encoder.network)})
-                for encoder in self._stored.encoders
-                if encoder.is_for_every_learner
-            ]
-        else:
-            encoders = self.choice.encoders(dataset.input_format)
-        encoders += [encoder for recipe in recipes if (encoder := recipe.encoder())]
-        return list({encoder.name: encoder for encoder in encoders}.values())
-
-    def _image_needs(self) -> ImageNeeds:
+    def image_needs(self, of_encoders: ImageNeeds | None) -> ImageNeeds:
         """Images are kept large enough for every network, and in the way of the first pretrained one."""
-        needs = [*self._needs_of_networks, *filter(None, [self.choice.image_needs()])]
+        needs = [*self._needs_of_networks, *filter(None, [of_encoders])]
         first_pretrained = next((need for need in needs if need.statistics), ImageNeeds())
         side = max((need.side for need in needs if need.side), default=self._space.data.image_size)
         return dataclasses.replace(first_pretrained, side=side)
@@ -103,13 +67,13 @@ class RecipeResolver:
         return needs
 
     def _family(self, keys: RecipeKeys, problem: Problem) -> type[Recipe]:
-        return family_of(keys.network or self.default_network(problem), keys.freeze or 0)
+        return family_of(keys.network or problem.default_network, keys.freeze or 0)
 
     def _presets(self, keys: RecipeKeys, problem: Problem) -> dict[str, RecipeKeys]:
         return self._family(keys, problem).presets(keys, problem)
 
     def _completed(self, keys: RecipeKeys, problem: Problem) -> Recipe:
-        named = keys.model_copy(update={"network": keys.network or self.default_network(problem)})
+        named = keys.model_copy(update={"network": keys.network or problem.default_network})
         return self._family(keys, problem).complete(named, problem, self.assets)
 
     def _fixed_recipes(self, problem: Problem) -> list[Recipe]:

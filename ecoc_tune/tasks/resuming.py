@@ -4,9 +4,9 @@ import logging
 import os
 from contextlib import suppress
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
+from ecoc_tune.encoders.encoder import Encoder
 from ecoc_tune.ensemble.pools import Failed, Learner
 from ecoc_tune.errors import InputError, OtherRunError, some_of
 from ecoc_tune.files import DamagedError, Json
@@ -20,7 +20,6 @@ from ecoc_tune.runs.folder import Manifest, RunFolder
 from ecoc_tune.runs.results import Ledger
 from ecoc_tune.space.keys import Data, SearchSpace
 from ecoc_tune.space.training import RecipeKeys
-from ecoc_tune.temporary import log_level
 from ecoc_tune.upgrades.fingerprints import matches_older_fingerprint
 from ecoc_tune.upgrades.formats import failures_outside_the_bank, has_spare_copies
 
@@ -64,6 +63,15 @@ class StoredRun:
         preprocessing = Preprocessing(manifest.input_format, manifest.classes, self.splits)
         return stored_dataset(parts, keys.model_copy(update={"folds": manifest.folds}), preprocessing)
 
+    def shared_encoders(self, keys: Data) -> list[Encoder]:
+        """Returns the encoders that every learner may read, at the places where the keys now name them."""
+        now_at = {os.path.basename(name): name for name in keys.encoder_names}
+        return [
+            encoder.model_copy(update={"network": now_at.get(os.path.basename(encoder.network), encoder.network)})
+            for encoder in self.manifest.encoders
+            if encoder.is_for_every_learner
+        ]
+
     def has_same_data(self, dataset: Dataset, parts: dict[str, Examples]) -> bool:
         if dataset.fingerprint == self.manifest.data_fingerprint:
             return True
@@ -87,28 +95,6 @@ def stored_run(folder: RunFolder) -> StoredRun | None:
     with suppress(InputError):  # results are derived from the bank, so a damaged file costs only the account of time
         ledger = folder.results().ledger
     return StoredRun(manifest, splits, folder.bank(manifest), ledger, folder.stored_manifest())
-
-
-def same_search_elsewhere(runs: Path, manifest: Manifest, parts: dict[str, Examples]) -> Path | None:
-    """Returns the default folder of a run with these settings and data, whatever a release has named it."""
-    for path in sorted(runs.glob("search-????????")):
-        with suppress(InputError), log_level("ecoc_tune", logging.ERROR):
-            folder = RunFolder(path)
-            other = folder.manifest()
-            has_same_keys = all(
-                getattr(other.given, key) == getattr(manifest.given, key) for key in ("seed", "training")
-            )
-            has_same_keys &= other.given.data == as_the_run_reads(manifest.given.data, other)
-            if not has_same_keys or _argument_digests(other) != _argument_digests(manifest):
-                continue
-            stored = StoredRun(other, folder.splits(), folder.bank(other), Ledger(), folder.stored_manifest())
-            if other.given.data.source or stored.has_same_data(stored.dataset(parts, other.given.data), parts):
-                return path
-    return None
-
-
-def _argument_digests(manifest: Manifest) -> set[str | None]:
-    return {recipe.model_dump().get("arguments_digest") for recipe in manifest.recipes}
 
 
 def carried_over(stored: StoredRun, manifest: Manifest) -> tuple[Ledger, dict[Learner, Failed]]:

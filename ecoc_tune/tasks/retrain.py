@@ -28,7 +28,7 @@ from ecoc_tune.space.loading import is_remote, load_space, user_networks
 from ecoc_tune.space.training import Training
 from ecoc_tune.tasks.candidates import CandidateModels, exported_fold
 from ecoc_tune.tasks.preparing import PreparedSearch
-from ecoc_tune.tasks.search import SearchRequest
+from ecoc_tune.tasks.request import SearchRequest
 from ecoc_tune.tasks.unseen_rows import NoComparisonError, relabelled_predictions, sides_in
 from ecoc_tune.temporary import log_level
 

@@ -1,22 +1,13 @@
 """One invocation of a search, which starts, resumes or extends a run."""
 
 import dataclasses
-import hashlib
 import logging
-import threading
 import time
-from collections.abc import Callable
-from concurrent.futures import Future, wait
 from contextlib import ExitStack, suppress
 from pathlib import Path
-from typing import Any
 
 from ecoc_tune.cluster.job_driver import as_submitted, current_job, require_same_owner
 from ecoc_tune.errors import EcocTuneError, first_line, is_disk_full
-from ecoc_tune.inputs.dataset import Earlier
-from ecoc_tune.inputs.examples import Examples
-from ecoc_tune.inputs.sources.labelled import Known, read_parts
-from ecoc_tune.learners.user_code import Functions
 from ecoc_tune.report.progress import Progress
 from ecoc_tune.report.terminal import overview
 from ecoc_tune.runs.folder import JOURNAL, RunFolder
@@ -31,37 +22,21 @@ from ecoc_tune.searching.reporting import interim_results
 from ecoc_tune.searching.samplers import Sampler, sampler_name
 from ecoc_tune.searching.state import SearchState
 from ecoc_tune.searching.training_plan import Plan
-from ecoc_tune.space.keys import Data, SearchSpace
 from ecoc_tune.space.loading import is_remote
-from ecoc_tune.tasks.features import features_that_regroup, looks_for_related_photos, ready_to_train
+from ecoc_tune.tasks.features import ready_to_train
 from ecoc_tune.tasks.pictures import save_mistakes
-from ecoc_tune.tasks.preparing import PreparedSearch, prepare
-from ecoc_tune.tasks.resuming import StoredRun, carried_over, same_search_elsewhere, stored_run
+from ecoc_tune.tasks.preparing import PreparedSearch
+from ecoc_tune.tasks.request import Preparation, SearchRequest
+from ecoc_tune.tasks.resuming import StoredRun, carried_over, stored_run
 from ecoc_tune.tasks.tracking import MlflowTracker, require_mlflow
-from ecoc_tune.temporary import log_level
 
 log = logging.getLogger(__name__)
 
-_QUICK_SECONDS = 3.0
 _SNAPSHOT_SHARE = 0.02  # of the driver's time, however many candidates there are
 # The pause between snapshots follows from how long the last one took. It has an upper bound, because one stall of the
 # machine would otherwise freeze the progress for a long time.
 _SHORTEST_PAUSE_SECONDS = 1.0
 _LONGEST_PAUSE_SECONDS = 20.0
-
-
-@dataclasses.dataclass(frozen=True)
-class SearchRequest:
-    space: SearchSpace
-    command: Callable[[str], str]  # given the run's folder, the command that repeats the search
-    out: str | None = None  # by default, a folder in `runs` that is named after the settings and the data
-    runs: str = "runs"
-    data: Any = None
-    functions: Functions = dataclasses.field(default_factory=dict)
-    sampler: Sampler | None = None
-    earlier: Earlier | None = None  # for rows that should keep their sides from an earlier run
-    # Returns the final results with more in them, given the run as it then stands and its data.
-    amend: Callable[[RunSnapshot, PreparedSearch], Results] | None = None
 
 
 def run_search(request: SearchRequest, executor: Executor) -> str:
@@ -75,26 +50,8 @@ def run_search(request: SearchRequest, executor: Executor) -> str:
     with Progress() as progress, ExitStack() as stack:
         if job:
             log.info(f"To watch it live, on your own machine: {job.ui_command}")
-        readings: dict[tuple[str, bool], dict[str, Examples]] = {}
-
-        def read(keys: Data, known: Known | None) -> dict[str, Examples]:
-            reading = (repr(keys), known is None)
-            if reading not in readings:
-                readings[reading] = stack.enter_context(read_parts(keys, request.data, known=known))
-            return readings[reading]
-
-        def prepare_after(stored: StoredRun | None) -> PreparedSearch:
-            # A resumed run may have nothing left to train, and so no use for Ray.
-            start_ray = None if stored else executor.start
-            return _overlapped(
-                lambda: prepare(request.space, read, request.functions, stored, request.earlier), if_slow=start_ray
-            )
-
-        prepared = None
-        out = request.out
-        if out is None:
-            prepared = prepare_after(None)
-            out = _default_folder(request, prepared)
+        preparation = Preparation(request, stack, executor)
+        out = request.out or str(preparation.default_folder())
         mirror = Mirror(out, "runs") if is_remote(out) else None
         folder = mirror.folder if mirror else RunFolder(Path(out).expanduser())
         try:
@@ -106,20 +63,16 @@ def run_search(request: SearchRequest, executor: Executor) -> str:
             stored = stored_run(folder)
             if job and stored:
                 require_same_owner(job.name, stored.manifest.owner, job.owner)
-            if stored or prepared is None:
-                prepared = prepare_after(stored)
-            if not stored and looks_for_related_photos(prepared):
-                executor.reserve(prepared.manifest.resolved.resources, sharing=1)
-                for observer in (progress, executor):
-                    observer.preparing(folder.path)
-                if (features := features_that_regroup(prepared, executor)) is not None:
-                    with log_level("ecoc_tune.inputs", logging.ERROR):  # its warnings have been given
-                        prepared = prepared.regrouped(features)
-            prepared.manifest.command = request.command(out)
-            prepared.manifest.sampler = sampler
-            prepared.manifest.owner = stored.manifest.owner if stored else None
-            prepared.manifest.started = stored.manifest.started if stored else started
-            prepared.manifest.notes = stored.manifest.notes if stored else list(progress.warnings)
+            if stored:
+                prepared = preparation.of_stored(stored)
+                first = stored.manifest.model_dump(include={"owner", "started", "notes"})
+            else:
+                prepared = preparation.of_new(folder, [progress, executor])
+                first = {"started": started, "notes": list(progress.warnings)}
+            manifest = prepared.manifest.model_copy(
+                update=first | {"command": request.command(out), "sampler": sampler}
+            )
+            prepared = dataclasses.replace(prepared, manifest=manifest)
             state = _search_state(prepared, folder, stored, request.sampler, time.monotonic() - began)
             plan = Plan(state)
             log.info(f"{overview(prepared.manifest, state.splits)}\nRun: {out}")
@@ -162,36 +115,6 @@ def _search_state(
         journal=folder.path / JOURNAL,
         sampler=sampler,
     )
-
-
-def _default_folder(request: SearchRequest, prepared: PreparedSearch) -> str:
-    """Returns one whose name differs whenever two searches could not share learners."""
-    manifest = prepared.manifest
-    settings = manifest.given.model_dump_json(include={"seed", "data", "training"}, exclude_defaults=True)
-    if request.data is not None:
-        settings += manifest.data_fingerprint
-    settings += "".join(recipe.model_dump().get("arguments_digest") or "" for recipe in manifest.recipes)
-    folder = Path(request.runs, f"search-{hashlib.sha256(settings.encode()).hexdigest()[:8]}")
-    if folder.exists():
-        return str(folder)
-    return str(same_search_elsewhere(folder.parent, manifest, prepared.parts) or folder)
-
-
-def _overlapped(work: Callable[[], PreparedSearch], if_slow: Callable[[], None] | None) -> PreparedSearch:
-    """Calls `if_slow` beside `work`, unless that ends quickly. So Ray starts while data load, but never for a typo."""
-    outcome: Future[PreparedSearch] = Future()
-
-    def attempt() -> None:
-        try:
-            outcome.set_result(work())
-        except BaseException as error:
-            outcome.set_exception(error)
-
-    # A daemon, so that Ctrl-C need not wait for it. Ray itself must start from the calling thread.
-    threading.Thread(target=attempt, daemon=True).start()
-    if if_slow and not wait([outcome], timeout=_QUICK_SECONDS).done:
-        if_slow()
-    return outcome.result()
 
 
 @dataclasses.dataclass

@@ -51,7 +51,7 @@ def splits_with_digests(run: RunSnapshot, functions: Functions) -> Splits:
     splits = run.folder.splits()
     if splits.digests is None or not run.folder.has_digests_of_content():
         try:
-            with data_of_run(run, None, functions) as (prepared, _):
+            with data_of_run(run, None, functions) as prepared:
                 splits = prepared.workload.dataset.splits
         except InputError:
             raise NoComparisonError(

@@ -48,7 +48,7 @@ class TextWithMarkup(Text):
         return unicodedata.normalize("NFKC", text).casefold()
 
 
-def upgraded_input_format(stored: Json, format_version: int) -> Json:
+def input_format_as_format_4(stored: Json) -> Json:
     if stored["kind"] == "image":
         channels = len(stored["mean"])
         is_normalised = min(stored["mean"]) < 0
@@ -61,11 +61,13 @@ def upgraded_input_format(stored: Json, format_version: int) -> Json:
         places = [{"mean": mean, "scale": scale, "robust": pair} for mean, scale, pair in statistics]
         return {"columns": [{"kind": "vector", "name": BARE, "places": places}]}
 
-    table = stored if format_version == 3 else _as_table_of_format_3(stored)
-    return table | {"columns": list(map(_with_hashes, table["columns"])), "tokenizer": table.get("encoder")}
+    return stored | {"columns": list(map(_with_hashes, stored["columns"])), "tokenizer": stored.get("encoder")}
 
 
-def _as_table_of_format_3(stored: Json) -> Json:
+def input_format_as_format_3(stored: Json) -> Json:
+    """A run of format 2 may have been begun in format 1, and then keeps that format's columns."""
+    if stored["kind"] in ("image", "vector"):
+        return stored
     table = dict(stored)
     decimal = table.pop("decimal", None)  # format 1 had one decimal mark for all columns
     table["columns"] = [_as_column_of_format_3(column, decimal) for column in table["columns"]]

@@ -3,6 +3,7 @@
 The functions take and return plain JSON values. Nothing is rewritten on disk.
 """
 
+import functools
 import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -14,59 +15,36 @@ from ecoc_tune.ensemble.pools import Failed, Learner
 from ecoc_tune.errors import InputError
 from ecoc_tune.files import Json
 from ecoc_tune.space.yaml_text import parse_yaml
-from ecoc_tune.upgrades.columns import upgraded_input_format
+from ecoc_tune.upgrades.columns import input_format_as_format_3, input_format_as_format_4
+
+Steps = dict[int, Callable[[Json], Json]]  # by the format that each gives
 
 _FORMAT_1_FILE_NAME = re.compile(r"(\d+)-(\w+\.outputs\.safetensors)")
 
 
 def upgraded_manifest(stored: Json, results: Callable[[], Json]) -> Json:
-    """`results` gives those that were stored beside it."""
-    manifest = stored
-    if stored["format_version"] < 4:
-        manifest = _manifest_as_format_4(manifest, results)
-    if stored["format_version"] < 5:
-        manifest = _manifest_as_format_5(manifest)
-    return manifest
-
-
-def _manifest_as_format_5(stored: Json) -> Json:
-    """Format 4 read neither a column of parts nor the names of Parquet files."""
-    spaces = {key: stored[key] | {"data": stored[key]["data"] | {"split": "none"}} for key in ("given", "resolved")}
-    return stored | spaces
-
-
-def _manifest_as_format_4(stored: Json, results: Callable[[], Json]) -> Json:
-    manifest = _with_recipes_and_inputs(stored)
-    manifest["default_network"] = "small_cnn" if stored["input_format"]["kind"] == "image" else "mlp"
-    manifest["encoder_bytes"] = {_name_of(encoder): stored.get("shared_bytes", 0) for encoder in manifest["encoders"]}
-    manifest["grouped_by"] = list(filter(None, [stored["given"]["data"].get("group")]))
-    for key in ("given", "resolved"):
-        manifest[key] = stored[key] | {"data": _upgraded_data_keys(stored[key]["data"])}
-
-    # Format 1 picked the smallest candidate within a tenth of a standard error, and fitted no class biases.
-    if stored["format_version"] == 3:
-        chooses_as_format_1 = not stored.get("fits_class_biases", True)
-    else:
-        chooses_as_format_1 = stored.get("chooses_as_format_1", True)
-    if chooses_as_format_1:
-        manifest["resolved"]["class_biases"] = False
-        if manifest["resolved"].get("tolerance") is None:
-            manifest["resolved"]["tolerance"] = 0.1 * _standard_error_of_the_best(results)
-    return manifest
+    """`results` gives the results that were stored beside the manifest."""
+    steps: Steps = {
+        2: _as_format_2,
+        3: _manifest_as_format_3,
+        4: functools.partial(_manifest_as_format_4, results=results),
+        5: _manifest_as_format_5,
+    }
+    return _through(steps, stored)
 
 
 def upgraded_description(stored: Json, model_folder: Path | None) -> Json:
-    if stored["format_version"] >= 4:
-        return stored
-    description = _with_recipes_and_inputs(stored)
-    for encoder in description["encoders"]:
-        encoder |= {key: stored["feature_format"][key] for key in ("mean", "scale")}
-    if stored["format_version"] == 1 and model_folder:  # only the export's search space named the label
-        space_file = model_folder.absolute().parent / "best.yaml"
-        if space_file.is_file():
-            space = parse_yaml(space_file.read_text(encoding="utf-8"), str(space_file))
-            description["label"] = space["data"].get("label")
-    return description
+    steps: Steps = {
+        2: functools.partial(_description_as_format_2, model_folder=model_folder),
+        3: _as_format_3,
+        4: _description_as_format_4,
+    }
+    return _through(steps, stored)
+
+
+def second_graph_of(export: Path) -> Path:
+    """Returns where exports of formats 1 to 3 had a copy of their ONNX graph."""
+    return export / "model.onnx"
 
 
 def upgraded_file_name(name: str, rotation: Sequence[str]) -> str:
@@ -98,12 +76,67 @@ def knew_images_by_name(stored_manifest: Json) -> bool:
     return stored_manifest["format_version"] == 3 and stored_manifest.get("is_sharded", False)
 
 
-def _with_recipes_and_inputs(stored: Json) -> Json:
-    upgraded = dict(stored)
-    if "blueprints" in upgraded:  # format 1 nested each recipe in one of these
-        upgraded["recipes"] = [blueprint["recipe"] | blueprint for blueprint in upgraded.pop("blueprints")]
-    upgraded["input_format"] = upgraded_input_format(stored["input_format"], stored["format_version"])
+def _through(steps: Steps, stored: Json) -> Json:
+    """Each step makes its format from the one before. `format_version` keeps saying what was stored."""
+    upgraded = stored
+    for format_version, step in steps.items():
+        if stored["format_version"] < format_version:
+            upgraded = step(upgraded)
+    return upgraded
 
+
+def _as_format_2(stored: Json) -> Json:
+    """Format 1 nested each recipe in a blueprint."""
+    return stored | {"recipes": [blueprint["recipe"] | blueprint for blueprint in stored["blueprints"]]}
+
+
+def _description_as_format_2(stored: Json, model_folder: Path | None) -> Json:
+    """In format 1, only the export's search space named the label."""
+    description = _as_format_2(stored)
+    if model_folder and (space_file := model_folder.absolute().parent / "best.yaml").is_file():
+        description["label"] = parse_yaml(space_file.read_text(encoding="utf-8"), str(space_file))["data"].get("label")
+    return description
+
+
+def _as_format_3(stored: Json) -> Json:
+    return stored | {"input_format": input_format_as_format_3(stored["input_format"])}
+
+
+def _manifest_as_format_3(stored: Json) -> Json:
+    return _as_format_3(stored) | {"fits_class_biases": not stored.get("chooses_as_format_1", True)}
+
+
+def _manifest_as_format_4(stored: Json, results: Callable[[], Json]) -> Json:
+    manifest = _as_format_4(stored)
+    manifest["default_network"] = "small_cnn" if stored["input_format"]["kind"] == "image" else "mlp"
+    manifest["encoder_bytes"] = {_name_of(encoder): stored.get("shared_bytes", 0) for encoder in manifest["encoders"]}
+    manifest["grouped_by"] = list(filter(None, [stored["given"]["data"].get("group")]))
+    for key in ("given", "resolved"):
+        manifest[key] = stored[key] | {"data": _upgraded_data_keys(stored[key]["data"])}
+
+    # A run that fitted no class biases also picked the smallest candidate within a tenth of a standard error.
+    if not stored.get("fits_class_biases", True):
+        manifest["resolved"]["class_biases"] = False
+        if manifest["resolved"].get("tolerance") is None:
+            manifest["resolved"]["tolerance"] = 0.1 * _standard_error_of_the_best(results)
+    return manifest
+
+
+def _description_as_format_4(stored: Json) -> Json:
+    description = _as_format_4(stored)
+    for encoder in description["encoders"]:
+        encoder |= {key: stored["feature_format"][key] for key in ("mean", "scale")}
+    return description
+
+
+def _manifest_as_format_5(stored: Json) -> Json:
+    """Format 4 read neither a column of parts nor the names of Parquet files."""
+    spaces = {key: stored[key] | {"data": stored[key]["data"] | {"split": "none"}} for key in ("given", "resolved")}
+    return stored | spaces
+
+
+def _as_format_4(stored: Json) -> Json:
+    upgraded: Json = stored | {"input_format": input_format_as_format_4(stored["input_format"])}
     upgraded["encoders"] = []
     if encoder := stored["input_format"].get("encoder"):
         config = encoder["config"]

@@ -16,11 +16,14 @@ from ecoc_tune import EcocTuneError, open_run, search
 from tests.cluster.local import family_of, is_running
 from tests.support import (
     COMMAND,
+    ROOT,
     banked,
+    blobs,
     cli,
     finish,
     messages,
     pause_midway,
+    pictures,
     quick_space,
     scores,
     start,
@@ -84,7 +87,21 @@ def test_a_search_under_a_long_tmpdir_has_a_dashboard_outlasts_its_reader_and_le
     assert "Ray dashboard: http://" in Path("run/search.log").read_text()
     assert open_run("run").state == "finished"
     assert not list(temporary.glob("ecoc-*"))
-    assert set(Path("/tmp").glob("ecoc-*")) <= before
+    new_folders = set(Path("/tmp").glob("ecoc-*")) - before  # tests that run beside this one may own some
+    wait_for(lambda: not any(folder.exists() for folder in new_folders), 60)
+
+
+def test_searches_through_tune_score_as_in_one_process(search_here):
+    space = quick_space(space={"n": [2], "learners": [3]}, resources={"max_trials": 1})
+    of_images = space | {"training": {"network": "small_cnn", "options": {"width": 4}, "steps": 10}}
+    script = (
+        "import ecoc_tune; from tests.support import blobs, pictures;"
+        f"ecoc_tune.search({space!r}, data=blobs(), out='table');"
+        f"ecoc_tune.search({of_images!r}, data=pictures(), out='images')"
+    )
+    finish(start("-c", script, command=[sys.executable], env={"PYTHONPATH": str(ROOT)}))
+    assert scores(open_run("table")) == scores(search_here(space, data=blobs(), out="table-here"))
+    assert scores(open_run("images")) == scores(search_here(of_images, data=pictures(), out="images-here"))
 
 
 @pytest.mark.slow

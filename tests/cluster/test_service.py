@@ -63,6 +63,7 @@ def test_a_gpu_that_torch_cannot_use_ends_the_search(cluster):
     assert not list(Path("run").glob("bank/*/*.*"))
 
 
+@pytest.mark.slow
 def test_rays_private_calls_still_work(cluster):
     script = (
         "import ray, sys; from ecoc_tune.cluster.private_ray import *; ray.init(sys.argv[1]);"
@@ -74,6 +75,7 @@ def test_rays_private_calls_still_work(cluster):
     assert f"True Bearer {cluster.token} {{}}" in done.stdout, done.stderr
 
 
+@pytest.mark.slow
 def test_what_no_node_has_is_refused(cluster):
     space = write_space(Path("project"), resources={"cpus": 64})
     refusal = cli("search", space, "--out", "run", "--address", cluster.address, env=cluster.env, status=2).stderr
@@ -143,6 +145,7 @@ assert run.verdict.sentence in ecoc_tune.logs("py", address=address)
     assert open_run("home").state == "finished"
 
 
+@pytest.mark.slow
 def test_data_that_only_the_cluster_sees_is_checked_there(cluster):
     space = write_space(Path("project"), data={"source": "/absent/rows.csv", "label": "kind"})
     done = cli("submit", space, "--address", cluster.url, "--wait", env=cluster.env, status=2)
@@ -166,6 +169,7 @@ def test_a_submission_shows_as_one_job_in_which_nothing_fails(cluster):
     assert set(workers_seen(project).values()) == {""}  # trials that ask for no GPU see none
 
 
+@pytest.mark.slow
 def test_a_wrong_token_and_a_silent_address_each_get_one_line(cluster):
     space = write_space(Path("project"))
     wrong = cluster.env | {"RAY_AUTH_TOKEN": "not-the-token"}
@@ -209,6 +213,7 @@ def test_the_space_is_checked_before_any_cluster_is_asked(run_command):
         assert words in err
 
 
+@pytest.mark.slow
 def test_data_arrive_whole_and_nothing_is_sent_twice(cluster):
     script = """
 import sys, zlib

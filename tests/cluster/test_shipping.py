@@ -10,9 +10,9 @@ from ecoc_tune.space.loading import load_space
 from tests.support import table, write_pictures
 
 
-def sent(source):
+def sent(source, label=None):
     with Shipment(sends_files=True) as shipment:
-        shipment.add_space(load_space({"data": {"source": source, "label": "kind"}}))
+        shipment.add_space(load_space({"data": {"source": source, "label": label}}))
     (files,) = shipment.folders.values()
     return {name.partition("/")[2] for name in files}
 
@@ -32,4 +32,4 @@ def test_only_the_parts_of_a_parquet_folder_are_sent():
     table().to_parquet("parts/0.parquet")
     Path("parts/.env").write_text("private")
     Path("parts/_notes.txt").write_text("private")
-    assert sent("parts") == {"0.parquet"}
+    assert sent("parts", "kind") == {"0.parquet"}

@@ -111,6 +111,7 @@ def ways_of(run):
     return [recipe.params["recipe"] for recipe in run._results.recipes]
 
 
+@pytest.mark.slow
 def test_heads_that_are_right_already_spare_the_dearer_ways(search_here):
     run = search_here({"data": {"source": "images", "folds": 1}})
     assert ways_of(run) == ["wide", "one_layer"]
@@ -153,6 +154,7 @@ def test_where_heads_err_every_way_is_tried_and_a_stopped_search_has_a_model(sea
         {"network": "net", "freeze": 0.75},
     ],
 )
+@pytest.mark.slow
 def test_a_named_network_trains_and_its_graph_agrees_with_torch(search_here, training):
     run = search_here(quick_space(data={"source": "images"}, training=training | {"epochs": 2}, space=POINT))
     x, _ = pictures(3, seed=5)
@@ -198,8 +200,8 @@ def test_shots_that_only_an_encoder_relates_stay_on_one_side(search_here, monkey
     looks = np.random.default_rng(0).normal(size=(things.max() + 1, 64)).astype(np.float32)
     real = features.features_of
 
-    def features_of(loaded, dataset, executor):
-        found = real(loaded, dataset, executor)
+    def features_of(*arguments):
+        found = real(*arguments)
         return np.resize(looks[things].T, found.shape[::-1]).T + np.float32(0.01) * found / (found.std() + 1e-6)
 
     monkeypatch.setattr(features, "features_of", features_of)
@@ -313,5 +315,5 @@ def test_a_run_is_listed_with_its_progress_while_features_are_computed(search_he
         search()
     assert "running" in listed[0]
     assert "Features: 36 of 36 rows" in listed[0]
-    assert ecoc_tune.list_runs("runs").state.tolist() == ["interrupted"]
+    assert [run.state for run in ecoc_tune.list_runs("runs")] == ["interrupted"]
     assert search().state == "finished"

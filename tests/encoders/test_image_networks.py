@@ -49,6 +49,7 @@ def test_timm_gets_the_whole_image_with_its_own_interpolation_and_mean(photo):
     assert (first_input(prepared({"network": "net"}))[0] - expected).abs().mean() < 0.05
 
 
+@pytest.mark.slow
 def test_torchvision_gets_its_own_too(photo):
     network = models.googlenet(aux_logits=False, init_weights=False, transform_input=True, num_classes=2).eval()
     save_file(network.state_dict(), "weights.safetensors")
@@ -88,6 +89,7 @@ def test_a_pretrained_network_sees_the_same_image_however_it_was_scaled(scaling)
     np.testing.assert_allclose(seen, (x[0] / 255 - (0.1, 0.2, 0.3)) / 0.5, atol=1e-4)
 
 
+@pytest.mark.slow
 def test_frozen_and_fine_tuned_networks_compete_and_mix(search_here, without_ray):
     write_timm("test_resnet", input_size=(3, 32, 32))
     x, y = pictures(rows=20)

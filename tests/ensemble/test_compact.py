@@ -19,6 +19,7 @@ def test_wide_outputs_shrink_and_keep_their_decisions(spread):
     assert not spread or (back.argmax(axis=1) == whole.argmax(axis=1)).all()
 
 
+@pytest.mark.slow
 def test_a_search_with_many_classes_gives_the_pick_of_whole_outputs(search_here, monkeypatch):
     data = {"train": blobs(400, 8, features=8), "test": blobs(400, 3, features=8, seed=1)}
     space = quick_space(training=QUICK | {"epochs": 3, "lr": 0.03}, space={"n": [20, 300], "learners": [3, 5]})

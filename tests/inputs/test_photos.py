@@ -26,6 +26,7 @@ def with_bytes(source):
 
 
 @pytest.mark.parametrize("encoder", ["none", "net"])
+@pytest.mark.slow
 def test_the_photo_and_the_price_both_count_from_search_to_server(search_here, encoder):
     write_timm("test_resnet", input_size=(3, 32, 32))
     run = search_here(space_of(write_products(80), encoder=encoder))

@@ -99,6 +99,7 @@ def test_removing_a_file_changes_few_shards(monkeypatch):
     assert set(before) & set(matrix(load_dataset(Data(source="pictures"))).names)
 
 
+@pytest.mark.slow
 def test_plan_forecasts_the_disk_and_refuses_too_little(monkeypatch, run_command):
     with_little_memory(monkeypatch)
     arguments = ["plan", "pictures", "--set", "training.options.width=4"]
@@ -109,6 +110,7 @@ def test_plan_forecasts_the_disk_and_refuses_too_little(monkeypatch, run_command
     assert "ECOC_TUNE_SHARDS" in err
 
 
+@pytest.mark.slow
 def test_audit_and_retrain_work_and_what_needs_memory_is_refused(search_here, monkeypatch, without_ray):
     with_little_memory(monkeypatch)
     run = search_here(SPACE)

@@ -74,6 +74,7 @@ def test_every_family_learns_repeats_and_is_stored(family):
     np.testing.assert_allclose(module(inputs).log_softmax(dim=1).detach(), alone.outputs["test"], atol=1e-4)
 
 
+@pytest.mark.slow
 def test_a_new_family_is_searched_resumed_exported_and_predicts(search_here):
     rows = table()
     training = {"network": "nearest_neighbours", "options": {"neighbours": {"choices": [1, 7]}}}

@@ -37,6 +37,7 @@ def test_a_frozen_trunk_is_exported_once_and_works_offline(search_here, timm_fol
     assert exported_accuracy(load_model("out")) == run.best.test_accuracy > 0.5
 
 
+@pytest.mark.slow
 def test_fine_tuning_starts_from_the_pretrained_weights(search_here, timm_folder):
     space = {"training": {"network": timm_folder, "epochs": 1, "lr": 1e-5}, "space": POINT}
     run = search_here(space, data=IMAGES)
@@ -48,6 +49,7 @@ def test_fine_tuning_starts_from_the_pretrained_weights(search_here, timm_folder
         search_here(space, data=IMAGES)
 
 
+@pytest.mark.slow
 def test_a_torchvision_trunk_takes_safetensors_and_nothing_else(search_here):
     from torchvision.models import get_model
 

@@ -68,6 +68,7 @@ def test_the_sampled_softmax_learns_the_classes_true_shares():
     "keys", [{"output": "cosine"}, {"optimizer": "adagrad", "sampled_classes": 2, "batch_size": 2}]
 )
 @pytest.mark.parametrize("kind", ["text", "numbers"])
+@pytest.mark.slow
 def test_the_keys_learn_text_and_tables_and_export(search_here, keys, kind):
     frame = messages(6, 20)
     x, y = (frame[["text"]], frame.kind) if kind == "text" else blobs(rows=20, noise=0.3)

@@ -44,6 +44,7 @@ def test_looking_terms_up_is_a_linear_layer_on_their_weights():
 
 
 @pytest.mark.parametrize("alphabet", ["abcdefghijklmnop", "कखगघिीुूचछजझेै"])
+@pytest.mark.slow
 def test_default_recipes_learn_text_and_the_export_takes_it_raw(search_here, alphabet):
     data = {"train": messages(rows=60, alphabet=alphabet), "test": messages(rows=10, seed=1, alphabet=alphabet)}
     run = search_here(space_for(compare=["linear"]), data=data)
@@ -57,6 +58,7 @@ def test_default_recipes_learn_text_and_the_export_takes_it_raw(search_here, alp
 @pytest.mark.parametrize(
     "training", [{"network": "mlp", "options": {"hidden": [16]}}, {"network": "tests.learners.test_terms:own"}]
 )
+@pytest.mark.slow
 def test_every_level_and_item_is_really_used(search_here, training):
     shops = np.tile(np.arange(600), 4)
     frame = pd.DataFrame({"shop": [f"s{shop}" for shop in shops], "kind": 2 * (shops % 2) + np.arange(2400) // 1200})
@@ -70,6 +72,7 @@ def own(input_shape, n_outputs):
     return torch.nn.Linear(input_shape[0], n_outputs)
 
 
+@pytest.mark.slow
 def test_an_encoder_runs_once_and_its_export_works_without_it(search_here):
     import onnxruntime
     import transformers

@@ -167,6 +167,7 @@ def test_divergence_is_a_failure(optimizer):
 
 
 @pytest.mark.parametrize("name", ["lenet", "cifar10_quick", "cifar10_full", "nin", "alexnet", "resnet18"])
+@pytest.mark.slow
 def test_named_networks_train_on_small_grey_images(name):
     case = Case(
         pictures(side=8, channels=1, rows=4),

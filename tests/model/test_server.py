@@ -244,6 +244,7 @@ def real_server(export, command=COMMAND):
             kill_family(process)
 
 
+@pytest.mark.slow
 def test_a_stalled_upload_does_not_keep_the_server_up(export, monkeypatch):
     monkeypatch.setenv("WEB_CONCURRENCY", "2")  # hosts set it, and the server must start all the same
     with real_server(export) as (process, port), socket.create_connection(("127.0.0.1", port)) as stalled:

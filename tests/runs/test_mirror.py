@@ -21,6 +21,7 @@ def store(s3_environment, monkeypatch, tmp_path):
     return fs.FileSystem.from_uri("s3://bucket")[0]
 
 
+@pytest.mark.slow
 def test_a_run_is_extended_read_and_exported_from_other_machines(search_here, finished_run, store):
     address = "s3://bucket/runs/extended"
     search_here(quick_space(space={"n": [3], "learners": [4]}), data=DATA, out=address)
@@ -83,8 +84,8 @@ def test_tables_and_folders_are_read_from_the_store(store):
     for file in [Path("data/rows.csv"), *write_pictures(Path("data/images")).rglob("*.png")]:
         with store.open_output_stream(f"bucket/{file.as_posix()}") as stream:
             stream.write(file.read_bytes())
-    for name in ("data/rows.csv", "data/images"):
-        here, there = (load_dataset(Data(source=source, label="kind")) for source in (name, f"s3://bucket/{name}"))
+    for name, label in (("data/rows.csv", "kind"), ("data/images", None)):
+        here, there = (load_dataset(Data(source=source, label=label)) for source in (name, f"s3://bucket/{name}"))
         assert here.fingerprint == there.fingerprint
     with pytest.raises(InputError, match="does not exist"):
         load_dataset(Data(source="s3://bucket/data/absent.csv"))

@@ -58,6 +58,7 @@ def test_a_short_time_is_spent_in_the_same_order(search_here, monkeypatch):
     assert Clock.now <= 1.25 * 30 * 60
 
 
+@pytest.mark.slow
 def test_a_large_budget_buys_recipes_round_the_presets_and_more_learners(search_here):
     space = {"data": {"label": "kind", "folds": 1}, "training": {"epochs": 1}, "space": {"n": [3, 6]}}
     usual = search_here(space, data=ROWS)

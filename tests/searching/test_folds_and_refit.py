@@ -91,6 +91,7 @@ def test_a_refit_resumes_and_can_be_asked_for_later(search_here):
 
 
 @pytest.mark.parametrize("trainings", [4, 9, 20, 33, 70, 400])
+@pytest.mark.slow
 def test_a_users_budget_holds_the_recipes_the_folds_and_the_refit(search_here, trainings):
     space = {
         "training": {"epochs": 1},

@@ -63,6 +63,7 @@ def test_a_budget_too_small_for_any_point_is_refused(search_here):
     assert not Path("run").exists()
 
 
+@pytest.mark.slow
 def test_the_grid_strategy_trains_every_pool_whole(search_here):
     run = search_here(quick_space(space=WIDE | {"code": "random"}, strategy="grid"), data=DATA)
     assert run.trainings == 60
@@ -70,6 +71,7 @@ def test_the_grid_strategy_trains_every_pool_whole(search_here):
     assert run.candidates.min_row_distance.min() >= 1
 
 
+@pytest.mark.slow
 def test_other_combiners_and_scores_train_nothing(search_here):
     search_here(quick_space(space=WIDE), data=DATA)
     before, seen = banked("run"), set()
@@ -98,6 +100,7 @@ def test_test_rows_choose_nothing(search_here):
     assert (runs[0].best.n, runs[0].best.learners) == (runs[1].best.n, runs[1].best.learners)
 
 
+@pytest.mark.slow
 def test_baselines_are_banked_outside_the_budget(search_here):
     space = quick_space(space={"n": [3], "learners": [4]}, budget={"trainings": 8}, compare=list(get_args(Baseline)))
     run = search_here(space, data=DATA)

@@ -75,6 +75,7 @@ def test_few_choices_are_each_tried_once_and_a_diverging_one_is_passed_over(sear
     assert studies()[0].trials[0].state == optuna.trial.TrialState.PRUNED
 
 
+@pytest.mark.slow
 def test_default_recipes_keep_the_users_keys_and_shrink_to_a_budget(search_here):
     space = {"data": {"label": "kind"}, "training": {"epochs": 3}, "space": {"n": [3, 6], "learners": [3]}}
     rows = table().assign(colour=["red", "blue"] * 120)

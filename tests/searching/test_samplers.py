@@ -93,6 +93,7 @@ def test_anything_else_is_refused_as_a_sampler(search_here):
         search_here(quick_space(), data=DATA, sampler="tpe")
 
 
+@pytest.mark.slow
 def test_a_resume_from_any_prefix_of_the_journal_gives_the_same_result(search_here):
     space = quick_space(training=TINY | {"lr": {"choices": [0.001, 0.03]}}, space={"n": [3], "learners": [3]})
     journals = []

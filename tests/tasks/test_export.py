@@ -19,6 +19,7 @@ from tests.support import blobs, encoded_matrix, messages, pictures, quick_space
 X_TEST, Y_TEST = blobs(rows=15, seed=1)
 
 
+@pytest.mark.slow
 def test_the_export_gives_the_reported_figures_without_ray_or_optuna(finished_run):
     out = finished_run.export("out")
     assert sorted(file.name for file in out.rglob("[!.]*.*")) == [
@@ -121,6 +122,7 @@ def test_onnx_agrees_with_the_model(search_here, kind, combiner):
     assert session.run(None, {"inputs": encoded[:1]})[0] == index[:1]
 
 
+@pytest.mark.slow
 def test_an_export_shows_no_path_of_the_machine(search_here, tmp_path):
     write_pictures(Path("images"))
     training = {"network": write_trunk(), "freeze": True, "options": {"hidden": [4]}, "epochs": 2}

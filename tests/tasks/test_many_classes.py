@@ -29,6 +29,7 @@ def names(rows, seed):
 TRAIN, TEST = names(4000, 0), names(400, 1)
 
 
+@pytest.mark.slow
 def test_a_default_search_scores_codes_and_exports_what_it_reports(search_here, run_command, capsys):
     space = {"data": {"label": "kind", "folds": 1}, "training": {"epochs": 1}, "space": {"learners": [2]}}
     run = search_here(space, data={"train": TRAIN, "test": TEST})

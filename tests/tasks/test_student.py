@@ -31,6 +31,7 @@ def trained(monkeypatch):
 
 
 @pytest.mark.parametrize("kind", ["array", "text", "images"])
+@pytest.mark.slow
 def test_a_student_resumes_agrees_with_its_teacher_and_is_reported_truly(search_here, trained, kind):
     make = {"array": blobs, "images": pictures, "text": lambda **k: (messages(**k)[["text"]], messages(**k).kind)}[kind]
     data = {"train": make(), "test": make(rows=15, seed=1)}

@@ -9,7 +9,7 @@ import numpy as np
 from pydantic import BaseModel, BeforeValidator, SerializeAsAny
 
 from ecoc_tune.errors import InputError
-from ecoc_tune.inputs.blocks import Slot
+from ecoc_tune.inputs.blocks import VALUES, Slot
 from ecoc_tune.inputs.numerals import Evidence, is_numeric, numbers_in, plain_numbers
 from ecoc_tune.inputs.table import Cells, ReadOptions
 from ecoc_tune.inputs.values import is_list
@@ -35,6 +35,10 @@ class Column(BaseModel):
     shown_as: ClassVar[str]  # its name in `data.columns` and in `plan`
     has_vocabulary: ClassVar[bool] = False  # `fit` lists the values that it knows, and others tell the model nothing
     takes_lists: ClassVar[bool] = False  # as single cells
+    block: ClassVar[str] = VALUES  # where its encoded values go
+    default_network: ClassVar[str] = "tabular"  # for data of this kind alone; that family lists the recipes to try
+    # For a block of its own: the kind of encoder that lets it stand beside other columns, if no pretrained one does.
+    plain_encoder: ClassVar[str | None] = None
 
     kind: str  # its name in stored files
     name: str

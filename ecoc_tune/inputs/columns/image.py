@@ -9,7 +9,7 @@ import numpy as np
 from PIL import Image
 
 from ecoc_tune.errors import InputError
-from ecoc_tune.inputs.blocks import PixelLayout, Slot, in_pieces, mean_and_scale
+from ecoc_tune.inputs.blocks import PIXELS, PixelLayout, Slot, in_pieces, mean_and_scale
 from ecoc_tune.inputs.columns.column import Column
 from ecoc_tune.inputs.images import (
     Fitting,
@@ -62,6 +62,9 @@ class DecodedImages:
 
 class Images(Column, PixelLayout):
     shown_as = "image"
+    block = PIXELS
+    default_network = "small_cnn"
+    plain_encoder = "thumbnails"
 
     kind: str = "image"
     peak: float  # the largest size of a pixel's value

@@ -20,6 +20,7 @@ from ecoc_tune.inputs.fitting import Kind, Kinds
 from ecoc_tune.inputs.related.copies import ComparedColumn, edited_copies, exact_copies
 from ecoc_tune.inputs.related.links import Links, groups_of, keys_of_texts, sharing_a_value
 from ecoc_tune.inputs.related.near import Neighbours, named_alike, near_rows, shots_of_one_thing, thumbnails
+from ecoc_tune.inputs.survey import Survey
 from ecoc_tune.inputs.table import Cells
 from ecoc_tune.inputs.values import canonical
 from ecoc_tune.space.keys import Data
@@ -37,23 +38,19 @@ class Grouping:
     keys: np.ndarray  # [m, any], as in `Links`
 
 
-def find_groups(
-    parts: dict[str, Examples],
-    labels: np.ndarray,
-    kinds: Kinds,
-    pixels: Any,
-    spec: Data,
-    features: np.ndarray | None = None,
-) -> Grouping:
+def find_groups(survey: Survey, pixels: Any, features: np.ndarray | None = None) -> Grouping:
     """`pixels` is the block of any images, and `features` what an encoder makes of them.
 
     Rows of the source's other parts never change the training part's groups.
     """
+    parts = survey.parts
+    labels = survey.labels
+    spec = survey.keys
     rows = len(labels)
     if spec.group == "none":
         return Grouping(None, [], np.zeros((rows, 0), np.uint64))
 
-    compared = _Compared(parts, kinds, pixels, spec, features)
+    compared = _Compared(parts, survey.kinds, pixels, spec, features)
     training_rows = len(parts["train"].labels)
     in_training, left_out = _joinable(compared.links(labels[:training_rows]), training_rows, spec.group_column)
     for reason in left_out:

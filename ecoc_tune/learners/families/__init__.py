@@ -5,7 +5,6 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, BeforeValidator, JsonValue, SerializeAsAny
 
-from ecoc_tune.inputs.blocks import PIXELS, VALUES, Layouts
 from ecoc_tune.learners.families.convolutional import ConvolutionalRecipe
 from ecoc_tune.learners.families.head import HeadRecipe
 from ecoc_tune.learners.families.library import LibraryRecipe
@@ -20,11 +19,6 @@ FAMILIES: list[type[Recipe]] = [HeadRecipe, TailRecipe, MlpRecipe, Convolutional
 
 def family_of(network: str, freeze: float) -> type[Recipe]:
     return next(family for family in FAMILIES if family.claims(network, freeze))
-
-
-def default_network(layouts: Layouts) -> str:
-    """Returns the network for keys that name none."""
-    return "small_cnn" if PIXELS in layouts and VALUES not in layouts else "tabular"
 
 
 def _in_its_family(stored: Any) -> Any:
