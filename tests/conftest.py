@@ -42,7 +42,9 @@ def finished_run(tmp_path_factory):
 @pytest.fixture
 def without_ray(monkeypatch):
     """Commands and public functions train in this process."""
-    monkeypatch.setattr("ecoc_tune.cluster.executor.TuneExecutor", lambda address: contextlib.nullcontext(InProcess()))
+    monkeypatch.setattr(
+        "ecoc_tune.cluster.executor.TuneExecutor", lambda address, job=None: contextlib.nullcontext(InProcess())
+    )
 
 
 @pytest.fixture

@@ -91,13 +91,13 @@ def write_products(rows=30, seed=0, name="rows.csv"):
     """The photo tells one half of the class, and the price the other. Returns the table's path."""
     x, shapes = pictures(2, 2 * rows, seed=seed)
     rng = np.random.default_rng(seed)
-    is_dear = np.arange(len(x)) // 2 % 2
+    is_expensive = np.arange(len(x)) // 2 % 2
     Path("shop/photos").mkdir(parents=True, exist_ok=True)
     files = [f"photos/{rng.bytes(6).hex()}.png" for _ in x]
     for image, file in zip(x, files, strict=True):
         Image.fromarray(image).save(f"shop/{file}")
-    prices = (10 + 20 * is_dear + rng.normal(size=len(x))).round(2)
-    kinds = np.array(["hat", "shoe", "dear hat", "dear shoe"])[shapes + 2 * is_dear]
+    prices = (10 + 20 * is_expensive + rng.normal(size=len(x))).round(2)
+    kinds = np.array(["hat", "shoe", "expensive hat", "expensive shoe"])[shapes + 2 * is_expensive]
     pd.DataFrame({"photo": files, "price": prices, "kind": kinds}).to_csv(f"shop/{name}", index=False)
     return f"shop/{name}"
 

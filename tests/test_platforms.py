@@ -55,7 +55,7 @@ def test_a_job_that_may_not_link_says_where_its_run_is(monkeypatch, tmp_path, ca
     monkeypatch.setattr(Path, "home", lambda: tmp_path)
     monkeypatch.setattr(Path, "symlink_to", without_rights)
     job = job_driver.Job(id="job", name="one", owner="owner", command="", ui_command="")
-    job_driver.shelve(job, Path("runs/one"))
+    job_driver.link_by_name(job, Path("runs/one"))
     assert "Copy it from runs/one" in caplog.text
 
 

@@ -1,5 +1,6 @@
 """Commands that work on runs here."""
 
+import dataclasses
 import json
 import shlex
 import sys
@@ -35,7 +36,9 @@ def search(
     out = out or str(default_folder(space))
     from ecoc_tune.tasks.request import SearchRequest
 
-    _search_and_print(SearchRequest(checked, lambda _: search_command(space, label, overrides), out), address)
+    _search_and_print(
+        SearchRequest(checked, lambda _: search_command(space, label, overrides), out, job=current_job()), address
+    )
 
 
 def retrain(
@@ -47,7 +50,7 @@ def retrain(
     address: Address = None,
 ) -> None:
     """Train a run's pick on new data, with no search, and say whether to replace the previous model."""
-    previous = with_its_data_at_hand(RunSnapshot.of(run))
+    previous, job = with_its_data_at_hand(RunSnapshot.of(run), current_job())
     functions = named_functions(network, previous.manifest.user_networks())
     from ecoc_tune.tasks.retrain import retraining_request
 
@@ -56,7 +59,8 @@ def retrain(
         settings += [word for name in functions for word in ("--network", name)]
         return shlex.join(["ecoc-tune", "retrain", run, data, "--out", out, *settings])
 
-    _search_and_print(retraining_request(previous, functions, data, out, overrides or [], command), address)
+    request = retraining_request(previous, functions, data, out, overrides or [], command)
+    _search_and_print(dataclasses.replace(request, job=job), address)
 
 
 def _search_and_print(request: "SearchRequest", address: str | None) -> None:
@@ -65,7 +69,8 @@ def _search_and_print(request: "SearchRequest", address: str | None) -> None:
     from ecoc_tune.tasks.search import run_search
 
     try:
-        with redirect_stdout(sys.stderr), TuneExecutor(address) as executor:  # Ray prints some of its messages
+        # Ray prints some of its messages.
+        with redirect_stdout(sys.stderr), TuneExecutor(address, job=request.job) as executor:
             out = run_search(request, executor)
     except KeyboardInterrupt:
         print("Interrupted. Every finished learner is kept: run the same command to resume.", file=sys.stderr)
@@ -85,7 +90,7 @@ def audit(
     address: Address = None,
 ) -> None:
     """List the rows that may be mislabelled as CSV, and show overlapping classes and the columns that matter."""
-    snapshot = with_its_data_at_hand(RunSnapshot.of(run))
+    snapshot, job = with_its_data_at_hand(RunSnapshot.of(run), current_job())
     from ecoc_tune.cluster.executor import TuneExecutor
     from ecoc_tune.report.predictions import csv_line
     from ecoc_tune.tasks import audit as auditing
@@ -95,13 +100,13 @@ def audit(
         output = Output(out.expanduser(), auditing.beginning_of_csv(keep or []))
         output.require_replaceable(local_inputs(snapshot.manifest.given))
     functions = named_functions(network, snapshot.manifest.user_networks())
-    with redirect_stdout(sys.stderr), TuneExecutor(address) as executor:
+    with redirect_stdout(sys.stderr), TuneExecutor(address, job=job) as executor:
         found = auditing.audit(snapshot, functions, None, keep or [], executor)
     header = list(found.suspects[0]) if found.suspects else auditing.csv_header(keep or [])
     table = csv_line(header) + "".join(csv_line(suspect.values()) for suspect in found.suspects)
     if output:
         output.write(table.encode(errors="replace"))
-    if job := current_job():
+    if job:
         keep_ending(job, snapshot.folder.path)
     if as_json:
         print(found.model_dump_json(indent=2, exclude={"format_version", "pick"}))

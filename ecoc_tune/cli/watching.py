@@ -10,7 +10,7 @@ from typer import Argument, Option
 
 from ecoc_tune.cli.options import Network
 from ecoc_tune.errors import InputError
-from ecoc_tune.interface.jobs import shelf_at
+from ecoc_tune.interface.jobs import run_store_at
 from ecoc_tune.learners.user_code import named_functions
 from ecoc_tune.report.comparison import comparison_text
 from ecoc_tune.report.formatting import aligned
@@ -31,12 +31,12 @@ def runs(
     folder: Folder = None, url: ClusterUrl = None, as_json: Annotated[bool, Option("--json", help="As a list.")] = False
 ) -> None:
     """List the runs of a folder or a cluster, the newest first."""
-    with shelf_at(folder, url) as shelf:
-        summaries = shelf.summaries()
+    with run_store_at(folder, url) as run_store:
+        summaries = run_store.summaries()
     if as_json:
         print(json.dumps([summary.model_dump(warnings=False) for summary in summaries], indent=2))
     else:
-        print(aligned(run_table(summaries), words=True) if summaries else f"There are no runs in {shelf.place}.")
+        print(aligned(run_table(summaries), words=True) if summaries else f"There are no runs in {run_store.place}.")
 
 
 def show(
@@ -46,7 +46,7 @@ def show(
 ) -> None:
     """Print the leaderboard, also while the search runs."""
     with ExitStack() as stack:
-        snapshot_of = stack.enter_context(shelf_at(None, url)).snapshot if url else RunSnapshot.of
+        snapshot_of = stack.enter_context(run_store_at(None, url)).snapshot if url else RunSnapshot.of
         _show([snapshot_of(run) for run in runs], as_json)
 
 
@@ -90,13 +90,13 @@ def ui(folder: Folder = None, url: ClusterUrl = None, port: Annotated[int, Optio
 
     from ecoc_tune.interface.ui import ui_app
 
-    with shelf_at(folder, url) as shelf:
-        shelf.names()  # refuses a wrong place at once
+    with run_store_at(folder, url) as run_store:
+        run_store.names()  # refuses a wrong place at once
         try:
             listener = socket.create_server(("127.0.0.1", port))
         except OSError as error:
             raise InputError(
                 f"Cannot listen on port {port} ({os.strerror(error.errno or 0)}). Choose another --port."
             ) from None
-        print(f"Open http://127.0.0.1:{listener.getsockname()[1]} for the runs in {shelf.place}", flush=True)
-        uvicorn.Server(uvicorn.Config(ui_app(shelf), log_level="warning")).run([listener])
+        print(f"Open http://127.0.0.1:{listener.getsockname()[1]} for the runs in {run_store.place}", flush=True)
+        uvicorn.Server(uvicorn.Config(ui_app(run_store), log_level="warning")).run([listener])

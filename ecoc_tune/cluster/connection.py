@@ -16,7 +16,6 @@ from typing import Any
 
 import joblib
 
-from ecoc_tune.cluster.job_driver import current_job
 from ecoc_tune.cluster.private_ray import keep_rays_messages_off_the_screen
 from ecoc_tune.errors import EcocTuneError, InputError, first_line
 from ecoc_tune.learners.gpus import gpu_trouble_in_another_process
@@ -46,7 +45,7 @@ _QUIET = {
 
 
 @contextmanager
-def ray_session(address: str | None, *, keep: bool) -> Iterator[None]:
+def ray_session(address: str | None, *, keep: bool, is_a_job: bool) -> Iterator[None]:
     """A Ray that the caller has already started is used, and left running."""
     embedded = {} if address else {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}  # listen on loopback only
     with ExitStack() as stack:
@@ -67,7 +66,7 @@ def ray_session(address: str | None, *, keep: bool) -> Iterator[None]:
                 stack.enter_context(environment(_variables_for_temporary_files(folder)))
             until_it_stops.callback(ray.shutdown)
             keep_rays_messages_off_the_screen()
-            context = _join(address) if address else _start_here()
+            context = _join(address, is_a_job=is_a_job) if address else _start_here()
             if context.dashboard_url:
                 where = f"Ray dashboard: http://{context.dashboard_url} (if it asks for a token: ray get-auth-token)"
                 log.info(where, extra={"is_an_aside": True})
@@ -114,11 +113,12 @@ def _start_here() -> Any:
     return context
 
 
-def _join(address: str) -> Any:
-    if not current_job():
+def _join(address: str, *, is_a_job: bool) -> Any:
+    """A job runs on the cluster, and was sent with this package."""
+    if not is_a_job:
         _require_reachable(address)
     try:
-        return _init(address=address, runtime_env=None if current_job() else {"py_modules": [str(PACKAGE_FOLDER)]})
+        return _init(address=address, runtime_env=None if is_a_job else {"py_modules": [str(PACKAGE_FOLDER)]})
     except Exception as error:
         if "auth" in repr(error).lower():
             raise InputError(f"The cluster at {address} {TOKEN_ADVICE}") from None

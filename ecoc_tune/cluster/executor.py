@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ecoc_tune.cluster.connection import ray_session
-from ecoc_tune.cluster.job_driver import current_job, keep_ending, shelve
+from ecoc_tune.cluster.job_driver import Job, keep_ending, link_by_name
 from ecoc_tune.encoders.encoder import LoadedEncoder
 from ecoc_tune.inputs.blocks import Blocks
 from ecoc_tune.inputs.input_format import InputFormat
@@ -30,10 +30,16 @@ class TuneExecutor(ExitStack, Executor):
     """A Ray that it starts stops at the end of its `with` block, or if it `keeps_ray`, with this process."""
 
     def __init__(
-        self, address: str | None, *, keeps_ray: bool = False, make_worker: WorkerFactory = _make_worker
+        self,
+        address: str | None,
+        *,
+        job: Job | None = None,
+        keeps_ray: bool = False,
+        make_worker: WorkerFactory = _make_worker,
     ) -> None:
         super().__init__()
         self._address = address
+        self._job = job
         self._keeps_ray = keeps_ray
         self._make_worker = make_worker
         self._is_started = False
@@ -44,7 +50,7 @@ class TuneExecutor(ExitStack, Executor):
 
     def start(self) -> None:
         if not self._is_started:
-            self.enter_context(ray_session(self._address, keep=self._keeps_ray))
+            self.enter_context(ray_session(self._address, keep=self._keeps_ray, is_a_job=self._job is not None))
             self._is_started = True
 
     def reserve(self, resources: Resources, *, sharing: int) -> None:
@@ -60,9 +66,9 @@ class TuneExecutor(ExitStack, Executor):
         self.preparing(folder)
 
     def preparing(self, folder: Path) -> None:
-        if job := current_job():
+        if self._job:
             self.start()
-            shelve(job, folder)
+            link_by_name(self._job, folder)
 
     def progressed(self, results: Results) -> None:
         from ecoc_tune.cluster.metrics import Gauges, headline
@@ -75,8 +81,8 @@ class TuneExecutor(ExitStack, Executor):
         self.stopped(results.state)
 
     def stopped(self, state: State) -> None:
-        if self._folder and (job := current_job()):
-            keep_ending(job, self._folder)
+        if self._folder and self._job:
+            keep_ending(self._job, self._folder)
 
     def placed(self, blocks: Blocks) -> Blocks:
         for name, images in sharded_in(blocks).items():

@@ -1,6 +1,6 @@
 """What lies on a cluster's head, and the small jobs that keep it. Ray's dashboard is the only way in or out.
 
-    python -m ecoc_tune.cluster.head [UPLOAD PARCELS_OF_ITS_CONTENTS]
+    python -m ecoc_tune.cluster.head [UPLOAD CHUNKS_OF_ITS_CONTENTS]
 
 lets the dashboard serve the runs, and then receives that upload, if one is named.
 """
@@ -25,11 +25,11 @@ from ecoc_tune.files import write_whole
 RUNS = "ecoc-tune-runs"  # in the home folder, and as a link in Ray's log folder
 SENT = ".sent"  # within that
 LACKING = "The head lacks: "
-_SECONDS_FOR_A_PARCEL = 900
+_SECONDS_FOR_A_CHUNK = 900
 
 
 class Contents(BaseModel):
-    """The first parcels of an upload. The others hold the pieces that the head lacks, in the order of `sizes`."""
+    """The first chunks of an upload. The others hold the pieces that the head lacks, in the order of `sizes`."""
 
     folders: dict[str, dict[str, list[str]]]  # by a digest of each: its files, and the digests of their pieces
     sizes: dict[str, int]  # of each piece
@@ -46,29 +46,29 @@ def serve_runs() -> None:
         (log_folder() / RUNS).symlink_to(runs_folder(), target_is_directory=True)
 
 
-def parcel_name(upload: str, number: int) -> str:
+def chunk_name(upload: str, number: int) -> str:
     return f"_ray_pkg_{upload}-{number}.zip"  # the dashboard takes only such names
 
 
-def receive(upload: str, parcels_of_contents: int) -> None:
+def receive(upload: str, chunks_of_contents: int) -> None:
     sent = runs_folder() / SENT
     sent.mkdir(mode=0o700, exist_ok=True)
     pieces = sent / "pieces"
-    parcels = (_parcel(upload, number) for number in itertools.count())
-    contents = Contents.model_validate_json(zlib.decompress(b"".join(itertools.islice(parcels, parcels_of_contents))))
+    chunks = (_chunk(upload, number) for number in itertools.count())
+    contents = Contents.model_validate_json(zlib.decompress(b"".join(itertools.islice(chunks, chunks_of_contents))))
     is_lacking = [not (pieces / digest).exists() for digest in contents.sizes]
     print(LACKING + base64.b64encode(zlib.compress(bytes(is_lacking))).decode() + ".", flush=True)
 
-    parcel = memoryview(b"")
+    chunk = memoryview(b"")
     for (digest, size), lacks in zip(contents.sizes.items(), is_lacking, strict=True):
         if not lacks:
             continue
-        if not parcel:
-            parcel = memoryview(next(parcels))
-        if hashlib.sha256(parcel[:size]).hexdigest() != digest:
+        if not chunk:
+            chunk = memoryview(next(chunks))
+        if hashlib.sha256(chunk[:size]).hexdigest() != digest:
             sys.exit("a file changed while it was sent")
-        write_whole(pieces / digest, bytes(parcel[:size]))
-        parcel = parcel[size:]
+        write_whole(pieces / digest, bytes(chunk[:size]))
+        chunk = chunk[size:]
 
     for name, files in contents.folders.items():
         put_together(files, pieces, sent / name)
@@ -91,9 +91,9 @@ def put_together(files: dict[str, list[str]], pieces: Path, folder: Path) -> Non
             Path(scratch, "folder").rename(folder)
 
 
-def _parcel(upload: str, number: int) -> bytes:
-    deadline = time.monotonic() + _SECONDS_FOR_A_PARCEL
-    while (content := take_package(parcel_name(upload, number))) is None:
+def _chunk(upload: str, number: int) -> bytes:
+    deadline = time.monotonic() + _SECONDS_FOR_A_CHUNK
+    while (content := take_package(chunk_name(upload, number))) is None:
         if time.monotonic() > deadline:
             sys.exit("the sender fell silent")
         time.sleep(0.05)

@@ -1,7 +1,6 @@
 """What a command does differently when it is the driver of a submitted job."""
 
 import dataclasses
-import json
 import logging
 import os
 import shutil
@@ -13,15 +12,17 @@ from ecoc_tune.cluster.head import runs_folder, serve_runs
 from ecoc_tune.errors import InputError
 from ecoc_tune.runs.folder import JOURNAL, LOG, Manifest
 from ecoc_tune.runs.snapshot import RunSnapshot
+from ecoc_tune.space.loading import with_paths_changed
 
 log = logging.getLogger(__name__)
 
 JOB_VARIABLE = "ECOC_TUNE_JOB"
 ENDINGS = ".jobs"  # in a run's folder
+_FIELDS_WITH_PATHS = ("given", "resolved", "recipes", "encoders", "portfolio")
 
 
 class Job(BaseModel):
-    """The driver finds it in `JOB_VARIABLE`."""
+    """Ray hands it to the driver in `JOB_VARIABLE`, which the command line reads and passes on."""
 
     id: str
     name: str  # of its run
@@ -42,28 +43,21 @@ def require_same_owner(name: str, owner: str | None, submitter: str) -> None:
 
 def as_submitted(manifest: Manifest, job: Job) -> Manifest:
     """A fetched run should name the user's own files and command, and not the head's copies."""
-    text = manifest.model_dump_json()
-    used = {copy: given for copy, given in job.copies.items() if _quoted(copy) in text}
-    for copy, given in used.items():
-        text = text.replace(_quoted(copy), _quoted(given))
-    changes = {"command": job.command, "owner": job.owner, "job": job.id, "copies_on_the_head": used}
-    return Manifest.model_validate_json(text).model_copy(update=changes)
+    renamed, used_copies = _with_other_paths(manifest, job.copies)
+    changes = {"command": job.command, "owner": job.owner, "job": job.id, "copies_on_the_head": used_copies}
+    return renamed.model_copy(update=changes)
 
 
-def with_its_data_at_hand(run: RunSnapshot) -> RunSnapshot:
-    """In a job, a run reads the copies that were sent with it."""
-    job = current_job()
+def with_its_data_at_hand(run: RunSnapshot, job: Job | None) -> tuple[RunSnapshot, Job | None]:
+    """In a job, a run reads the copies that were sent with it. The job that is returned knows of those copies too."""
     if job is None:
-        return run
+        return run, None
     copies = run.manifest.copies_on_the_head
-    text = run.manifest.model_dump_json()
-    for copy, given in copies.items():
-        text = text.replace(_quoted(given), _quoted(copy))
-    os.environ[JOB_VARIABLE] = job.model_copy(update={"copies": copies | job.copies}).model_dump_json()
-    return dataclasses.replace(run, manifest=Manifest.model_validate_json(text))
+    manifest, _ = _with_other_paths(run.manifest, {given: copy for copy, given in copies.items()})
+    return dataclasses.replace(run, manifest=manifest), job.model_copy(update={"copies": copies | job.copies})
 
 
-def shelve(job: Job, folder: Path) -> None:
+def link_by_name(job: Job, folder: Path) -> None:
     """Makes the run known by its name, wherever it lies."""
     place = runs_folder() / job.name
     is_in_place = place.resolve() == folder.resolve()
@@ -93,5 +87,15 @@ def keep_ending(job: Job, folder: Path) -> None:
         log.warning(f"{folder} takes no hard links, so what this job ended with is not kept apart from later jobs.")
 
 
-def _quoted(path: str) -> str:
-    return json.dumps(path, ensure_ascii=False)
+def _with_other_paths(manifest: Manifest, new_paths: dict[str, str]) -> tuple[Manifest, dict[str, str]]:
+    """Returns the manifest with each of these paths replaced, and the replacements that it needed."""
+    used = {}
+
+    def replaced(key: str, path: str) -> str:
+        if path in new_paths:
+            used[path] = new_paths[path]
+        return new_paths.get(path, path)
+
+    fields = manifest.model_dump(mode="json")
+    with_paths = with_paths_changed({name: fields[name] for name in _FIELDS_WITH_PATHS}, replaced)
+    return Manifest.model_validate(fields | with_paths), used

@@ -90,7 +90,7 @@ class JobClient:
             )
 
     @contextmanager
-    def errand(self, *arguments: str) -> Iterator[Callable[[], str]]:
+    def helper_job(self, *arguments: str) -> Iterator[Callable[[], str]]:
         """Runs `cluster.head` as a job, and waits for it after the block. What it yields returns that job's log."""
         with self.explained():
             job = self.client.submit_job(

@@ -28,6 +28,8 @@ from ecoc_tune.inputs.tokens import Tokenizer
 
 Label = bool | int | float | str
 
+_VALUES_IN_A_PIECE = 1 << 23
+
 
 class Finding(BaseModel):
     """What became of a column."""
@@ -100,6 +102,10 @@ class InputFormat(BaseModel):
 
     def values_in_a_row(self) -> int:
         return sum(map(math.prod, self.shapes().values()))
+
+    def rows_in_a_piece(self) -> int:
+        """Returns how many rows of new input may be encoded at once, within a bound on memory."""
+        return max(1, _VALUES_IN_A_PIECE // self.values_in_a_row())
 
     def positions(self, block: str = VALUES) -> list[tuple[Column, slice]]:
         """Returns where each of a block's columns lies in it."""

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 from ecoc_tune.errors import EcocTuneError, InputError
 from ecoc_tune.interface.functions import default_folder
 from ecoc_tune.interface.run import Figures, Run
-from ecoc_tune.runs.listing import Shelf, shelf_in
+from ecoc_tune.runs.listing import RunStore, run_store_in
 from ecoc_tune.space.loading import SpaceLike, load_space
 
 if TYPE_CHECKING:
@@ -87,18 +87,18 @@ def start_job(
 
 def list_runs(folder: str | os.PathLike[str] | None = None, *, address: str | None = None) -> list[Figures]:
     """Returns the runs of a folder, an `s3://` prefix or a cluster, as `ecoc-tune runs --json` gives them."""
-    with shelf_at(folder, address) as shelf:
-        return [Figures(summary.model_dump(warnings=False)) for summary in shelf.summaries()]
+    with run_store_at(folder, address) as run_store:
+        return [Figures(summary.model_dump(warnings=False)) for summary in run_store.summaries()]
 
 
-def shelf_at(folder: str | os.PathLike[str] | None, address: str | None) -> AbstractContextManager[Shelf]:
+def run_store_at(folder: str | os.PathLike[str] | None, address: str | None) -> AbstractContextManager[RunStore]:
     if address is None:
-        return nullcontext(shelf_in(os.fspath(folder or "runs")))
+        return nullcontext(run_store_in(os.fspath(folder or "runs")))
     if folder is not None:
         raise InputError("Give a folder or a cluster's address, and not both.")
-    from ecoc_tune.cluster.shelf import ClusterShelf
+    from ecoc_tune.cluster.run_store import ClusterRunStore
 
-    return ClusterShelf(address)
+    return ClusterRunStore(address)
 
 
 def jobs(*, address: str) -> list[Figures]:
@@ -121,10 +121,10 @@ def fetch(job: str, *, address: str, out: str | os.PathLike[str]) -> Run:
 
     `job` is a run's name, or a job's id for what that job ended with.
     """
-    from ecoc_tune.cluster.shelf import ClusterShelf
+    from ecoc_tune.cluster.run_store import ClusterRunStore
 
-    with ClusterShelf(address) as shelf:
-        shelf.fetch(job, Path(out).expanduser())
+    with ClusterRunStore(address) as run_store:
+        run_store.fetch(job, Path(out).expanduser())
     return Run(out)
 
 

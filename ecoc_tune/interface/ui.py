@@ -13,7 +13,7 @@ from ecoc_tune.errors import EcocTuneError, InputError, first_line
 from ecoc_tune.report import live
 from ecoc_tune.report.page import report_body
 from ecoc_tune.runs.audit import current_audit
-from ecoc_tune.runs.listing import Shelf
+from ecoc_tune.runs.listing import RunStore
 from ecoc_tune.runs.snapshot import RunSnapshot
 from ecoc_tune.space.loading import with_names_for_paths
 from ecoc_tune.space.yaml_text import format_yaml
@@ -26,7 +26,7 @@ _HEADERS = {
 }
 
 
-def ui_app(shelf: Shelf) -> FastAPI:
+def ui_app(run_store: RunStore) -> FastAPI:
     app = FastAPI(openapi_url=None)
     # Another site could otherwise give its own name to this address, and read the runs through the user's browser.
     app.add_middleware(TrustedHostMiddleware, allowed_hosts=["127.0.0.1", "localhost"])
@@ -41,17 +41,17 @@ def ui_app(shelf: Shelf) -> FastAPI:
             return page(live.error_view(message), 404 if isinstance(error, _NoSuchRunError) else 503, has_filter)
 
     def page(view: str, status: int = 200, has_filter: bool = False) -> Response:
-        content = live.framed(shelf.place, view, has_filter=has_filter)
+        content = live.framed(run_store.place, view, has_filter=has_filter)
         return HTMLResponse(content.encode(errors="replace"), status, _HEADERS)
 
     def snapshot(name: str) -> RunSnapshot:
-        if name not in shelf.names():
+        if name not in run_store.names():
             raise _NoSuchRunError(f"There is no run {name!r} here.")
-        return shelf.snapshot(name)
+        return run_store.snapshot(name)
 
     @app.get("/")
     def runs() -> Response:
-        return answer(lambda: page(live.list_view(shelf.summaries()), has_filter=True), has_filter=True)
+        return answer(lambda: page(live.list_view(run_store.summaries()), has_filter=True), has_filter=True)
 
     @app.get("/run/{name}")
     def one_run(name: str) -> Response:
@@ -60,7 +60,7 @@ def ui_app(shelf: Shelf) -> FastAPI:
             report = None
             if run.results.state == "finished":
                 report = report_body(run.manifest, run.results, current_audit(run), pictures_of(run))
-            return page(live.run_view(name, run, report, shelf.page_of_job(run)))
+            return page(live.run_view(name, run, report, run_store.page_of_job(run)))
 
         return answer(respond)
 

@@ -76,7 +76,7 @@ class StackedMlps:
             vectors = stacked.pop("terms")
             self._term_vectors = nn.Parameter(nn.functional.pad(vectors, (0, 0, 0, -vectors.shape[1] % _ALIGNMENT)))
 
-        # Small tensors lie in one, so that the optimiser has few to go through. Large ones would be dear to copy.
+        # Small tensors lie in one, so that the optimiser has few to go through. Large ones would be expensive to copy.
         large = [name for name, tensor in stacked.items() if _is_large_and_aligned(tensor[0])]
         self._large_weights = {name: nn.Parameter(stacked.pop(name)) for name in large}
         self._shapes = {name: tensor.shape for name, tensor in stacked.items()}

@@ -3,15 +3,10 @@
 import asyncio
 import itertools
 import json
-import logging
-from collections import Counter
 from collections.abc import AsyncIterator, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextvars import ContextVar
-from dataclasses import dataclass
 from typing import Annotated, Any
 
-import numpy as np
 from fastapi import FastAPI, Request, Response
 from fastapi.responses import StreamingResponse
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
@@ -19,10 +14,10 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
-from ecoc_tune.ensemble.combiners import ABSTAIN
 from ecoc_tune.errors import first_line
 from ecoc_tune.inputs.input_format import Label
-from ecoc_tune.inputs.sources.requests import BadRowError, encoded_rows, plain_rows
+from ecoc_tune.inputs.sources.requests import BadRowError, plain_rows
+from ecoc_tune.model.answering import Answers, answer_rows, send_warnings_to_their_requests
 from ecoc_tune.model.metrics import Metrics
 from ecoc_tune.model.predictor import Predictor
 
@@ -32,8 +27,6 @@ _MOST_TOP_CLASSES = 1_000_000  # over all the rows of a request
 _TOP_CLASSES_IN_A_PIECE = 2000  # of a response
 _SMALL_BODY_BYTES = 1 << 16
 _SECONDS_OF_SILENCE = 30  # while a body comes
-
-_warnings_of_request: ContextVar[list[str] | None] = ContextVar("warnings", default=None)
 
 
 class PredictRequest(BaseModel):
@@ -60,21 +53,10 @@ class PredictResponse(BaseModel):
     warnings: list[str]
 
 
-@dataclass(frozen=True)
-class _Answers:
-    """They wait as arrays, which take far less memory than their JSON, however slowly a client reads."""
-
-    labels: list[Label | None]
-    top_classes: list[np.ndarray]  # for each row
-    top_probabilities: list[np.ndarray]
-    warnings: list[str]
-
-
 def app_for(predictor: Predictor) -> FastAPI:
     description = predictor.description
     metrics = Metrics(description.input_format)
-    logging.getLogger("ecoc_tune.inputs.table").addFilter(_divert_to_response)
-    logging.getLogger("ecoc_tune.model.shift").addFilter(_divert_to_response)
+    send_warnings_to_their_requests()
     app = FastAPI(title="ecoc-tune", summary=f"Predicts one of {len(description.classes):,} classes.")
 
     # Work on a request can take hundreds of megabytes, so requests take turns. Small ones have a queue of their own,
@@ -127,7 +109,7 @@ async def _read_body(request: Request) -> bytearray:
     return body
 
 
-def _answer(body: bytearray, predictor: Predictor, metrics: Metrics) -> _Answers | Response:
+def _answer(body: bytearray, predictor: Predictor, metrics: Metrics) -> Answers | Response:
     """Returns a refusal in place of raising it, because a traceback would keep the whole parsed request alive."""
     try:
         with metrics.seconds.time():
@@ -155,35 +137,18 @@ def _parsed(body: bytearray) -> PredictRequest:
         raise HTTPException(422, f"body.{'.'.join(map(str, first['loc']))}: {first['msg']}.") from None
 
 
-def _predictions(request: PredictRequest, predictor: Predictor, metrics: Metrics) -> _Answers:
+def _predictions(request: PredictRequest, predictor: Predictor, metrics: Metrics) -> Answers:
     classes = predictor.description.classes
-    input_format = predictor.description.input_format
     top = min(request.top, len(classes))
     if len(request.rows) > MOST_ROWS or len(request.rows) * top > _MOST_TOP_CLASSES:
         limits = f"{MOST_ROWS:,} rows, and {_MOST_TOP_CLASSES:,} top classes in all"
         raise HTTPException(413, f"A request may have at most {limits}. Send fewer.")
 
-    request.rows = plain_rows(request.rows, input_format)
-    answers = _Answers([], [], [], [])
-    _warnings_of_request.set(answers.warnings)
-    counts: Counter[str] = Counter()
-    check = predictor.shift_check()
-    for blocks in encoded_rows(request.rows, input_format):
-        check.add(blocks)
-        counts.update(metrics.counts_in(blocks))
-        for batch in predictor.batches_of_encoded(blocks, request.min_probability):
-            likeliest, probabilities = batch.top(top)
-            answers.labels.extend(None if number == ABSTAIN else classes[number] for number in batch.classes.tolist())
-            answers.top_classes.extend(likeliest.astype(np.int32))
-            answers.top_probabilities.extend(probabilities)
-    check.conclude("The request", may_refuse=False)
-    counts["unlike_rows"] = max(check.unlike_rows().values(), default=0)
-    counts["abstentions"] = answers.labels.count(None)
-    metrics.add(counts)
-    return answers
+    request.rows = plain_rows(request.rows, predictor.description.input_format)  # which lets all else go
+    return answer_rows(request.rows, predictor, metrics, top, request.min_probability)
 
 
-def _response(answers: _Answers, classes: list[Label]) -> Response:
+def _response(answers: Answers, classes: list[Label]) -> Response:
     pieces = _json_pieces(answers, classes)
     if sum(map(len, answers.top_classes)) <= _TOP_CLASSES_IN_A_PIECE:
         return Response("".join(pieces), media_type="application/json")
@@ -196,7 +161,7 @@ def _response(answers: _Answers, classes: list[Label]) -> Response:
     return StreamingResponse(streamed(), media_type="application/json")
 
 
-def _json_pieces(answers: _Answers, classes: list[Label]) -> Iterator[str]:
+def _json_pieces(answers: Answers, classes: list[Label]) -> Iterator[str]:
     yield '{"predictions": ['
     rows = zip(answers.labels, answers.top_classes, answers.top_probabilities, strict=True)
     rows_in_a_piece = 1 + _TOP_CLASSES_IN_A_PIECE // len(answers.top_classes[0]) if answers.labels else 1
@@ -214,10 +179,3 @@ def _json_pieces(answers: _Answers, classes: list[Label]) -> Iterator[str]:
 
 def _refusal(status: int, content: dict[str, Any]) -> Response:
     return Response(json.dumps(content), status, media_type="application/json")
-
-
-def _divert_to_response(record: logging.LogRecord) -> bool:
-    warnings = _warnings_of_request.get()
-    if warnings is not None:
-        warnings.append(record.getMessage())
-    return warnings is None

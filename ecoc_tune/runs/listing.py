@@ -38,7 +38,7 @@ class RunSummary(BaseModel):
     activity: str | None = None  # the latest line of its log, until it has trained a learner
 
 
-class Shelf(ABC):
+class RunStore(ABC):
     """A place where runs lie side by side, each under its name."""
 
     place: str
@@ -103,7 +103,7 @@ class Shelf(ABC):
         return None
 
 
-class FolderShelf(Shelf):
+class FolderRunStore(RunStore):
     def __init__(self, folder: str) -> None:
         self.place = folder
         self._path = Path(folder).expanduser()
@@ -134,7 +134,7 @@ class FolderShelf(Shelf):
         return RunSnapshot.of(str(self._path / name))
 
 
-class BucketShelf(Shelf):
+class BucketRunStore(RunStore):
     def __init__(self, address: str) -> None:
         self.place = address
 
@@ -161,8 +161,8 @@ class BucketShelf(Shelf):
         return RunSnapshot.of(address_within(self.place, name))
 
 
-def shelf_in(place: str) -> Shelf:
-    return BucketShelf(place) if is_remote(place) else FolderShelf(place)
+def run_store_in(place: str) -> RunStore:
+    return BucketRunStore(place) if is_remote(place) else FolderRunStore(place)
 
 
 def newest_first(summaries: list[RunSummary | None]) -> list[RunSummary]:

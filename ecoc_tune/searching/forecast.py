@@ -76,8 +76,8 @@ class PoolProgress:
         """Returns the pool's size nearest the horizon, or the largest below it that the budget can reach."""
         sizes = self.grid.sizes[n]
         sizes = sizes[: max(1, bisect.bisect_right(sizes, self.horizon))]
-        too_dear = bisect.bisect_left(sizes, True, key=lambda size: not self.can_afford(n, size))
-        return sizes[too_dear - 1] if too_dear else None
+        too_expensive = bisect.bisect_left(sizes, True, key=lambda size: not self.can_afford(n, size))
+        return sizes[too_expensive - 1] if too_expensive else None
 
     def lengthened(self, planned: Lengths, n: int, learners: int) -> dict[int, int]:
         """Returns the lengths with one pool grown. The plain pool keeps pace, so every candidate has its baseline."""

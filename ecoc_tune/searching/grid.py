@@ -87,7 +87,7 @@ def default_grid(
     # A code that needs over a quarter of its learners just to tell classes apart has few left to correct errors.
     lowest = max(2, math.ceil(n_classes ** min(0.5, 4 / values_of(learners)[-1]) - 1e-9))
     ns = np.geomspace(min(lowest, n_classes), n_classes, _MOST_DEFAULT_POOLS)
-    if tries_one_code:  # where learners are dear, it is the one most likely to win: each group is two classes
+    if tries_one_code:  # where learners are expensive, it is the one most likely to win: each group is two classes
         ns = np.array([max(n_classes // 2, 2), n_classes])
     return GridKeys(n=given.n or sorted({round(n) for n in ns}), learners=learners, code=given.code)
 

@@ -91,17 +91,17 @@ class ModelLimits:
             return grid
         return grid.up_to({n: self._most_learners(recipes, n) for n in grid.sizes})
 
-    def is_dear(self, recipe: Recipe) -> bool:
+    def is_expensive(self, recipe: Recipe) -> bool:
         """Whether it is one of the default ways that learn from pixels, which take far longer than heads."""
         return self.weighs_ways and recipe.blocks(self._layouts) == [PIXELS]
 
     def _affordable(self, grid: Grid, recipes: Sequence[Recipe]) -> Grid:
-        """By default, the ways to learn images get few learners, and the dear ones no code."""
+        """By default, the ways to learn images get few learners, and the expensive ones no code."""
         given = self._manifest.given
         if not self.weighs_ways or given.grid.learners or given.budget != Budget():
             return grid
         most = min(recipe.affordable_learners() or MAX_LEARNERS for recipe in recipes)
-        if not any(map(self.is_dear, recipes)):
+        if not any(map(self.is_expensive, recipes)):
             return grid.up_to(max(most, len(recipes)))
         most *= len(recipes)
         if given.grid.n is None:

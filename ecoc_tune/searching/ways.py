@@ -11,16 +11,16 @@ _MOST_TIMES_THE_LEADERS_ERRORS = 2.0  # for a pilot, since its whole training wi
 
 def worth_trying(listed: list[Params], space: RecipeSpace, state: SearchState) -> list[Params]:
     """Returns those of the listed recipes, given the results so far. Where ways are not weighed, that is all."""
-    dear = [params for params in listed if any(map(state.limits.is_dear, space.draw(fixed(params))))]
-    chosen = [params for params in listed if params not in dear]
-    if not dear or not chosen:
+    expensive = [params for params in listed if any(map(state.limits.is_expensive, space.draw(fixed(params))))]
+    chosen = [params for params in listed if params not in expensive]
+    if not expensive or not chosen:
         return listed
     errors = _errors_of(chosen, state)
     if errors is None or min(errors) <= _ERRORS_NOT_WORTH_MENDING:
         return chosen
 
-    ways = [params for params in dear if not str(params["recipe"]).endswith((PILOT, FLIPPED))]
-    chosen += [_variant(way, PILOT) if _variant(way, PILOT) in dear else way for way in ways]
+    ways = [params for params in expensive if not str(params["recipe"]).endswith((PILOT, FLIPPED))]
+    chosen += [_variant(way, PILOT) if _variant(way, PILOT) in expensive else way for way in ways]
     if (errors := _errors_of(chosen, state)) is None:
         return chosen
 
@@ -31,7 +31,7 @@ def worth_trying(listed: list[Params], space: RecipeSpace, state: SearchState) -
 
     # Flips help on natural photos and ruin signs and letters, so the leading way is tried with them too.
     flipped = _variant(chosen[errors.index(min(errors))], FLIPPED)
-    return [*chosen, flipped] if flipped in dear else chosen
+    return [*chosen, flipped] if flipped in expensive else chosen
 
 
 def out_of_the_running(state: SearchState) -> set[Rotation]:

@@ -10,6 +10,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
 
+from ecoc_tune.cluster.job_driver import Job
 from ecoc_tune.inputs.sources.labelled import Known, read_parts
 from ecoc_tune.inputs.survey import Survey
 from ecoc_tune.learners.user_code import Functions
@@ -40,6 +41,7 @@ class SearchRequest:
     data: Any = None
     functions: Functions = dataclasses.field(default_factory=dict)
     sampler: Sampler | None = None
+    job: Job | None = None  # if it was submitted to a cluster
     earlier: Earlier | None = None  # for rows that should keep their sides from an earlier run
     # Returns the final results with more in them, given the run as it then stands and its data.
     amend: Callable[[RunSnapshot, PreparedSearch], Results] | None = None

@@ -6,7 +6,7 @@ import time
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
-from ecoc_tune.cluster.job_driver import as_submitted, current_job, require_same_owner
+from ecoc_tune.cluster.job_driver import as_submitted, require_same_owner
 from ecoc_tune.errors import EcocTuneError, first_line, is_disk_full
 from ecoc_tune.report.progress import Progress
 from ecoc_tune.report.terminal import overview
@@ -43,7 +43,7 @@ def run_search(request: SearchRequest, executor: Executor) -> str:
     """Returns the run's folder or address, once the search has finished."""
     began = time.monotonic()
     started = iso_time(time.time())
-    job = current_job()
+    job = request.job
     sampler = sampler_name(request.sampler)
     if request.space.track:
         require_mlflow()
@@ -148,7 +148,7 @@ class _Invocation:
     def _search(self) -> Results:
         plan = self.plan
         manifest = self.prepared.manifest
-        job = current_job()
+        job = self.request.job
         stored_manifest = as_submitted(manifest, job) if job else manifest
         self.folder.begin(stored_manifest, plan.state.splits, interim_results(plan))
         plan.begin()

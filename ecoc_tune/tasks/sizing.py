@@ -142,8 +142,8 @@ class SearchSizer:
         )
 
     def _is_brief(self) -> bool:
-        is_dear = (self._seconds_for_a_learner or 0) * self._folds > _SECONDS_FOR_A_BRIEF_LOOK
-        return self._has_many_classes or (self._has_terms and is_dear)
+        is_expensive = (self._seconds_for_a_learner or 0) * self._folds > _SECONDS_FOR_A_BRIEF_LOOK
+        return self._has_many_classes or (self._has_terms and is_expensive)
 
     def _learners_of_a_brief_search(self) -> int:
         if enough := _agreed([cost.learners_of_a_brief_search for cost in self._costs]):

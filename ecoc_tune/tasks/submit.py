@@ -13,7 +13,7 @@ from pathlib import Path, PurePosixPath
 from ecoc_tune.cluster.head import RUNS
 from ecoc_tune.cluster.job_driver import Job, require_same_owner
 from ecoc_tune.cluster.jobs import JobClient
-from ecoc_tune.cluster.shelf import ClusterShelf
+from ecoc_tune.cluster.run_store import ClusterRunStore
 from ecoc_tune.cluster.shipping import SPACE_FILE, Shipment
 from ecoc_tune.cluster.uploads import upload
 from ecoc_tune.encoders.image_networks import is_on_the_hub
@@ -48,11 +48,11 @@ class Submission:
             # The cluster fetches any default encoders itself.
             keys = space.data if space.data.encoder_names else space.data.model_copy(update={"encoder": "none"})
             prepare_afresh(space.model_copy(update={"data": keys}))
-        with Shipment(sends_files=self.sends_files) as shipment, ClusterShelf(self.url) as shelf:
-            self._require_own_name(shelf, name, run)
+        with Shipment(sends_files=self.sends_files) as shipment, ClusterRunStore(self.url) as run_store:
+            self._require_own_name(run_store, name, run)
             shipment.add_space(space)
             settings = flattened(space.model_dump(mode="json", exclude_defaults=True))
-            return self._start(shelf, shipment, name, run, ["search", SPACE_FILE, "--out", run], command, settings)
+            return self._start(run_store, shipment, name, run, ["search", SPACE_FILE, "--out", run], command, settings)
 
     def retrain(
         self, previous_name: str, data: str, overrides: Sequence[str], networks: Networks | None
@@ -61,9 +61,9 @@ class Submission:
             raise InputError("--retrain needs a new --name, since the previous run stays as it is.")
         name = _checked_name(str(self.name))
         run = self._folder_of(name)
-        with Shipment(sends_files=self.sends_files) as shipment, ClusterShelf(self.url) as shelf:
-            previous, options = _finished_run(shelf, previous_name, networks, shipment)
-            self._require_own_name(shelf, name, run)
+        with Shipment(sends_files=self.sends_files) as shipment, ClusterRunStore(self.url) as run_store:
+            previous, options = _finished_run(run_store, previous_name, networks, shipment)
+            self._require_own_name(run_store, name, run)
             options += [word for override in overrides for word in ("--set", override)]
             keys = load_space(previous.manifest.given.model_dump(exclude_defaults=True), overrides).data
             copy = (
@@ -73,16 +73,16 @@ class Submission:
             )
             arguments = ["retrain", f"~/{RUNS}/{previous_name}", copy, "--out", run, *options]
             command = shlex.join(["ecoc-tune", "retrain", previous_name, data, "--out", name, *options])
-            return self._start(shelf, shipment, name, run, arguments, command, {"retrains": previous_name})
+            return self._start(run_store, shipment, name, run, arguments, command, {"retrains": previous_name})
 
     def audit(self, name: str, networks: Networks | None) -> tuple[JobClient, str]:
         if self.name or self.out:
             raise InputError("--audit takes no --name or --out, since what it finds is kept in the audited run.")
         run = f"~/{RUNS}/{name}"
-        with Shipment(sends_files=False) as shipment, ClusterShelf(self.url) as shelf:
-            _, options = _finished_run(shelf, name, networks, shipment)
+        with Shipment(sends_files=False) as shipment, ClusterRunStore(self.url) as run_store:
+            _, options = _finished_run(run_store, name, networks, shipment)
             arguments = ["audit", run, "--out", f"{run}/audit/suspects.csv", *options]
-            return self._start(shelf, shipment, name, run, arguments, "", {})
+            return self._start(run_store, shipment, name, run, arguments, "", {})
 
     @property
     def _owner(self) -> str:
@@ -99,15 +99,15 @@ class Submission:
             )
         return run
 
-    def _require_own_name(self, shelf: ClusterShelf, name: str, run: str) -> None:
+    def _require_own_name(self, run_store: ClusterRunStore, name: str, run: str) -> None:
         """The job checks again, under the run's lock. This spares the user an upload and a wait."""
-        shelf.cluster.require_free(name, run)
-        if summary := shelf.summary(name):
+        run_store.cluster.require_free(name, run)
+        if summary := run_store.summary(name):
             require_same_owner(name, summary.owner, self._owner)
 
     def _start(
         self,
-        shelf: ClusterShelf,
+        run_store: ClusterRunStore,
         shipment: Shipment,
         name: str,
         run: str,
@@ -120,12 +120,12 @@ class Submission:
             name=name,
             owner=self._owner,
             command=command,
-            ui_command=shlex.join(["ecoc-tune", "ui", "--address", shelf.place]),
+            ui_command=shlex.join(["ecoc-tune", "ui", "--address", run_store.place]),
             copies=shipment.copies,
         )
-        upload(shipment, shelf)
-        shelf.cluster.submit(job, run, arguments, shipment.working_folder, settings)
-        return shelf.cluster, job.id
+        upload(shipment, run_store)
+        run_store.cluster.submit(job, run, arguments, shipment.working_folder, settings)
+        return run_store.cluster, job.id
 
 
 def refuse_a_run(path: str | os.PathLike[str]) -> None:
@@ -145,12 +145,12 @@ def _checked_name(name: str) -> str:
 
 
 def _finished_run(
-    shelf: ClusterShelf, name: str, networks: Networks | None, shipment: Shipment
+    run_store: ClusterRunStore, name: str, networks: Networks | None, shipment: Shipment
 ) -> tuple[RunSnapshot, list[str]]:
     """Returns the run, and the options that name its networks. Their code is added to the shipment."""
-    if name not in (names := shelf.names()):
+    if name not in (names := run_store.names()):
         raise InputError(f"The cluster has no run {name!r}. {nearest_hint(name, names) if names else 'It has none.'}")
-    run = shelf.snapshot(name)
+    run = run_store.snapshot(name)
     if run.results.state != "finished":
         raise InputError(f"This needs a finished search, and {name} is {run.results.state}.")
     functions = named_functions(networks, run.manifest.user_networks())

@@ -218,15 +218,15 @@ def test_data_arrive_whole_and_nothing_is_sent_twice(cluster):
     script = """
 import sys, zlib
 from pathlib import Path
-from ecoc_tune.cluster import shelf, shipping, uploads
+from ecoc_tune.cluster import run_store, shipping, uploads
 from ecoc_tune.space.keys import Data
 
 def listing(shipment):
     sizes = {digest: piece.size for digest, piece in shipment.pieces.items()}
     return uploads.Contents(folders=shipment.folders, sizes=sizes).model_dump_json().encode()
 
-shipping.PIECE_BYTES, uploads._PARCEL_BYTES = 500, 1000  # the list of files alone takes several parcels
-with shelf.ClusterShelf(sys.argv[1]) as runs:
+shipping.PIECE_BYTES, uploads._CHUNK_BYTES = 500, 1000  # the list of files alone takes several chunks
+with run_store.ClusterRunStore(sys.argv[1]) as runs:
     sizes = []
     request = runs.cluster.request
 

@@ -112,7 +112,7 @@ def ways_of(run):
 
 
 @pytest.mark.slow
-def test_heads_that_are_right_already_spare_the_dearer_ways(search_here):
+def test_heads_that_are_right_already_spare_the_costlier_ways(search_here):
     run = search_here({"data": {"source": "images", "folds": 1}})
     assert ways_of(run) == ["wide", "one_layer"]
     export = run.export("export", onnx=True)

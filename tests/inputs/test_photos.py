@@ -70,7 +70,7 @@ def test_an_empty_cell_is_a_missing_photo_and_a_lost_file_is_an_error(search_her
 def test_audit_and_retrain():
     source = write_products()
     frame = pd.read_csv(source)
-    frame.loc[0, "kind"] = "dear shoe"
+    frame.loc[0, "kind"] = "expensive shoe"
     frame.to_csv(source, index=False)
     run = ecoc_tune.search(space_of(source, test=0, folds=3), out="run")
     suspect = run.audit(keep=["photo"]).suspects[0]

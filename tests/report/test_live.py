@@ -7,7 +7,7 @@ import pytest
 from fastapi.testclient import TestClient
 
 from ecoc_tune.interface.ui import ui_app
-from ecoc_tune.runs.listing import shelf_in
+from ecoc_tune.runs.listing import run_store_in
 from ecoc_tune.space.loading import load_space
 from tests.cluster.local import free_port, kill_family
 from tests.support import answers, start, wait_for
@@ -22,7 +22,7 @@ def client(finished_run):
     Path("runs/broken/results.json").write_text("{")
     results = Path("runs/failed/results.json")
     results.write_text(results.read_text().replace('"finished"', '"failed"', 1))
-    return TestClient(ui_app(shelf_in("runs")), "http://127.0.0.1:8266")
+    return TestClient(ui_app(run_store_in("runs")), "http://127.0.0.1:8266")
 
 
 def test_names_stay_text_and_trouble_is_shown_plainly(client):

@@ -11,9 +11,8 @@ from ecoc_tune.inputs.blocks import Blocks
 from ecoc_tune.inputs.images import ImageBytes
 from ecoc_tune.inputs.input_format import InputFormat
 from ecoc_tune.inputs.sources.arrays import numeric_array
-from ecoc_tune.inputs.sources.unlabelled import encoded_pieces
 from ecoc_tune.inputs.table import Source, Table, respelled
-from ecoc_tune.inputs.values import is_missing
+from ecoc_tune.inputs.values import as_objects, is_missing
 
 _ORIGIN = "The input"
 _ROWS_AT_ONCE = 1024
@@ -41,33 +40,33 @@ def plain_rows(rows: list[Any], input_format: InputFormat) -> list[Any]:
 def encoded_rows(rows: list[Any], input_format: InputFormat) -> Iterator[Blocks]:
     """Yields `plain_rows`, encoded, a piece at a time."""
     source = Source(_ORIGIN, is_records=True)
-
-    def encoded(start: int, end: int) -> Iterator[Blocks]:
-        try:
-            pieces = [
-                piece.blocks for piece in encoded_pieces(_as_inputs(rows[start:end], start, source), input_format)
-            ]
-        except InputError as error:
-            if end - start == 1:
-                raise BadRowError(start, str(error).replace(f", row {start}:", ":")) from None
-            # Each row is read as if it were alone, so halving finds the bad one. Rows of several forms may all be good.
-            middle = (start + end) // 2
-            yield from encoded(start, middle)
-            yield from encoded(middle, end)
-        else:
-            yield from pieces
-
-    step = _IMAGES_AT_ONCE if input_format.images else _ROWS_AT_ONCE
+    most_rows = _IMAGES_AT_ONCE if input_format.images else _ROWS_AT_ONCE
+    step = min(most_rows, input_format.rows_in_a_piece())
     for start in range(0, len(rows), step):
-        yield from encoded(start, min(start + step, len(rows)))
+        yield from _encoded(rows[start : start + step], start, source, input_format)
 
 
-def _as_inputs(rows: list[Any], first_row: int, source: Source) -> Any:
+def _encoded(rows: list[Any], first_row: int, source: Source, input_format: InputFormat) -> list[Blocks]:
+    try:
+        return [input_format.encode(_as_table(rows, first_row, source))]
+    except InputError as error:
+        if len(rows) == 1:
+            raise BadRowError(first_row, str(error).replace(f", row {first_row}:", ":")) from None
+
+    # Each row is read as if it were alone, so halving finds the bad one. Rows of several forms may all be good.
+    half = len(rows) // 2
+    first_half = _encoded(rows[:half], first_row, source, input_format)
+    return first_half + _encoded(rows[half:], first_row + half, source, input_format)
+
+
+def _as_table(rows: list[Any], first_row: int, source: Source) -> Table:
     if isinstance(rows[0], dict):
         return Table.of_records(rows, first_row + np.arange(len(rows)), source, ())
     if len({getattr(row, "shape", None) for row in rows}) > 1:
         raise InputError("The rows differ in form.")
-    return rows if isinstance(rows[0], ImageBytes) else numeric_array(np.stack(rows), _ORIGIN)
+    if isinstance(rows[0], ImageBytes):
+        return Table.bare(as_objects(rows), _ORIGIN)
+    return Table.bare(numeric_array(np.stack(rows), _ORIGIN), _ORIGIN)
 
 
 def _plain_row(row: Any, input_format: InputFormat) -> Any:

@@ -43,7 +43,6 @@ class Piece(NamedTuple):
 
 
 _ROWS_AT_ONCE = 32_768
-_VALUES_AT_ONCE = 1 << 23
 _COLUMNS_THAT_MAY_SAY_TOTAL = 3
 _ORIGIN = "The input"
 
@@ -194,7 +193,7 @@ def _is_one_column(given: Any) -> bool:
 def _pieces(
     table: Table, input_format: InputFormat, keep: Sequence[str] = (), *, is_file: bool = False
 ) -> Iterator[Piece]:
-    step = min(_ROWS_AT_ONCE, max(1, _VALUES_AT_ONCE // input_format.values_in_a_row()))
+    step = min(_ROWS_AT_ONCE, input_format.rows_in_a_piece())
     for start in range(0, len(table), step):
         piece = table[start : start + step] if len(table) > step else table
         yield Piece(

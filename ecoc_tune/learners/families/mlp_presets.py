@@ -171,7 +171,7 @@ def _presets_for_terms(slots: list[Slot], rows: int, n_classes: int) -> dict[str
     if all(slot.is_sparse for slot in slots):
         del presets["detailed"]
         presets["cosine"] = _cosine_preset(slots, rows)
-    if n_classes > _MOST_CLASSES_FOR_ONE_LAYER:  # with a weight for each term and class, it would be the dearest
+    if n_classes > _MOST_CLASSES_FOR_ONE_LAYER:  # with a weight for each term and class, it would be the costliest
         del presets["one_layer"]
     if n_classes > _MOST_CLASSES_FOR_64_UNITS:
         presets["light"] = replace(presets["light"], hidden=[128])

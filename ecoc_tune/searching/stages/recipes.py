@@ -73,7 +73,7 @@ class RecipeStage(Stage):
         trained = [look for look in trained if look.pool.recipes not in losers] or trained
         finalists = second_looks(trained, state.validation)
         # The ways that take long are judged by one learner.
-        finalists = [Ensemble(look.pool, 1) if self._is_dear(look) else look for look in finalists]
+        finalists = [Ensemble(look.pool, 1) if self._is_expensive(look) else look for look in finalists]
         missing = state.scheduler.missing(finalists, state.folds)
         if len(finalists) > 1 and state.budget.allows_second_looks(len(missing)):
             state.scheduler.request(missing)
@@ -85,13 +85,13 @@ class RecipeStage(Stage):
         if len(trained) < 2:
             return finalists[0].pool.recipes if finalists else ()
         best = best_rotation(trained, state.validation, lambda names: state.most_learners(state.recipes_of(names)))
-        # The first place keeps the learner that is in the bank already, so it goes to the dearest way.
-        dear = [recipe for recipe in state.recipes_of(best) if state.limits.is_dear(recipe)]
-        first = [recipe.name for recipe in sorted(dear, key=lambda recipe: recipe.affordable_learners() or 0)]
+        # The first place keeps the learner that is in the bank already, so it goes to the costliest way.
+        expensive = [recipe for recipe in state.recipes_of(best) if state.limits.is_expensive(recipe)]
+        first = [recipe.name for recipe in sorted(expensive, key=lambda recipe: recipe.affordable_learners() or 0)]
         return (*first, *(name for name in best if name not in first))
 
-    def _is_dear(self, look: Ensemble) -> bool:
-        return self.state.limits.is_dear(self.state.recipes_of(look.pool.recipes)[0])
+    def _is_expensive(self, look: Ensemble) -> bool:
+        return self.state.limits.is_expensive(self.state.recipes_of(look.pool.recipes)[0])
 
 
 class RecipeProposer:

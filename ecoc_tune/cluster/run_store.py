@@ -13,7 +13,7 @@ from ecoc_tune.errors import EcocTuneError, InputError, nearest_hint
 from ecoc_tune.files import write_whole
 from ecoc_tune.runs.copies import copy_run
 from ecoc_tune.runs.folder import JOURNAL, MANIFEST, SPLITS, RunFolder
-from ecoc_tune.runs.listing import RunSummary, Shelf, iso_time, newest_first
+from ecoc_tune.runs.listing import RunStore, RunSummary, iso_time, newest_first
 from ecoc_tune.runs.snapshot import RunSnapshot
 from ecoc_tune.temporary import scratch_folder
 
@@ -21,7 +21,7 @@ _SECONDS_FOR_A_FILE = 86_400  # Ray's own 30 would cut a large one short
 _AUDIT_FILE = re.compile(r"audit/(audit\.json|suspects\.csv|pictures-\w+\.safetensors)")
 
 
-class ClusterShelf(ExitStack, Shelf):
+class ClusterRunStore(ExitStack, RunStore):
     """Its snapshots last until the end of its `with` block."""
 
     def __init__(self, url: str) -> None:
@@ -96,7 +96,7 @@ class ClusterShelf(ExitStack, Shelf):
         """After a restart, the head has a new id and a new log folder."""
         self._head = self.cluster.head_node()
         if not self._log_files(RUNS):
-            with self.cluster.errand():
+            with self.cluster.helper_job():
                 pass
 
     def _log_files(self, pattern: str) -> list[str]:

@@ -1,0 +1,66 @@
+"""A request's rows on their way to their answers. `server.py` has the HTTP round them."""
+
+import logging
+from collections import Counter
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from ecoc_tune.ensemble.combiners import ABSTAIN
+from ecoc_tune.inputs.input_format import Label
+from ecoc_tune.inputs.sources.requests import encoded_rows
+from ecoc_tune.model.metrics import Metrics
+from ecoc_tune.model.predictor import Batch, Predictor
+
+_warnings_of_request: ContextVar[list[str] | None] = ContextVar("warnings", default=None)
+
+
+@dataclass(frozen=True)
+class Answers:
+    """They wait as arrays, which take far less memory than their JSON, however slowly a client reads."""
+
+    labels: list[Label | None] = field(default_factory=list)
+    top_classes: list[np.ndarray] = field(default_factory=list)  # for each row
+    top_probabilities: list[np.ndarray] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+
+    def add(self, batch: Batch, classes: list[Label], top: int) -> None:
+        likeliest, probabilities = batch.top(top)
+        self.labels.extend(None if number == ABSTAIN else classes[number] for number in batch.classes.tolist())
+        self.top_classes.extend(likeliest.astype(np.int32))
+        self.top_probabilities.extend(probabilities)
+
+
+def answer_rows(rows: list[Any], predictor: Predictor, metrics: Metrics, top: int, min_probability: float) -> Answers:
+    """`rows` come from `plain_rows`. They are encoded, compared with the training rows, answered and counted."""
+    description = predictor.description
+    answers = Answers()
+    _warnings_of_request.set(answers.warnings)
+    shift_check = predictor.shift_check()
+    counts: Counter[str] = Counter()
+
+    for blocks in encoded_rows(rows, description.input_format):
+        shift_check.add(blocks)
+        counts.update(metrics.counts_in(blocks))
+        for batch in predictor.batches_of_encoded(blocks, min_probability):
+            answers.add(batch, description.classes, top)
+
+    shift_check.conclude("The request", may_refuse=False)
+    counts["unlike_rows"] = max(shift_check.unlike_rows().values(), default=0)
+    counts["abstentions"] = answers.labels.count(None)
+    metrics.add(counts)
+    return answers
+
+
+def send_warnings_to_their_requests() -> None:
+    for name in ("ecoc_tune.inputs.table", "ecoc_tune.model.shift"):
+        logging.getLogger(name).addFilter(_divert_to_the_request)
+
+
+def _divert_to_the_request(record: logging.LogRecord) -> bool:
+    warnings = _warnings_of_request.get()
+    if warnings is not None:
+        warnings.append(record.getMessage())
+    return warnings is None
