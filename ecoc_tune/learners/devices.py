@@ -140,6 +140,7 @@ def rows_of(block: Any, device: torch.device, room: float) -> Rows:
 def rows_in_a_batch(first_layer: Any, values: float = _VALUES_IN_A_BATCH) -> int:
     """Returns a batch size for inference, from the shape that a module's first layer gives each row."""
     values_in_a_row = math.prod(first_layer.output_shape) + getattr(first_layer, "bag_width", 0)
+    values_in_a_row += getattr(first_layer, "working_values", 0)
     return min(_MOST_ROWS_IN_A_BATCH, max(_FEWEST_ROWS_IN_A_BATCH, int(values // values_in_a_row)))
 
 

@@ -21,6 +21,8 @@ class RowScaler(Scaler):
     that looks them up; for any other, as one weight for each term.
     """
 
+    working_values = 0  # that the learner after it holds for each row, where those far outnumber its inputs
+
     # Positions in an encoded row.
     number_positions: Tensor
     gap_positions: Tensor

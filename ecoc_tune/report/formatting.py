@@ -44,6 +44,8 @@ def recipe_text(keys: dict[str, Any]) -> str:
     length = f"{keys['epochs']} epochs" if "epochs" in keys else f"{keys['steps']:,} steps"
     if "flip" in keys.get("augment", []):
         options += ", with flips"
+    if "optimizer" not in keys:  # it is not trained by gradient descent
+        return f"{network}{options}; {length} at a rate of {keys['lr']:.3g}"
     return f"{network}{options}; {length} of batch {keys['batch_size']}, {keys['optimizer']} at {keys['lr']:.3g}"
 
 

@@ -80,7 +80,7 @@ def pick_summary(results: Results) -> list[str]:
     """Returns sentences on what the pick is, how accurate it is, and what it was trained on."""
     best = results.best
     assert best
-    networks = f"{counted(best.learners, 'network')} in {size(best.model_bytes)}"
+    networks = f"{counted(best.learners, 'learner')} in {size(best.model_bytes)}"
     if best.n == results.classes:
         sentences = [f"The pick is a plain ensemble: {networks}, each trained on all the classes."]
     else:

@@ -11,6 +11,7 @@ from ecoc_tune import load_model
 from ecoc_tune.interface.functions import search_with
 from ecoc_tune.learners import devices, losses, trainer, worker
 from ecoc_tune.learners.families import FAMILIES
+from ecoc_tune.learners.network_recipe import NetworkRecipe
 from tests.in_process import InProcess
 from tests.learners.stand_in_gpu import DEVICE, stand_in_gpu
 from tests.learners.test_devices import case_of
@@ -64,7 +65,8 @@ def test_every_family_learns_without_waiting(family, waits_in_steps, monkeypatch
     write_timm("test_resnet", input_size=(3, 32, 32), crop_pct=1.0)
     data = blobs(4, noise=0.3) if kind == "table" else pictures(rows=24)
     assert_learns_as_on_a_cpu(data, monkeypatch, training=training, space={"n": [4], "learners": [1]})
-    assert_no_waits(waits_in_steps)
+    if issubclass(family, NetworkRecipe):  # the others train on the host
+        assert_no_waits(waits_in_steps)
 
 
 @pytest.mark.parametrize(("kind", "room"), [("table", 0), ("encoder", math.inf), ("images", math.inf)])

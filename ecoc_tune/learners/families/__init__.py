@@ -11,10 +11,19 @@ from ecoc_tune.learners.families.library import LibraryRecipe
 from ecoc_tune.learners.families.mlp import MlpRecipe
 from ecoc_tune.learners.families.own import OwnRecipe
 from ecoc_tune.learners.families.tail import TailRecipe
+from ecoc_tune.learners.families.trees import TreesRecipe
 from ecoc_tune.learners.recipe import Recipe
 
 # The first that claims a network builds it. The last claims all that are left.
-FAMILIES: list[type[Recipe]] = [HeadRecipe, TailRecipe, MlpRecipe, ConvolutionalRecipe, OwnRecipe, LibraryRecipe]
+FAMILIES: list[type[Recipe]] = [
+    HeadRecipe,
+    TailRecipe,
+    MlpRecipe,
+    TreesRecipe,
+    ConvolutionalRecipe,
+    OwnRecipe,
+    LibraryRecipe,
+]
 
 
 def family_of(network: str, freeze: float) -> type[Recipe]:

@@ -10,6 +10,7 @@ from ecoc_tune.inputs.columns.image import ImageNeeds
 from ecoc_tune.inputs.images import Fitting
 from ecoc_tune.learners.families.convolutional import CONVOLUTIONAL_NETWORKS
 from ecoc_tune.learners.families.mlp import MLPS
+from ecoc_tune.learners.families.trees import BOOSTED_TREES
 from ecoc_tune.learners.network_recipe import NetworkRecipe, image_side, pixels_for
 from ecoc_tune.learners.recipe import Assets, Problem
 from ecoc_tune.learners.user_code import Functions
@@ -57,7 +58,7 @@ class LibraryRecipe(ImageNetwork, NetworkRecipe):
     @classmethod
     def complete(cls, keys: RecipeKeys, problem: Problem, assets: Assets) -> Self:
         if not is_on_the_hub(keys.network):
-            require_known_to_torchvision(str(keys.network), [*MLPS, *CONVOLUTIONAL_NETWORKS])
+            require_known_to_torchvision(str(keys.network), [*MLPS, BOOSTED_TREES, *CONVOLUTIONAL_NETWORKS])
         defaults = FINE_TUNED if keys.weights or is_on_the_hub(keys.network) else FROM_SCRATCH
         if keys.network == "alexnet":
             defaults = _ALEXNET
