@@ -277,12 +277,12 @@ def test_the_dashboard_shows_the_job_its_trials_and_its_metrics(cluster, page):
     page.get_by_role("dialog").get_by_role("button", name="Submit").click()
     page.get_by_text("standard error").first.wait_for(timeout=90_000)  # the leaderboard, in the log
     assert "watched" in page.inner_text("body")
-    page.get_by_text("Task Table").click()
-    wait_for(lambda: any("learner" in task["name"] for task in cluster.listed("tasks", state="RUNNING")))
-    page.get_by_text(re.compile(r"^N=\d learner \d+, fold 1, gated:net \w+$")).first.wait_for(
-        state="attached", timeout=90_000
-    )
-    page.get_by_text(re.compile(r"^Search: \d+ learners trained.*Leader: N=")).first.wait_for(state="attached")
+    wait_for(lambda: any("Leader" in task["name"] for task in cluster.listed("tasks", state="RUNNING")))
+    page.get_by_text("Hide finished").click()
+    page.get_by_test_id("progress-bar-segment").first.click()
+    page.locator("tr", has_text="The search and its trials").locator("svg").first.click(timeout=90_000)
+    page.get_by_text(re.compile(r"^N=\d learner \d+, fold 1, gated:net \w+$")).first.wait_for(timeout=90_000)
+    page.get_by_text(re.compile(r"^Search: \d+ learners trained.*Leader: N=")).first.wait_for(timeout=90_000)
     assert cluster.get(f"/api/jobs/{job}")["metadata"]["space.n"] == "[3]"
 
     def metrics():

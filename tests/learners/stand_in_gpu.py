@@ -76,7 +76,12 @@ def stand_in_gpu():
         return plain_tensor(data, **keys).to(device)
 
     # In inference mode, a subclass cannot give views of its tensors.
-    with _MakingTensors(), mock.patch.multiple(torch, tensor=tensor, inference_mode=torch.no_grad):
+    with (
+        _MakingTensors(),
+        mock.patch.multiple(
+            torch, tensor=tensor, inference_mode=lambda mode=True: torch.no_grad() if mode else torch.enable_grad()
+        ),
+    ):
         yield _waits
 
 
