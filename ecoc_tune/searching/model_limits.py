@@ -71,6 +71,10 @@ class ModelLimits:
         )
         self._empty_description_bytes = len(self._empty_description.model_dump_json().encode()) + _DIGESTS_BYTES
 
+    def for_manifest(self, manifest: Manifest) -> "ModelLimits":
+        """Returns the limits for the same search with a fuller manifest. The timings so far are kept."""
+        return ModelLimits(manifest, self._loaded_encoders, self._functions, self._example_row, self.latencies)
+
     def model_bytes(self, recipes: Sequence[Recipe], n: int, learners: int, weight_bytes: int) -> int:
         """Returns the size of a model folder without ONNX, whose learners' weights take `weight_bytes`."""
         space = self._manifest.resolved

@@ -213,8 +213,6 @@ def _prepared(
     recipes = decisions.manifest.recipes
     layouts = decisions.problem.layouts
     _refuse_what_cannot_scale(decisions.manifest.given, dataset, recipes[0].blocks(layouts))
-    rotations = [[recipe] for recipe in recipes] if decisions.recipe_space else [recipes]
-    decisions.limits.require_a_point(decisions.grid, rotations)
     if VALUES in dataset.blocks and VALUES not in blocks_read(recipes, layouts):
         log.warning(f"{recipes[0].network} reads only the images, so the table's other columns are not used.")
 
@@ -224,15 +222,18 @@ def _prepared(
         "grouped_by": grouped_by,
         "leaking_columns": leaking_columns,
     }
+    manifest = decisions.manifest.model_copy(update=of_the_data)
+    limits = decisions.limits.for_manifest(manifest)  # the rows' profile adds to a model's size
+    limits.require_a_point(decisions.grid, [[recipe] for recipe in recipes] if decisions.recipe_space else [recipes])
     return PreparedSearch(
-        decisions.manifest.model_copy(update=of_the_data),
+        manifest,
         decisions.grid,
         decisions.recipe_space,
         decisions.problem,
         decisions.loaded_encoders,
         parts,
         Workload(dataset, decisions.assets.pretrained, decisions.assets.functions),
-        decisions.limits,
+        limits,
     )
 
 
