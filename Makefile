@@ -1,8 +1,9 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/$(if $(filter Windows_NT,$(OS)),Scripts,bin)
-# A file stays in one process, so that its tests can share a finished run.
-SIDE_BY_SIDE := -n 2 --dist loadfile
+# A file stays in one process, so that its tests can share a finished run. In their own order, the files that
+# start Ray come early, and do not hold up the end.
+SIDE_BY_SIDE := -n 2 --dist loadfile --no-loadscope-reorder
 
 .PHONY: install serving-env demo test test-slow lint gpu-check
 

@@ -1,6 +1,5 @@
 """What holds for every kind of encoder."""
 
-import dataclasses
 import shutil
 
 import numpy as np
@@ -85,9 +84,11 @@ class Counting(InProcess):
 
 def test_only_rows_that_are_new_to_these_weights_are_computed(case):
     loaded, dataset = case
-    features_of(loaded, dataclasses.replace(dataset, blocks=dataset.blocks.take(slice(10, 30))), Counting())
+    features_of(loaded, dataset.input_format, dataset.blocks.take(slice(10, 30)), Counting())
     executor = Counting()
-    np.testing.assert_allclose(features_of(loaded, dataset, executor), features(loaded, dataset), atol=1e-4)
+    np.testing.assert_allclose(
+        features_of(loaded, dataset.input_format, dataset.blocks, executor), features(loaded, dataset), atol=1e-4
+    )
     assert executor.rows == dataset.blocks.rows - 20
 
     if not loaded.encoder.network:
@@ -95,5 +96,5 @@ def test_only_rows_that_are_new_to_these_weights_are_computed(case):
     name = next(name for name, value in loaded.weights.items() if value.ndim > 1)
     other = LoadedEncoder(loaded.encoder, loaded.weights | {name: loaded.weights[name] + 1})
     executor = Counting()
-    features_of(other, dataset, executor)
+    features_of(other, dataset.input_format, dataset.blocks, executor)
     assert executor.rows == dataset.blocks.rows

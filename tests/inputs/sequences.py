@@ -56,9 +56,6 @@ class SequenceCnn(NetworkRecipe):
     def blocks(self, layouts):
         return [STEPS]
 
-    def scaler(self, layout):
-        return Reshaping((len(layout),))
-
     def untrained(self, scaler, n_outputs, functions):
         width = self.options["width"]
         features = [nn.Unflatten(1, (1, -1)), nn.Conv1d(1, width, 3), nn.ReLU(), nn.AdaptiveAvgPool1d(1)]

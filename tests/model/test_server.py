@@ -213,15 +213,15 @@ def test_a_nested_cell_is_refused_and_counted(client, depth):
 
 def test_a_fault_of_the_server_is_counted(export, monkeypatch):
     client = TestClient(create_app(export), raise_server_exceptions=False)
-    monkeypatch.setattr("ecoc_tune.model.server.encoded_rows", None)
+    monkeypatch.setattr("ecoc_tune.model.answering.encoded_rows", None)
     assert client.post("/predict", json={"rows": RECORDS[:1]}).status_code == 500
     assert 'ecoc_tune_requests_total{status="500"} 1.0' in client.get("/metrics").text
 
 
 def test_a_bad_last_row_is_found_without_encoding_each_row_alone(client, monkeypatch):
     calls = []
-    encode = serving_rows.encoded_pieces
-    monkeypatch.setattr(serving_rows, "encoded_pieces", lambda *arguments: calls.append(1) or encode(*arguments))
+    encode = serving_rows._as_table
+    monkeypatch.setattr(serving_rows, "_as_table", lambda *arguments: calls.append(1) or encode(*arguments))
     rows = [*RECORDS * 20, RECORDS[0] | {"colour": ["red"]}]
     assert client.post("/predict", json={"rows": rows}).json()["row"] == len(rows) - 1
     assert len(calls) < 30

@@ -11,6 +11,8 @@ from ecoc_tune.runs.mirror import Mirror
 from ecoc_tune.space.keys import Data
 from tests.support import banked, blobs, load_dataset, quick_space, scores, table, write_pictures
 
+pytestmark = pytest.mark.slow  # they need an S3 server
+
 DATA = {"train": blobs(), "test": blobs(rows=15, seed=1)}
 
 
@@ -21,7 +23,6 @@ def store(s3_environment, monkeypatch, tmp_path):
     return fs.FileSystem.from_uri("s3://bucket")[0]
 
 
-@pytest.mark.slow
 def test_a_run_is_extended_read_and_exported_from_other_machines(search_here, finished_run, store):
     address = "s3://bucket/runs/extended"
     search_here(quick_space(space={"n": [3], "learners": [4]}), data=DATA, out=address)

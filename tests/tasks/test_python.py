@@ -16,6 +16,7 @@ import torch
 
 import ecoc_tune
 from ecoc_tune.tasks import search as searching
+from ecoc_tune.tasks.request import Preparation
 from tests.support import ROOT, banked, blobs, quick_space, wait_for
 
 
@@ -88,9 +89,9 @@ def test_data_are_read_once_and_the_callers_settings_stay(search_here):
 
 
 def test_ray_starts_while_slow_data_loads(monkeypatch):
-    monkeypatch.setattr(searching, "_QUICK_SECONDS", 0)
+    monkeypatch.setattr("ecoc_tune.tasks.request._QUICK_SECONDS", 0)
     started = threading.Event()
-    assert searching._overlapped(lambda: started.wait(30), if_slow=started.set)
+    assert Preparation(None, None, SimpleNamespace(start=started.set))._beside_ray(lambda: started.wait(30))
 
 
 def test_the_study_opens_in_optuna_dashboard(finished_run):
