@@ -78,6 +78,7 @@ def test_a_ray_that_cannot_start_gets_a_clear_error_and_the_run_goes_on_later(se
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="it uses a POSIX shell")
+@pytest.mark.slow
 def test_a_search_under_a_long_tmpdir_has_a_dashboard_outlasts_its_reader_and_leaves_no_scratch():
     (temporary := Path("t" * 71).absolute()).mkdir()
     before, command = set(Path("/tmp").glob("ecoc-*")), [*COMMAND, "search", write_space(Path("project"))]

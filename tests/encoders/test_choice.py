@@ -122,6 +122,7 @@ def test_heads_that_are_right_already_spare_the_costlier_ways(search_here):
     assert (ecoc_tune.load_model(export).predict(x) == np.array(list("abc"))[y]).mean() > 0.9
 
 
+@pytest.mark.slow
 def test_where_heads_err_every_way_is_tried_and_a_stopped_search_has_a_model(search_here):
     x, y = pictures(3, rows=30)
     y[::4] = (y[::4] + np.arange(len(y[::4])) % 2 + 1) % 3

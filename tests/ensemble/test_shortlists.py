@@ -85,6 +85,7 @@ def test_disagreement_by_pairs_is_that_from_vote_counts(seed):
 
 
 @pytest.mark.parametrize("n", [2, 7, 300, 40_000])
+@pytest.mark.slow
 def test_a_code_of_many_classes_is_balanced_and_each_block_tells_them_apart(n):
     n_classes = 70_001
     code = Codebook(Pool.of(n, n_classes, "optimised"), n_classes, 0)

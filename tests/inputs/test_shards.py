@@ -32,6 +32,7 @@ def with_little_memory(monkeypatch):
     monkeypatch.setattr("ecoc_tune.inputs.columns.image.has_room", lambda size: size != 120 * 16 * 16 * 3)
 
 
+@pytest.mark.slow
 def test_learners_are_the_same_from_shards_as_from_memory_and_a_run_resumes_from_either(search_here, monkeypatch):
     in_memory = search_here(SPACE, out="in-memory")
     assert not Path("shards").exists()

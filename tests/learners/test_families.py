@@ -43,6 +43,7 @@ def _one_more_family(monkeypatch):
 
 
 @pytest.mark.parametrize("family", [NearestNeighbours, *FAMILIES], ids=lambda family: family.__name__)
+@pytest.mark.slow
 def test_every_family_learns_repeats_and_is_stored(family):
     kind, training = EXAMPLES[family.__name__]
     torch.manual_seed(0)

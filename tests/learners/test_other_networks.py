@@ -26,6 +26,7 @@ def exported_accuracy(model, data=IMAGES):
     return (model.predict(data["test"][0]) == data["test"][1]).mean()
 
 
+@pytest.mark.slow
 def test_a_frozen_trunk_is_exported_once_and_works_offline(search_here, timm_folder):
     run = search_here({"training": {"network": timm_folder, "freeze": True, "epochs": 20}, "space": POINT}, data=IMAGES)
     run.export("out")
@@ -98,6 +99,7 @@ def closure(width):
 
 
 @pytest.mark.parametrize("bind", [lambda width: functools.partial(wide, width=width), closure])
+@pytest.mark.slow
 def test_two_bindings_of_one_function_are_two_networks(search_here, bind):
     networks, data = [bind(3), bind(9)], {"train": blobs(), "test": blobs(seed=1)}
     run = search_here({"training": {"network": networks, "epochs": 2}, "space": POINT}, data=data)

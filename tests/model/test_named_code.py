@@ -61,6 +61,7 @@ def run(search_here, without_ray):
         "export run --out other --distil",
     ],
 )
+@pytest.mark.slow
 def test_commands_need_the_name(run, run_command, command):
     status, _, err = run_command(*command.split())
     assert status == 2

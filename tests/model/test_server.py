@@ -38,6 +38,8 @@ from tests.support import (
     write_pictures,
 )
 
+pytestmark = pytest.mark.slow  # they share an ONNX export, which is slow to make
+
 ROWS = table().assign(colour=["red", "blue"] * 120)
 RECORDS = ROWS.drop(columns="kind").to_dict("records")
 POINT = {"n": [3], "learners": [3]}
@@ -158,7 +160,6 @@ def test_the_requirements_have_the_packages_own_lower_bounds(export):
     assert lower_bounds < declared
 
 
-@pytest.mark.slow
 @pytest.mark.skipif(not SERVING_PYTHON.exists(), reason="needs `make serving-env`")
 def test_the_requirements_alone_predict_evaluate_and_serve_in_under_500_mb(export):
     environment = SERVING_PYTHON.parents[1]
@@ -173,7 +174,6 @@ def test_the_requirements_alone_predict_evaluate_and_serve_in_under_500_mb(expor
     check_a_real_server(command, export)
 
 
-@pytest.mark.slow
 @pytest.mark.skipif(not TEXT_SERVING_PYTHON.exists(), reason="needs `make serving-env`")
 def test_the_requirements_alone_predict_with_a_text_encoder(search_here):
     rows = messages()
@@ -186,7 +186,6 @@ def test_the_requirements_alone_predict_with_a_text_encoder(search_here):
     assert pd.read_csv(io.BytesIO(output)).label.tolist() == run.model().predict(rows).tolist()
 
 
-@pytest.mark.slow
 def test_the_ray_serve_example(export):
     Path("export").symlink_to(export)
     page = (ROOT / "docs/serving.md").read_text(encoding="utf-8")
@@ -244,7 +243,6 @@ def real_server(export, command=COMMAND):
             kill_family(process)
 
 
-@pytest.mark.slow
 def test_a_stalled_upload_does_not_keep_the_server_up(export, monkeypatch):
     monkeypatch.setenv("WEB_CONCURRENCY", "2")  # hosts set it, and the server must start all the same
     with real_server(export) as (process, port), socket.create_connection(("127.0.0.1", port)) as stalled:
@@ -254,7 +252,6 @@ def test_a_stalled_upload_does_not_keep_the_server_up(export, monkeypatch):
         assert process.wait(25) is not None
 
 
-@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="the cap is Linux's")
 @pytest.mark.parametrize("kind", ["table", "images"])
 def test_the_heaviest_requests_of_sixteen_clients_fit_under_a_cap_of_1_gb(search_here, kind):

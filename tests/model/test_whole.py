@@ -13,6 +13,8 @@ import pytest
 from ecoc_tune import InputError, load_model
 from tests.support import blobs, quick_space
 
+pytestmark = pytest.mark.slow  # they share an ONNX export, which is slow to make
+
 X, _ = blobs(rows=3, seed=2)
 
 

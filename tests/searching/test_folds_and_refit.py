@@ -53,6 +53,7 @@ def test_held_out_rows_are_never_trained_on(search_here):
     assert run.report().exists()
 
 
+@pytest.mark.slow
 def test_the_refit_is_what_is_tested_and_exported(search_here):
     space = quick_space(
         space={"n": [2, 3], "learners": [4]}, data={"folds": 3}, refit=True, compare=["boosting", "linear"]

@@ -19,6 +19,7 @@ DATA = {"train": blobs(), "test": blobs(rows=15, seed=1)}
 RATES = QUICK | {"lr": {"low": 1e-6, "high": 1e-1, "log": True}, "options": {"hidden": {"choices": [[4], [16]]}}}
 
 
+@pytest.mark.slow
 def test_optuna_learns_which_recipes_work(search_here):
     run = search_here(quick_space(training=RATES), data=DATA)
     (study,) = studies()
@@ -49,6 +50,7 @@ def test_optuna_learns_which_recipes_work(search_here):
         search_here(quick_space(training=RATES | {"epochs": 5}), data=DATA)
 
 
+@pytest.mark.slow
 def test_an_interrupted_search_of_recipes_resumes(search_here):
     def until_the_tenth(worker, pack):
         if len(banked("run")) >= 10:

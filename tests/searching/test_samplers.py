@@ -52,6 +52,7 @@ class Counting:
 
 @pytest.mark.filterwarnings("ignore::optuna.exceptions.ExperimentalWarning")
 @pytest.mark.parametrize("name", SAMPLERS)
+@pytest.mark.slow
 def test_a_learner_is_trained_once_the_budget_holds_and_a_resume_works(search_here, name):
     train = Counting(stop_after=3)
     with pytest.raises(KeyboardInterrupt):

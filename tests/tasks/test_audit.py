@@ -30,6 +30,7 @@ def space(folds, **keys):
 
 
 @pytest.mark.parametrize(("folds", "keys"), [(1, {}), (3, {}), (3, {"refit": True, "keep_weights": "best"})])
+@pytest.mark.slow
 def test_flipped_labels_come_first_and_nothing_is_trained_twice(search_here, run_command, without_ray, folds, keys):
     run = search_here(space(folds, **keys))
     before = banked("run")

@@ -41,6 +41,7 @@ WEIGHTS_ARE_NOT_COPIES = {
 
 
 @parametrize_with_checks([Here(SPACE)], expected_failed_checks=lambda _: WEIGHTS_ARE_NOT_COPIES)
+@pytest.mark.slow
 def test_scikit_learns_checks(estimator, check):
     check(estimator)
 

@@ -101,6 +101,7 @@ def test_image_predictions_name_their_files(search_here, run_command):
 @pytest.mark.parametrize(
     ("kind", "combiner"), [("table", "stacking"), ("table", "majority"), ("images", "log_likelihood")]
 )
+@pytest.mark.slow
 def test_onnx_agrees_with_the_model(search_here, kind, combiner):
     onnxruntime = pytest.importorskip("onnxruntime")
     space = quick_space(space={"n": [3], "learners": [3]}, combiner=combiner)
@@ -134,6 +135,7 @@ def test_an_export_shows_no_path_of_the_machine(search_here, tmp_path):
     assert search_here(out / "best.yaml", out="again").best.accuracy == run.best.accuracy
 
 
+@pytest.mark.slow
 def test_a_graph_that_answers_otherwise_than_torch_is_not_written(finished_run, monkeypatch):
     from ecoc_tune.learners.ensemble_network import EnsembleNetwork
 
@@ -149,6 +151,7 @@ def test_a_cell_never_starts_a_new_row(cell):
     assert list(csv.reader(io.StringIO(csv_line([1, cell]), newline=""))) == [["1", cell]]
 
 
+@pytest.mark.slow
 def test_an_export_holds_no_word_of_a_single_row(search_here):
     frame = messages(rows=40).assign(tags=["red, blue", "blue, green"] * 80, shop=["north", "south"] * 80)
     secrets = ["4111111111111111", "hunter2secret", "onlyoneitem", "Jane Roe"]
