@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import get_args
 
 import numpy as np
+import pandas as pd
 
 import ecoc_tune
 from ecoc_tune.ensemble.codes import Codebook
@@ -61,6 +62,8 @@ class Places:
         if name == "letters":
             train, test = (str(self.data / f"letter-{part}.csv") for part in ("train", "test"))
             return {"source": train, "test": test, "label": "lettr"}
+        if name.endswith("-50"):
+            return self._with_50_rows_a_class(name.removesuffix("-50"))
         for folder in self.data.glob(f"*/{name}"):
             label = {"nyc311": "Descriptor", "netflix": "rating"}.get(name, "label")
             train, test = (str(next(folder.glob(f"{part}.csv*"))) for part in ("train", "test"))
@@ -76,6 +79,14 @@ class Places:
         if name == "cifar100":
             return {"source": str(self.data / "cifar100-18k.npz")}
         return {"source": name}
+
+    def _with_50_rows_a_class(self, name):
+        whole = self.source(name)
+        path = self.out / f"{name}-50.csv"
+        if not path.exists():
+            shuffled = pd.read_csv(whole["source"], dtype=str, keep_default_na=False).sample(frac=1, random_state=0)
+            shuffled.groupby("label").head(50).to_csv(path, index=False)
+        return whole | {"source": str(path)}
 
     def _fashion_sample(self):
         path = self.out / "fashion-12k.npz"

@@ -11,7 +11,18 @@ from ecoc_tune.upgrades.pickles import find_old_modules
 
 if TYPE_CHECKING:
     from ecoc_tune.interface.estimator import EcocTuneClassifier
-    from ecoc_tune.interface.functions import compare, create_app, evaluate, load_model, open_run, plan, retrain, search
+    from ecoc_tune.interface.functions import (
+        compare,
+        create_app,
+        drift,
+        evaluate,
+        load_model,
+        open_run,
+        plan,
+        retrain,
+        search,
+        suggest,
+    )
     from ecoc_tune.interface.jobs import fetch, jobs, list_runs, logs, stop, submit
     from ecoc_tune.interface.run import Run
 
@@ -22,6 +33,7 @@ __all__ = [
     "Run",
     "compare",
     "create_app",
+    "drift",
     "evaluate",
     "fetch",
     "jobs",
@@ -34,6 +46,7 @@ __all__ = [
     "search",
     "stop",
     "submit",
+    "suggest",
 ]
 _MODULES = {"EcocTuneClassifier": "estimator"} | dict.fromkeys(
     ["submit", "jobs", "logs", "stop", "fetch", "list_runs"], "jobs"

@@ -23,7 +23,7 @@ for command in (runs.search, runs.plan, runs.report, runs.export, runs.audit, ru
     app.command(rich_help_panel="Runs")(command)
 for looking_command in (watching.runs, watching.show, watching.compare, watching.ui):
     app.command(rich_help_panel="Looking at runs")(looking_command)
-for model_command in (models.predict, models.evaluate, models.serve):
+for model_command in (models.predict, models.evaluate, models.drift, models.suggest, models.serve):
     app.command(rich_help_panel="Exported models")(model_command)
 for job_command in (jobs.submit, jobs.jobs, jobs.logs, jobs.stop, jobs.fetch):
     app.command(rich_help_panel="Jobs on a cluster")(job_command)

@@ -1,5 +1,6 @@
 """Commands that work on exported models."""
 
+import functools
 import sys
 from typing import Annotated
 
@@ -25,12 +26,15 @@ from ecoc_tune.space.loading import load_space
 # For the requests in hand, after SIGTERM. A client that stalls could otherwise keep the server up.
 _SECONDS_TO_FINISH = 5
 
+Inputs = Annotated[str, Argument(metavar="INPUT", help="A table, an .npz file, an image or a folder of images.")]
+
 
 def predict(
     model: ModelPath,
-    inputs: Annotated[str, Argument(metavar="INPUT", help="A table, an .npz file, an image or a folder of images.")],
+    inputs: Inputs,
     top: Annotated[int, Option(metavar="K", min=1, help="The K likeliest classes of each row.")] = 1,
     min_probability: Annotated[float, Option(metavar="P", min=0, max=1, help="Below P, the label is empty.")] = 0.0,
+    explain: Annotated[bool, Option("--explain", help="Name the columns or words behind each answer.")] = False,
     keep: Keep = None,
     decimal: Decimal = None,
     day_first: DayFirst = None,
@@ -41,19 +45,21 @@ def predict(
     device: Device = None,
 ) -> None:
     """Write each row's label and probability as CSV."""
+    from ecoc_tune.model.explain import explained_batches
     from ecoc_tune.model.folder import read_model_folder
     from ecoc_tune.report.predictions import write_predictions
 
     options = _read_options(decimal, day_first, encoding, sheet)
     predictor = read_model_folder(model, network, device)
     predictor.allows_shift = allow_shift
-    batches = predictor.batches(inputs, min_probability, options, keep or [])
+    answer = functools.partial(explained_batches, predictor) if explain else predictor.batches
+    batches = answer(inputs, min_probability, options, keep or [])
     description = predictor.description
-    may_abstain = min_probability > 0 or description.combiner == "majority"
-    rows, abstentions = write_predictions(batches, description.classes, sys.stdout, top, may_abstain=may_abstain)
+    may_abstain = min_probability > 0 or description.may_abstain
+    rows, abstentions = write_predictions(batches, description, sys.stdout, top, may_abstain=may_abstain)
     if rows == 0:
         raise InputError(f"{inputs} has no rows.")
-    if min_probability:
+    if min_probability or description.policy.precision:
         print(f"Turned away {abstentions:,} of {rows:,} rows ({abstentions / rows:.1%}).", file=sys.stderr)
 
 
@@ -79,6 +85,49 @@ def evaluate(
     predictor.allows_shift = allow_shift
     evaluation = evaluating.evaluate(predictor, data, label, options)
     print(evaluation.model_dump_json(indent=2) if as_json else evaluation)
+
+
+def drift(
+    model: ModelPath,
+    inputs: Inputs,
+    as_json: Annotated[bool, Option("--json", help="The same findings, as figures.")] = False,
+    decimal: Decimal = None,
+    day_first: DayFirst = None,
+    encoding: Encoding = None,
+    sheet: Sheet = None,
+    network: Network = None,
+    device: Device = None,
+) -> None:
+    """Say whether unlabelled rows have drifted, and what accuracy to expect on them."""
+    from ecoc_tune.model.drift import drift_of
+    from ecoc_tune.model.folder import read_model_folder
+    from ecoc_tune.report.drift import drift_text
+
+    options = _read_options(decimal, day_first, encoding, sheet)
+    found = drift_of(read_model_folder(model, network, device), inputs, options)
+    print(found.model_dump_json(indent=2) if as_json else drift_text(found))
+
+
+def suggest(
+    model: ModelPath,
+    inputs: Inputs,
+    rows: Annotated[int, Option(min=1, help="How many rows to suggest.")] = 100,
+    keep: Keep = None,
+    decimal: Decimal = None,
+    day_first: DayFirst = None,
+    encoding: Encoding = None,
+    sheet: Sheet = None,
+    network: Network = None,
+    device: Device = None,
+) -> None:
+    """List the rows that are most worth labelling as CSV, the most useful first."""
+    from ecoc_tune.model.folder import read_model_folder
+    from ecoc_tune.model.suggest import suggestions
+    from ecoc_tune.report.predictions import csv_line
+
+    options = _read_options(decimal, day_first, encoding, sheet)
+    found = suggestions(read_model_folder(model, network, device), inputs, rows, options, keep or [])
+    print(csv_line(found[0]) + "".join(csv_line(row.values()) for row in found), end="")
 
 
 def serve(

@@ -109,7 +109,7 @@ def audit(
     if job:
         keep_ending(job, snapshot.folder.path)
     if as_json:
-        print(found.model_dump_json(indent=2, exclude={"format_version", "pick"}))
+        print(found.model_dump_json(indent=2, exclude={"format_version", "pick", "sources"}))
         return
     print(audit_summary(found, snapshot.results.score), file=sys.stdout if out else sys.stderr)
     if not out:
@@ -137,6 +137,15 @@ def export(
     n: Annotated[int | None, Option(min=2, help="The N of another candidate than the pick.")] = None,
     learners: Annotated[int | None, Option(min=1, help="The L of another candidate than the pick.")] = None,
     pareto: Annotated[bool, Option("--pareto", help="Also the whole Pareto front, in DIR/pareto.")] = False,
+    top: Annotated[int | None, Option(metavar="K", min=1, help="Also the K best configurations, in DIR/top.")] = None,
+    all_rows: Annotated[bool, Option("--all-rows", help="Train the model again, with the test rows too.")] = False,
+    precision: Annotated[
+        float | None, Option(metavar="P", help="Abstain, so that this share of the answers is right.")
+    ] = None,
+    coverage: Annotated[
+        float | None, Option(metavar="C", help="Add short lists that hold the true class this often.")
+    ] = None,
+    costs: Annotated[str | None, Option(metavar="FILE", help="Give the answer of least expected cost.")] = None,
     onnx: Annotated[bool, Option("--onnx", help="Also an ONNX graph, which predicts without torch.")] = False,
     test_scores: Annotated[bool, Option("--test-scores", help="Test figures in candidates.csv.")] = False,
     distil: Annotated[bool, Option("--distil", help="Also DIR/student: one network, taught by the ensemble.")] = False,
@@ -151,6 +160,11 @@ def export(
             n=n,
             learners=learners,
             pareto=pareto,
+            top=top,
+            all_rows=all_rows,
+            precision=precision,
+            coverage=coverage,
+            costs=costs,
             onnx=onnx,
             test_scores=test_scores,
             distil=distil,
@@ -158,6 +172,8 @@ def export(
         )
     if opened.state != "finished":
         print(f"Warning: the run is {opened.state}, so its pick is not final.", file=sys.stderr)
+    for statement in json.loads((folder / "model" / "model.json").read_bytes())["policy"]["statements"]:
+        print(statement)
     if distil:
         print(student_board(json.loads((folder / "student.json").read_bytes())), end="\n\n")
     print(folder)

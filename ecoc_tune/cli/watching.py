@@ -17,6 +17,7 @@ from ecoc_tune.report.formatting import aligned
 from ecoc_tune.report.seeds import seeds_board
 from ecoc_tune.report.tables import run_table
 from ecoc_tune.report.terminal import leaderboard
+from ecoc_tune.runs.answers import answers_of
 from ecoc_tune.runs.snapshot import RunSnapshot
 
 Folder = Annotated[
@@ -56,6 +57,7 @@ def _show(snapshots: list[RunSnapshot], as_json: bool) -> None:
         figures = results.as_shown() | {
             "columns": snapshots[0].column_kinds(),
             "grouped_by": snapshots[0].manifest.grouped_by,
+            "answers": answers_of(results).model_dump(mode="json", exclude_unset=True) if results.best else None,
         }
         print(json.dumps(figures, indent=2) if as_json else leaderboard(results))
         return

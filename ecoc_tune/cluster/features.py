@@ -101,7 +101,7 @@ class _EncoderPool(ExitStack):
         seconds_of_work = seconds_spent / self._pieces_done * len(self._waiting) if has_a_pace else 0
         wanted = min(workers_worth_having(seconds_of_work, *self._slots), len(self._waiting))
         while self._workers < wanted:
-            worker = self._worker_class.remote(*self._shared, self._resources)
+            worker = self._worker_class.remote(self._shared, self._resources)
             self.callback(ray.kill, worker)
             self._calls[worker.get_ready.options(name="Loading the encoder").remote()] = worker, None
             self._workers += 1
@@ -116,12 +116,11 @@ class _EncoderPool(ExitStack):
 class _EncoderOnAWorker:
     """Each call decodes its piece in a thread of its own, and then takes its turn on the device."""
 
-    def __init__(self, loaded: LoadedEncoder, input_format: InputFormat, block: Any, resources: TrialResources) -> None:
+    def __init__(self, shared: list[Any], resources: TrialResources) -> None:
+        """The references come in a list, since Ray prints an error for a restartable actor that is given them bare."""
         if not resources.gpus:
             hide_gpus()
-        self._loaded = loaded
-        self._input_format = input_format
-        self._block = block
+        self._loaded, self._input_format, self._block = ray.get(shared)
         self._resources = resources
         self._turn = threading.Lock()
         self._worker: Any = None

@@ -135,6 +135,10 @@ class JobClient:
     def unfinished(self) -> list[JobDetails]:
         return [job for job in self._searches() if not job.status.is_terminal()]
 
+    def latest(self) -> dict[str, JobDetails]:
+        """Returns each run's latest search or retraining, by the run's name."""
+        return {name_of(job): job for job in self._searches() if not is_an_audit(job)}
+
     def page_of(self, job: str) -> str:
         return f"{self.url}/#/jobs/{job}"
 

@@ -6,6 +6,8 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
 
+from ray.job_submission import JobDetails, JobStatus
+
 from ecoc_tune.cluster.head import RUNS
 from ecoc_tune.cluster.job_driver import ENDINGS
 from ecoc_tune.cluster.jobs import JobClient, is_an_audit, name_of, owner_of
@@ -34,7 +36,7 @@ class ClusterRunStore(ExitStack, RunStore):
     def names(self) -> list[str]:
         self._connect()
         folders = [name.rstrip("/") for name in self.files("*") if name.endswith("/") and not name.startswith(".")]
-        return list(dict.fromkeys([*folders, *map(name_of, self.cluster.unfinished())]))
+        return list(dict.fromkeys([*folders, *map(name_of, self.cluster.unfinished()), *self._failed_jobs()]))
 
     def read(self, name: str, file: str) -> bytes | None:
         path = f"{name}/{file}"
@@ -48,6 +50,26 @@ class ClusterRunStore(ExitStack, RunStore):
 
     def is_alive(self, name: str) -> bool:
         return any(name_of(job) == name and not is_an_audit(job) for job in self.cluster.unfinished())
+
+    def summary(self, name: str) -> RunSummary | None:
+        """A job that fails before its run has a manifest leaves at most a log."""
+        summary = super().summary(name)
+        if (summary is None or summary.trainings is None) and (job := self._failed_jobs().get(name)):
+            started = iso_time((job.start_time or 0) / 1000)
+            return RunSummary(name=name, owner=owner_of(job), state="failed", started=started)
+        return summary
+
+    def log_before_a_manifest(self, name: str) -> str:
+        return self.cluster.log_of(name) if name in self.cluster.latest() else super().log_before_a_manifest(name)
+
+    def command_to_add_a_run(self) -> str:
+        return f"ecoc-tune submit DATA --label COLUMN --name NAME --address {self.place}"
+
+    def whole_snapshot(self, name: str) -> RunSnapshot:
+        folder = RunFolder(self._scratch / ".whole" / name)
+        (folder.path / MANIFEST).unlink(missing_ok=True)  # the name may be another run's by now
+        self.fetch(name, folder.path)
+        return RunSnapshot(name, folder, folder.manifest(), folder.results())
 
     def summaries(self) -> list[RunSummary]:
         """A job that has not yet written to its run counts as running."""
@@ -91,6 +113,9 @@ class ClusterRunStore(ExitStack, RunStore):
         if not self._head:
             self._connect()
         return [path.removeprefix(f"{RUNS}/") for path in self._log_files(f"{RUNS}/{pattern}")]
+
+    def _failed_jobs(self) -> dict[str, JobDetails]:
+        return {name: job for name, job in self.cluster.latest().items() if job.status == JobStatus.FAILED}
 
     def _connect(self) -> None:
         """After a restart, the head has a new id and a new log folder."""

@@ -24,6 +24,7 @@ class Encoder(BaseModel):
     """A frozen pretrained network, without its weights. It is stored as its fields."""
 
     reads: ClassVar[str]  # the name of a block
+    seconds_for_a_row: ClassVar[float] = 0.0  # a rough cost, on one core
 
     kind: str  # its name in stored files
     network: str  # a name on the hub, or a folder

@@ -46,6 +46,7 @@ def has_photo_features(layouts: Layouts) -> bool:
 
 class ImageEncoder(Encoder, ImageNetwork):
     reads = PIXELS
+    seconds_for_a_row = 0.03
 
     kind: str = "image"
 

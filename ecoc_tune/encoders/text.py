@@ -57,6 +57,7 @@ class TextEncoder(Encoder):
     """Its features are the embeddings of all the columns of text, side by side."""
 
     reads = TOKENS
+    seconds_for_a_row = 0.003
 
     kind: str = "text"
     embedding_size: int

@@ -48,6 +48,10 @@ class Decoder:
             total = total + (evidence.take(output.column, axis=1) if xp is np else evidence[:, output.column])
         return total
 
+    def stretched(self, learners: int) -> "Decoder":
+        """Returns one for more learners of the same pool. Its scores keep their scale, and so their temperature."""
+        return Decoder(self.combiner, np.full(learners, self.weights.sum() / learners), self.bias)
+
     def decide(self, scores: np.ndarray, xp: Any = np) -> np.ndarray:
         return decide(self.combiner, scores, len(self.weights), xp)
 

@@ -1,7 +1,7 @@
 """The identities of learners, and of the pools and ensembles that they form."""
 
 import zlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -69,6 +69,25 @@ class Ensemble:
 
     def learners(self, folds: Iterable[Fold]) -> list[Learner]:
         return [self.pool.learner(index, fold) for index in range(self.size) for fold in folds]
+
+
+@dataclass(frozen=True)
+class Mix:
+    """A weighted mean of ensembles' calibrated probabilities. One ensemble is the simplest mix."""
+
+    members: tuple[Ensemble, ...]  # the heaviest first
+    weights: tuple[float, ...] = (1.0,)  # they add up to one
+
+    @property
+    def size(self) -> int:
+        return sum(member.size for member in self.members)
+
+    @property
+    def recipes(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(name for member in self.members for name in member.pool.recipes))
+
+    def learners(self, folds: Sequence[Fold]) -> list[Learner]:
+        return [learner for member in self.members for learner in member.learners(folds)]
 
 
 @dataclass(frozen=True)

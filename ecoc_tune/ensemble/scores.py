@@ -55,6 +55,16 @@ class Scores:
         totals = weights.sum(axis=1) + (self.classes_in_last_place - 1) * weights[:, -1]
         return logits - np.log(totals)[:, None]
 
+    def probabilities(self, temperature: float, n_classes: int) -> np.ndarray:
+        """Returns [m, K]. The classes that a shortlist leaves out share what is left evenly."""
+        by_place = np.exp(self.log_probabilities(temperature))
+        if self.classes is None:
+            return by_place
+        listed = by_place[:, :-1]
+        whole = np.repeat((1 - listed.sum(axis=1, keepdims=True)).clip(min=0) / n_classes, n_classes, axis=1)
+        np.add.at(whole, (np.arange(len(self))[:, None], self.classes[:, :-1]), listed)
+        return whole
+
     def is_among_best(self, count: int) -> np.ndarray:
         """Returns [m] whether fewer than `count` other classes score as high as the true one."""
         at_least_as_high = (self.values >= self.of_true_class(self.values)[:, None]).sum(axis=1)

@@ -160,8 +160,6 @@ def accuracy_interval(
     is_right: np.ndarray, weights: np.ndarray | None, groups: np.ndarray | None
 ) -> tuple[float, float]:
     """Returns Wilson's 95% interval. Weighted or related rows count as fewer independent ones."""
-    from scipy.special import stdtrit
-
     weights = np.ones(len(is_right)) if weights is None else weights
     accuracy = float(np.average(is_right, weights=weights))
     units = np.arange(len(is_right)) if groups is None else np.unique(groups, return_inverse=True)[1]
@@ -170,6 +168,8 @@ def accuracy_interval(
     rows = weights.sum() ** 2 / np.square(weights).sum()
     z = 1.96
     if len(shares) < len(is_right):
+        from scipy.special import stdtrit  # the small install lacks it, and has no groups
+
         residuals = np.bincount(units, weights * (is_right - accuracy)) / weights.sum()
         variance = np.square(residuals / np.maximum(1 - shares, 1e-9)).sum()
         rows = (
@@ -196,6 +196,8 @@ class CoveragePoint(BaseModel):
     min_probability: float
     coverage: float
     accuracy: float | None  # of the answered rows
+    low: float | None = None  # its 95% interval
+    high: float | None = None
 
 
 def class_figures(predicted: np.ndarray, labels: np.ndarray, classes: Sequence[Any]) -> list[ClassFigures]:
@@ -220,15 +222,21 @@ def class_figures(predicted: np.ndarray, labels: np.ndarray, classes: Sequence[A
     ]
 
 
-def coverage_curve(predictions: Predictions, labels: np.ndarray, weights: np.ndarray | None) -> list[CoveragePoint]:
+def coverage_curve(
+    predictions: Predictions, labels: np.ndarray, weights: np.ndarray | None, groups: np.ndarray | None = None
+) -> list[CoveragePoint]:
     weights = np.ones(len(labels)) if weights is None else weights
     is_right = predictions.classes == labels
     points = []
     for least in _LEAST_PROBABILITIES:
         answered = weights * (predictions.confidence >= least) * (predictions.classes != ABSTAIN)
-        accuracy = float(np.average(is_right, weights=answered)) if answered.any() else None
-        coverage = float(answered.sum() / weights.sum())
-        points.append(CoveragePoint(min_probability=least, coverage=coverage, accuracy=accuracy))
+        point = CoveragePoint(min_probability=least, coverage=float(answered.sum() / weights.sum()), accuracy=None)
+        if (rows := answered > 0).any():
+            point.accuracy = float(np.average(is_right, weights=answered))
+            point.low, point.high = accuracy_interval(
+                is_right[rows], weights[rows], None if groups is None else groups[rows]
+            )
+        points.append(point)
     return points
 
 

@@ -12,6 +12,7 @@ from ecoc_tune.errors import InputError, OtherRunError, some_of
 from ecoc_tune.inputs.blocks import PIXELS, Blocks, Layout, Layouts
 from ecoc_tune.inputs.columns.image import DecodedImages
 from ecoc_tune.inputs.examples import Examples
+from ecoc_tune.inputs.histograms import histograms_of
 from ecoc_tune.inputs.input_format import InputFormat, Label
 from ecoc_tune.inputs.labels import number_classes
 from ecoc_tune.inputs.profiling import profile_of
@@ -59,11 +60,15 @@ def split_rows(survey: Survey, grouping: Grouping, earlier: EarlierSides | None,
 
 
 def new_dataset(survey: Survey, input_format: InputFormat, splits: Splits, images: DecodedImages | None) -> Dataset:
-    """Encodes the rows, and adds their profile to the format."""
+    """Encodes the rows, and adds their profile and histograms to the format."""
     preprocessing = Preprocessing(input_format, survey.classes, splits)
     dataset = _encoded(survey.parts, survey.keys, preprocessing, images.block if images else None)
-    profile = profile_of(input_format.positions(), input_format.images, dataset.blocks, splits, survey.keys.time)
-    return dataclasses.replace(dataset, input_format=input_format.model_copy(update={"profile": profile}))
+    encoded = input_format.positions(), input_format.images, dataset.blocks
+    of_the_rows = {
+        "profile": profile_of(*encoded, splits, survey.keys.time),
+        "histograms": histograms_of(*encoded, splits.fitting, survey.keys.time),
+    }
+    return dataclasses.replace(dataset, input_format=input_format.model_copy(update=of_the_rows))
 
 
 def stored_dataset(parts: dict[str, Examples], spec: Data, stored: Preprocessing) -> Dataset:

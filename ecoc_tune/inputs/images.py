@@ -6,6 +6,7 @@ import logging
 import math
 import os
 import struct
+import sys
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, nullcontext, suppress
@@ -133,6 +134,16 @@ def choose_shape(pictures: Sequence[Picture], side: int | None, fitting: Fitting
     kept = np.minimum(usual, side) if side else usual * min(1, DEFAULT_LONGEST_SIDE / usual.max())
     height, width = (max(1, round(length)) for length in kept)
     return height, width, channels
+
+
+def preview_of(picture: Picture, longest_side: int, fitting: Fitting) -> np.ndarray:
+    """Returns uint8 [height, width, channels] of the whole picture, in its own proportions and never enlarged."""
+    whole = fitting.model_copy(update={"crops": False})
+    height, width, channels = choose_shape([picture], sys.maxsize, whole)
+    scale = min(longest_side / max(height, width), 1)
+    return decode_images([picture], (max(round(scale * height), 1), max(round(scale * width), 1), channels), whole, 1)[
+        0
+    ]
 
 
 def fitted_to_content(pictures: Sequence[Picture], fitting: Fitting) -> Fitting:

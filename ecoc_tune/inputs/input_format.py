@@ -19,6 +19,7 @@ from ecoc_tune.inputs.columns.date import relate_dates
 from ecoc_tune.inputs.columns.image import DecodedImages, Images
 from ecoc_tune.inputs.columns.text import Text
 from ecoc_tune.inputs.documents import with_documents
+from ecoc_tune.inputs.histograms import Histograms
 from ecoc_tune.inputs.limits import require_room
 from ecoc_tune.inputs.photos import with_pictures
 from ecoc_tune.inputs.profile import Profile
@@ -45,6 +46,7 @@ class InputFormat(BaseModel):
     documents: list[str] = []  # the columns of text that held the paths of files
     tokenizer: Tokenizer | None = None
     profile: Profile | None = None
+    histograms: Histograms | None = None
     encoding: str | None = None  # of the file that it was trained on
     separator: str | None = None  # of the same
 

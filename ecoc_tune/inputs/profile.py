@@ -44,7 +44,7 @@ class Profile(BaseModel):
                 values = np.where(are_levels, np.where(is_unknown, np.float32(np.nan), np.float32(0)), values)
             measures.append(values)
         if self.has_images:
-            measures.append(_averages_of(blocks[PIXELS]))
+            measures.append(averages_of(blocks[PIXELS]))
         return np.hstack(measures)
 
     def unlike(self, blocks: Blocks) -> tuple[np.ndarray, np.ndarray] | None:
@@ -94,7 +94,7 @@ class Profile(BaseModel):
         return starts, least_counts
 
 
-def _averages_of(pixels: np.ndarray) -> np.ndarray:
+def averages_of(pixels: np.ndarray) -> np.ndarray:
     """Returns [m, 4]: the brightness, that of the middle over that of the whole, the contrast, and red less blue."""
     _, height, width, _ = pixels.shape
     small = pixels[:, :: 1 + height // (_SIDE_MEASURED + 1), :: 1 + width // (_SIDE_MEASURED + 1)].astype(np.float32)

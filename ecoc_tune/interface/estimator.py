@@ -17,6 +17,7 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_consistent_length, check_is_fitted, column_or_1d, validate_data
 
 from ecoc_tune.cluster.executor import TuneExecutor
+from ecoc_tune.ensemble.combiners import ABSTAIN
 from ecoc_tune.errors import InputError, OtherRunError
 from ecoc_tune.inputs.labels import match_labels
 from ecoc_tune.inputs.limits import require_room
@@ -42,6 +43,8 @@ class EcocTuneClassifier(ClassifierMixin, BaseEstimator):
             By default, a temporary one that lasts as long as `run_`.
         address: A Ray cluster to join. By default, Ray starts here at the first fit, and stays for the next.
         allow_shift: Whether to answer, with a warning, rows that are unlike those of `fit`.
+        precision: The share of its answers that must be right. It then keeps test rows back, and may abstain.
+        costs: Of mistakes, as a path, a frame or a list of dicts. It then gives the answer of least expected cost.
 
     Attributes:
         run_: The search's results.
@@ -50,7 +53,10 @@ class EcocTuneClassifier(ClassifierMixin, BaseEstimator):
 
     __module__ = "ecoc_tune"  # so that pickles name the public class
     _model: Model
+    # Pickles of earlier releases lack these.
     allow_shift = False
+    precision: float | None = None
+    costs: Any = None
 
     def __init__(
         self,
@@ -59,11 +65,15 @@ class EcocTuneClassifier(ClassifierMixin, BaseEstimator):
         out: PathLike | None = None,
         address: str | None = None,
         allow_shift: bool = False,
+        precision: float | None = None,
+        costs: Any = None,
     ) -> None:
         self.space = space
         self.out = out
         self.address = address
         self.allow_shift = allow_shift
+        self.precision = precision
+        self.costs = costs
 
     def __getstate__(self) -> dict[str, Any]:
         if self.out is None and hasattr(self, "run_"):
@@ -77,7 +87,7 @@ class EcocTuneClassifier(ClassifierMixin, BaseEstimator):
         super().__setstate__(state)
         # An earlier release pickled only the names of networks that the estimator's search space gave by name.
         if hasattr(self, "run_"):
-            named = user_networks(self.run_._snapshot.manifest.given.training.members())
+            named = user_networks(self.run_._snapshot.manifest.given.recipe_keys())
             if missing := [name for name in named if name not in self._model._predictor.functions]:
                 self._model = self._model._with_networks(missing, None)
 
@@ -112,7 +122,7 @@ class EcocTuneClassifier(ClassifierMixin, BaseEstimator):
             data = {"x": inputs, "y": names[numbers], "sample_weight": sample_weight}
             self.run_ = self._search(data, {"weight": "sample_weight"})
         self.classes_ = classes
-        self._model = self.run_.model()
+        self._model = self.run_.model(precision=self.precision, costs=self.costs)
         self._columns, _ = match_labels(
             names, self._model.classes_.tolist(), is_exact=True
         )  # of each class, in the model's output
@@ -125,11 +135,20 @@ class EcocTuneClassifier(ClassifierMixin, BaseEstimator):
         return with_zeros[:, self._columns.clip(max=probabilities.shape[1])]
 
     def predict(self, X: Any) -> np.ndarray:
-        """It never abstains."""
-        labels, _ = self._fitted_model().predict_top(self._inputs(X, "no_validation", reset=False), 1)
-        in_the_model, _ = match_labels(labels[:, 0], self._model.classes_.tolist())
+        """It abstains, with None, only to keep a `precision`."""
+        predictor = self._fitted_model()._predictor
+        batches = list(predictor.batches(self._inputs(X, "no_validation", reset=False)))
+        choices = np.concatenate([np.zeros(0, int), *(batch.choices for batch in batches)])
         class_of_column = np.argsort(self._columns)  # classes that the model lacks come last
-        return self.classes_[class_of_column[in_the_model]]
+        labels = self.classes_[class_of_column[choices]]
+        if predictor.description.policy.precision is None:
+            return labels
+        abstains = np.concatenate([np.zeros(0, bool), *(batch.classes == ABSTAIN for batch in batches)])
+        return np.where(abstains, np.array(None), labels.astype(object))
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Returns the accuracy. An abstention counts as wrong."""
+        return float(np.average(self.predict(X) == column_or_1d(y), weights=sample_weight))
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -151,7 +170,7 @@ class EcocTuneClassifier(ClassifierMixin, BaseEstimator):
     def _search(self, data: Any, data_keys: dict[str, Any]) -> Run:
         keys = self._space_keys()
         keys["data"] = {
-            "test": 0,
+            "test": 0 if self.precision is None else None,
             "exact_labels": True,
             **(keys.get("data") or {}),
             "source": None,

@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from ecoc_tune.errors import InputError
 from ecoc_tune.interface.run import Figures, Run
 from ecoc_tune.learners.user_code import Functions, Networks, functions_of, named_functions
 from ecoc_tune.space.keys import SearchSpace
@@ -58,6 +59,10 @@ def search_with(
     from ecoc_tune.tasks.request import SearchRequest
 
     checked, functions = _space_and_functions(space)
+    if sampler is not None:
+        if checked.mix is True or checked.members:
+            raise InputError("sampler= is for a study of N and L, and not for a mix. Leave one of the two out.")
+        checked = checked.model_copy(update={"mix": False})
     if not isinstance(space, Mapping) and out is None and data is None:
         out = default_folder(space)
 
@@ -202,9 +207,39 @@ def evaluate(model: "PathLike | Model", data: Any, *, label: str | None = None) 
     from ecoc_tune.inputs.table import ReadOptions
     from ecoc_tune.tasks import evaluate as evaluating
 
-    loaded = load_model(model) if isinstance(model, str | os.PathLike) else model
     given = os.fspath(data) if isinstance(data, os.PathLike) else data
-    return Figures(evaluating.evaluate(loaded._predictor, given, label, ReadOptions()).model_dump(mode="json"))
+    return Figures(evaluating.evaluate(_loaded(model)._predictor, given, label, ReadOptions()).model_dump(mode="json"))
+
+
+def drift(model: "PathLike | Model", inputs: Any) -> Figures:
+    """Returns whether unlabelled rows have drifted, as `ecoc-tune drift --json` gives it.
+
+    Args:
+        model: A model, or an export's folder.
+        inputs: Whatever the model's `predict` takes.
+    """
+    from ecoc_tune.model.drift import drift_of
+
+    return Figures(drift_of(_loaded(model)._predictor, inputs).model_dump(mode="json"))
+
+
+def suggest(model: "PathLike | Model", inputs: Any, *, rows: int = 100, keep: Sequence[str] = ()) -> list[Figures]:
+    """Returns the rows that are most worth labelling, the most useful first. Each has `row`, which counts from 1.
+
+    Args:
+        model: A model, or an export's folder.
+        inputs: Whatever the model's `predict` takes.
+        rows: How many to return.
+        keep: Columns whose cells are added to each row.
+    """
+    from ecoc_tune.model.suggest import suggestions
+
+    keep = [keep] if isinstance(keep, str) else keep
+    return list(map(Figures, suggestions(_loaded(model)._predictor, inputs, rows, keep=keep)))
+
+
+def _loaded(model: "PathLike | Model") -> "Model":
+    return load_model(model) if isinstance(model, str | os.PathLike) else model
 
 
 load_model.__module__ = "ecoc_tune"  # so that pickles name the public function
@@ -217,7 +252,7 @@ def default_folder(space: PathLike) -> Path:
 def _space_and_functions(space: SpaceLike) -> tuple[SearchSpace, Functions]:
     functions: dict[str, Callable[..., Any]] = {}
     if isinstance(space, Mapping):
-        space = {**space, "training": _with_names(space.get("training"), functions)}
+        space = {**space, **{key: _with_names(space.get(key), functions) for key in ("training", "members")}}
     return load_space(space), functions
 
 
@@ -225,7 +260,8 @@ def _with_names(value: Any, functions: dict[str, Callable[..., Any]]) -> Any:
     """Puts names in place of networks given as functions, which go into `functions`."""
     if isinstance(value, Mapping):
         return {
-            key: _with_names(item, functions) if key in ("network", "choices") else item for key, item in value.items()
+            key: _with_names(item, functions) if key in ("training", "network", "choices") else item
+            for key, item in value.items()
         }
     if isinstance(value, list):
         return [_with_names(item, functions) for item in value]

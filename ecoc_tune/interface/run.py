@@ -8,11 +8,12 @@ from typing import TYPE_CHECKING, Any
 
 from ecoc_tune.errors import InputError
 from ecoc_tune.report.terminal import leaderboard
+from ecoc_tune.runs.answers import answers_of
 from ecoc_tune.runs.audit import current_audit
 from ecoc_tune.runs.folder import FORMAT_VERSION, RunFolder, manifest_from
 from ecoc_tune.runs.results import Results
 from ecoc_tune.runs.snapshot import RunSnapshot
-from ecoc_tune.space.loading import is_remote, local_inputs
+from ecoc_tune.space.loading import is_remote
 from ecoc_tune.upgrades.pickles import upgraded_run_state
 
 if TYPE_CHECKING:
@@ -100,6 +101,13 @@ class Run:
         return [Figures(comparison.figures()) for comparison in self._results.comparisons]
 
     @property
+    def answers(self) -> Figures | None:
+        """`best_code`, what is `nearly_as_good` for less, and in `trades` what each code gave up and won back."""
+        if self._results.best is None:
+            return None
+        return Figures(answers_of(self._results).model_dump(mode="json", exclude_unset=True))
+
+    @property
     def retraining(self) -> Figures | None:
         """For a retrained run: what changed, and in `replace` and `sentence`, whether to replace the previous model."""
         retraining = self._results.retraining
@@ -127,14 +135,25 @@ class Run:
 
         return pd.DataFrame([candidate.figures() for candidate in self._results.candidates])
 
-    def model(self, *, n: int | None = None, learners: int | None = None) -> "Model":
-        """Returns the pick, or another candidate, ready to predict."""
+    def model(
+        self,
+        *,
+        n: int | None = None,
+        learners: int | None = None,
+        precision: float | None = None,
+        coverage: float | None = None,
+        costs: Any = None,
+    ) -> "Model":
+        """Returns the pick, or another candidate, ready to predict. The last three give it a policy, as in `export`."""
         from ecoc_tune.model.model import Model
         from ecoc_tune.tasks.candidates import CandidateModels
+        from ecoc_tune.tasks.policy import PolicyFitter, PolicyKeys
 
         self._require_folder()
         candidate = self._snapshot.candidate(n, learners)
-        return Model(CandidateModels(self._snapshot, self._functions).predictor(candidate).started())
+        models = CandidateModels(self._snapshot, self._functions)
+        policy = PolicyFitter(self._snapshot, models, candidate, PolicyKeys(precision, coverage, costs))
+        return Model(policy.applied_to(models.predictor(policy.candidate)).started())
 
     def export(
         self,
@@ -143,47 +162,41 @@ class Run:
         n: int | None = None,
         learners: int | None = None,
         pareto: bool = False,
+        top: int | None = None,
         onnx: bool = False,
         test_scores: bool = False,
         distil: bool = False,
+        all_rows: bool = False,
+        precision: float | None = None,
+        coverage: float | None = None,
+        costs: Any = None,
         data: Any = None,
         address: str | None = None,
     ) -> Path:
         """Writes best.yaml, candidates.csv and model/ for the pick or another candidate, and returns `folder`.
 
-        With `distil`, it also trains one network on the ensemble's probabilities, as student/ and student.json.
-        That reads the source again, or takes the `data` that the search was given, and runs on Ray at `address`.
+        `precision`, `coverage` and `costs` (a path, a frame or a list of dicts) give the model a policy.
+        `distil` also trains one network on the ensemble's probabilities, and `all_rows` trains the model again with
+        the test rows. Both read the source again, or take the `data` that the search had, and run on Ray at `address`.
         """
+        from ecoc_tune.cluster.executor import TuneExecutor
+        from ecoc_tune.tasks.exporting import ExportOptions, export_run
+        from ecoc_tune.tasks.policy import PolicyKeys
+
         self._require_folder()
-        chosen = self._snapshot.candidate(n, learners)
-        out = Path(folder).expanduser()
-        if test_scores and self.state != "finished":
-            raise InputError(f"Test scores wait until the pick is final, and this run is {self.state}.")
-        if test_scores and not self._results.rows["test"]:
-            raise InputError("There are no test scores: this run kept no rows back (data.test: 0).")
-        if is_remote(os.fspath(folder)):
-            raise InputError(f"An export goes to a local folder; got {os.fspath(folder)}.")
-
-        from ecoc_tune.tasks.candidates import CandidateModels
-        from ecoc_tune.tasks.export import ExportFolder
-
-        candidates = self._results.candidates
-        front = [candidate for candidate in candidates if pareto and candidate.pareto]
-        export = ExportFolder(out, local_inputs(self._snapshot.manifest.given), onnx=onnx)
-        export.require_replaceable(front, with_student=distil)
-        models = CandidateModels(self._snapshot, self._functions)
-        student = None
-        if distil:
-            from ecoc_tune.cluster.executor import TuneExecutor
-            from ecoc_tune.tasks import distil as distilling
-
-            with TuneExecutor(address) as executor:
-                student = distilling.distil(self._snapshot, models, chosen, data, executor)
-        export.write_candidate(models, chosen)
-        export.write_student(student)
-        if pareto:
-            export.write_front(models, front)
-        export.write_candidate_table(models, candidates, test_scores=test_scores)
+        options = ExportOptions(
+            n=n,
+            learners=learners,
+            pareto=pareto,
+            top=top,
+            onnx=onnx,
+            test_scores=test_scores,
+            distil=distil,
+            all_rows=all_rows,
+            policy=PolicyKeys(precision, coverage, costs),
+        )
+        with TuneExecutor(address) as executor:  # Ray starts only if something has to be trained
+            out = export_run(self._snapshot, self._functions, os.fspath(folder), options, data, executor)
         self._repeat_doubts()
         return out
 
@@ -196,9 +209,8 @@ class Run:
             self._require_folder()
         path = Path(out or self._snapshot.folder.path).expanduser()
         file = path / "report.html" if path.is_dir() else path
-        return write_report(
-            self._snapshot.manifest, self._results, current_audit(self._snapshot), file, pictures_of(self._snapshot)
-        )
+        run = self._snapshot
+        return write_report(run.manifest, run.results, current_audit(run), file, pictures_of(run), run.name)
 
     def audit(self, *, keep: Sequence[str] = (), data: Any = None, address: str | None = None) -> Figures:
         """Returns `suspects` (rows that may be mislabelled), `confusions` and `importance`, all from held-out rows.
@@ -213,7 +225,7 @@ class Run:
         keep = [keep] if isinstance(keep, str) else keep
         with TuneExecutor(address) as executor:
             audit = auditing.audit(self._snapshot, self._functions, data, keep, executor)
-        return Figures(audit.model_dump(mode="json", exclude={"format_version", "pick"}))
+        return Figures(audit.model_dump(mode="json", exclude={"format_version", "pick", "sources"}))
 
     def _require_folder(self) -> None:
         if not is_remote(self.path) and not self._snapshot.folder.exists:

@@ -1,13 +1,13 @@
 """What a family's `fit` is given, and what it returns. This module does not import torch."""
 
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from ecoc_tune.encoders.hub import Weights
-from ecoc_tune.inputs.blocks import Layout
+from ecoc_tune.inputs.blocks import Layout, Layouts
 from ecoc_tune.learners.user_code import Functions
 
 if TYPE_CHECKING:
@@ -58,6 +58,7 @@ class TrainingData:
     pretrained: Mapping[str | None, Weights]  # by a recipe's `weights_digest`
     functions: Functions
     teacher_probabilities: "Rows | None" = None  # [m, K] which a student learns in place of the labels
+    layouts: Layouts = field(default_factory=dict)  # of each of the recipe's blocks
     report: Callable[[Headway], None] | None = None  # to be called every few seconds
 
 

@@ -34,6 +34,14 @@ def forest_weights(trees: list[dict[str, Any]]) -> Weights:
     }
 
 
+def largest_forest(trees: int, leaves: int, depth: int) -> Weights:
+    """Returns arrays that are as large and as slow as those of any such forest."""
+    nodes = trees * (2 * leaves - 1)
+    whole_numbers = {name: np.zeros(nodes, np.int32) for name in ("left_children", "features")}
+    fractions = {name: np.zeros(nodes, np.float32) for name in ("thresholds", "values")}
+    return {"roots": np.arange(trees, dtype=np.int32), "depth": np.array([depth], np.int32)} | whole_numbers | fractions
+
+
 def _rounded_down(thresholds: np.ndarray) -> np.ndarray:
     """Returns the float32 thresholds that the same float32 values exceed."""
     nearest = thresholds.astype(np.float32)

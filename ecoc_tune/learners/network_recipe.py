@@ -15,12 +15,12 @@ from ecoc_tune.encoders.image_networks import (
     require_fitting_weights,
 )
 from ecoc_tune.errors import InputError, first_line, nearest_hint
-from ecoc_tune.inputs.blocks import PIXELS, Layout, Layouts, PixelLayout, row_shape
+from ecoc_tune.inputs.blocks import PIXELS, VALUES, Layout, Layouts, PixelLayout, row_shape
 from ecoc_tune.learners.assignment import Assignment, TrainedLearner, TrainingData
 from ecoc_tune.learners.descent import Descent, descent_defaults
 from ecoc_tune.learners.recipe import Assets, Problem, Recipe
 from ecoc_tune.learners.user_code import Functions
-from ecoc_tune.space.training import RecipeKeys
+from ecoc_tune.space.training import Reads, RecipeKeys
 
 if TYPE_CHECKING:
     from torch import Tensor, nn
@@ -81,6 +81,10 @@ class NetworkRecipe(Descent, Recipe):
     def shortened(self, steps: int) -> Self:
         # The learning rate is near zero, because a few steps at the real one can look like divergence.
         return self.model_copy(update={"steps": steps, "lr": 1e-9, "compile": False})
+
+    @property
+    def can_be_a_student(self) -> bool:
+        return True
 
     def student_and_baseline(self, rows: int) -> tuple[Self, Self]:
         _, steps = self.batch_and_steps(rows)
@@ -208,9 +212,21 @@ class NetworkRecipe(Descent, Recipe):
         return network
 
 
-def blocks_of_rows(layouts: Layouts) -> list[str]:
-    """Returns the blocks that any learner of rows reads: all but the pixels, and the features of one recipe's trunk."""
-    return [name for name in layouts if name != PIXELS and not is_of_one_recipe(name)]
+def blocks_of_rows(layouts: Layouts, reads: Reads = "all") -> list[str]:
+    """Returns the blocks that a learner of rows reads. The pixels and one recipe's trunk are never among them."""
+    names = [name for name in layouts if name != PIXELS and not is_of_one_recipe(name)]
+    if reads == "all":
+        return names
+    return [name for name in names if (name == VALUES) == (reads == "columns")]
+
+
+def require_rows(keys: RecipeKeys, problem: Problem) -> None:
+    """Refuses data that have none of the blocks which this learner of rows would read."""
+    if not blocks_of_rows(problem.layouts):
+        raise InputError(f"{keys.network} cannot read pixels. Set data.encoder, so that it gets their features.")
+    if not blocks_of_rows(problem.layouts, keys.reads or "all"):
+        missing = "no encoder's features; set data.encoder" if keys.reads == "features" else "no columns beside images"
+        raise InputError(f"training.reads is {keys.reads}, but the data have {missing}.")
 
 
 def pixels_for(network: str | None, problem: Problem) -> PixelLayout:

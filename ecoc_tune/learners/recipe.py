@@ -6,6 +6,7 @@ This module does not import torch, and a family imports it only where it trains 
 
 import functools
 import hashlib
+import math
 import os
 from abc import abstractmethod
 from collections.abc import Iterable, Sequence
@@ -22,6 +23,7 @@ from ecoc_tune.errors import InputError
 from ecoc_tune.inputs.blocks import Layout, Layouts, slots_in
 from ecoc_tune.inputs.columns.image import ImageNeeds
 from ecoc_tune.learners.assignment import Assignment, TrainedLearner, TrainingData
+from ecoc_tune.learners.entry import Entry
 from ecoc_tune.learners.user_code import Functions
 from ecoc_tune.space.ranges import Choose
 from ecoc_tune.space.training import RecipeKeys
@@ -29,8 +31,12 @@ from ecoc_tune.space.training import RecipeKeys
 if TYPE_CHECKING:
     from torch import nn
 
+LARGEST_PACK = 8
+_SECONDS_IN_A_PACK = 20
+_MOST_TERM_BYTES_IN_A_PACK = 30e6  # in larger packs, each learner is slower than it is alone
+_USUAL_FEATURES = 1000
 # Search spaces may spell these out for any network, since they ask for nothing.
-_NEUTRAL_VALUES = {"freeze": False, "output": "linear"}
+_NEUTRAL_VALUES = {"freeze": False, "output": "linear", "reads": "all"}
 
 
 @dataclass(frozen=True)
@@ -44,6 +50,16 @@ class Problem:
     pretrained_network: str | None = None  # to fine-tune, where the user named no network
     default_network: str = "tabular"  # for keys that name none
 
+    def dense_inputs(self, blocks: Iterable[str]) -> int:
+        """Returns how many numbers and one-hot levels a row of these blocks has."""
+        # An image encoder's features are counted only once it is loaded.
+        widths = (_USUAL_FEATURES if not self.layouts[name] else _dense_width(self.layouts[name]) for name in blocks)
+        return sum(widths)
+
+
+def _dense_width(layout: Layout) -> int:
+    return sum(slot.levels or 1 for slot in slots_in(layout) if not slot.is_sparse)
+
 
 @dataclass(frozen=True)
 class Cost:
@@ -52,9 +68,16 @@ class Cost:
     seconds: float | None = None  # on one core; None where it cannot be known beforehand
     term_weights: int = 0  # the numbers in its table of terms
     trains_in_packs: bool = False
-    # The L that these learners need, where that does not depend on their time.
+    # The L that a study gives these learners, where that does not depend on their time.
     default_learners: int | None = None
     learners_of_a_brief_search: int | None = None
+
+    def pack_size(self) -> int:
+        """Returns how many such learners one trial should train."""
+        quick_enough = [
+            size for size in (LARGEST_PACK, 4, 2) if size * (self.seconds or math.inf) <= _SECONDS_IN_A_PACK
+        ]
+        return next((size for size in quick_enough if 4 * size * self.term_weights <= _MOST_TERM_BYTES_IN_A_PACK), 1)
 
 
 class Assets:
@@ -96,7 +119,7 @@ class Recipe(BaseModel):
         return ImageNeeds(image_size)
 
     @classmethod
-    def presets(cls, keys: RecipeKeys, problem: Problem) -> dict[str, RecipeKeys]:
+    def presets(cls, keys: RecipeKeys, problem: Problem) -> dict[str, Entry]:
         """Returns the recipes to try by name, where the user's keys leave the choice open. Otherwise it is empty."""
         return {}
 
@@ -149,9 +172,9 @@ class Recipe(BaseModel):
         """Returns a recipe for timing a few steps."""
         return self
 
-    def affordable_learners(self) -> int | None:
-        """Returns how many a search gives it by default, where it is one of several ways to learn images."""
-        return None
+    @property
+    def can_be_a_student(self) -> bool:
+        return False
 
     def student_and_baseline(self, rows: int) -> tuple[Self, Self]:
         """Returns the recipes for learning a teacher's probabilities, and for training as long on the labels."""

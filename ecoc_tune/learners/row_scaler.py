@@ -33,7 +33,7 @@ class RowScaler(Scaler):
     vocabulary_offsets: Tensor  # for each term position, where its bag's terms start in the joint vocabulary
     rarity: Tensor  # the inverse document frequency of each term
 
-    def __init__(self, slots: list[Slot], *, robust: bool, looks_up: bool = False) -> None:
+    def __init__(self, slots: list[Slot], *, robust: bool, looks_up: bool = False, reads_terms: bool = True) -> None:
         super().__init__()
         self._robust = robust
         self._looks_up = looks_up
@@ -41,7 +41,7 @@ class RowScaler(Scaler):
         slot_at = dict(zip(starts, slots, strict=False))
         numbers = {position: slot for position, slot in slot_at.items() if not slot.levels}
         categories = {position: slot for position, slot in slot_at.items() if slot.levels and not slot.is_sparse}
-        bags = {position: slot for position, slot in slot_at.items() if slot.is_sparse}
+        bags = {position: slot for position, slot in slot_at.items() if slot.is_sparse and reads_terms}
 
         scaling = [slot.robust if robust and slot.robust else (slot.mean, slot.scale) for slot in numbers.values()]
         self._add_constants(

@@ -84,6 +84,7 @@ class Worker:
             row_weights,
             workload.pretrained,
             workload.functions,
+            layouts={name: dataset.layouts[name] for name in names},
             report=self.report,
         )
 

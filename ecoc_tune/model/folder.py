@@ -45,8 +45,9 @@ def model_files(description: Description, weights: Weights, graph: bytes | None 
         files[GRAPH] = graph
     described = json.loads(description.model_dump_json()) | {"format_version": FORMAT_VERSION}
     # Pretrained weights are in the model, so their paths would only show where the search ran.
-    for key in ("recipes", "encoders"):
-        described[key] = [with_names_for_paths(fields) for fields in described[key]]
+    described["encoders"] = list(map(with_names_for_paths, described["encoders"]))
+    for member in described["members"]:
+        member["recipes"] = list(map(with_names_for_paths, member["recipes"]))
     digests = {name: _digest(content) for name, content in files.items()}
     described["digests"] = digests | {DESCRIPTION: _digest_of_description(described)}
     files[DESCRIPTION] = json.dumps(described, separators=(",", ":"), ensure_ascii=False).encode()
@@ -83,7 +84,7 @@ def is_our_graph(file: Path) -> bool:
 def _is_ours(file: Path) -> bool:
     """A damaged file counts too, if the description lists it, so that exporting again mends a model."""
     description = file.with_name(DESCRIPTION)
-    is_described = file_begins_with(description, rb'\{\s*"format_version": ?\d+,\s*"n":')
+    is_described = file_begins_with(description, rb'\{\s*"format_version": ?\d+,\s*"(n|classes)":')
     if file.name == DESCRIPTION:
         return is_described
     if is_described and f'"{file.name}":'.encode() in description.read_bytes():

@@ -8,10 +8,12 @@ from typing import Any
 import numpy as np
 import torch
 
+from ecoc_tune.ensemble.combiners import VOTES
 from ecoc_tune.errors import EcocTuneError, InputError, first_line
 from ecoc_tune.inputs.blocks import PIXELS, TOKENS, Blocks, made_up_indices, made_up_values
 from ecoc_tune.inputs.input_format import InputFormat
 from ecoc_tune.learners.ensemble_network import EnsembleNetwork
+from ecoc_tune.learners.families.trees import BOOSTED_TREES
 from ecoc_tune.model.predictor import Predictor
 from ecoc_tune.temporary import log_level
 
@@ -63,9 +65,10 @@ def _require_same_answers(with_graph: Predictor, network: EnsembleNetwork, rows:
     _, expected = network.predict(rows)
     found = np.concatenate([batch.probabilities for batch in with_graph.batches_of_encoded(rows)])
     differing = int((~(np.abs(found - expected).max(axis=1) <= _TOLERANCE)).sum())
-    # Under a vote, rounding may turn one learner's near tie, and so change a row by much.
-    is_vote = with_graph.description.combiner in ("vote", "majority", "weighted_vote")
-    if differing > (1 if is_vote else 0):
+    # Rounding may turn a near tie in a vote, or at a tree's threshold, and so change a row by much.
+    is_vote = with_graph.description.members[0].combiner in VOTES
+    has_trees = any(recipe.network == BOOSTED_TREES for recipe in with_graph.description.recipes)
+    if differing > (1 if is_vote or has_trees else 0):
         raise EcocTuneError(
             f"The ONNX graph answers {differing} of {rows.rows} trial rows otherwise than torch does, so it was not "
             "written. Upgrade onnxscript and onnxruntime, or export without ONNX."
@@ -74,7 +77,7 @@ def _require_same_answers(with_graph: Predictor, network: EnsembleNetwork, rows:
 
 def _described(input_format: InputFormat) -> dict[str, Any]:
     """Returns the graph's metadata about its inputs, under the names that docs/models.md gives."""
-    described = input_format.model_dump(mode="json", exclude={"profile"})
+    described = input_format.model_dump(mode="json", exclude={"profile", "histograms"})
     described["encoder"] = described.pop("tokenizer")
     if images := input_format.images:
         described |= {"shape": images.shape, "dtype": images.dtype}

@@ -38,8 +38,10 @@ class Batch:
 
     classes: np.ndarray  # [m] class numbers, with ABSTAIN where there is none
     probabilities: np.ndarray  # [m, K]
+    choices: np.ndarray  # [m] the class that each row would get if it had to be answered
     passed: Passed = field(default_factory=dict)
     filler_rows: list[int] = field(default_factory=list)  # of a file; they are no examples, and get no answer
+    reasons: list[list[str]] | None = None  # for each row, where they were asked for
 
     def top(self, count: int) -> tuple[np.ndarray, np.ndarray]:
         """Returns class numbers and probabilities, each [m, count], the likeliest first."""
@@ -71,8 +73,8 @@ class Predictor:
         self.allows_shift = False  # whether a file that is unlike the training data is answered all the same
 
     @cached_property
-    def _engine(self) -> "_OnnxEngine | EnsembleNetwork":
-        return _OnnxEngine(self.graph, self.description) if self.graph else self.network(self.device)
+    def _engine(self) -> "OnnxEngine | EnsembleNetwork":
+        return OnnxEngine(self.graph, self.description) if self.graph else self.network(self.device)
 
     def started(self) -> "Predictor":
         """Builds the networks now, so that a fault shows before the first prediction."""
@@ -82,8 +84,11 @@ class Predictor:
     def batches(
         self, inputs: Any, min_probability: float = 0.0, options: ReadOptions | None = None, keep: Sequence[str] = ()
     ) -> Iterator[Batch]:
-        if not 0 <= min_probability <= 1:
-            raise InputError(f"The least probability should be from 0 to 1; got {min_probability}.")
+        for piece in self.checked_pieces(inputs, options, keep):
+            yield from self.batches_of_piece(piece, min_probability)
+
+    def checked_pieces(self, inputs: Any, options: ReadOptions | None, keep: Sequence[str]) -> Iterator[Piece]:
+        """Yields the encoded input, unless it is refused as unlike the training data."""
         origin = os.fspath(inputs) if isinstance(inputs, str | os.PathLike) else "The input"
         if isinstance(inputs, Table):
             origin = inputs.source.origin
@@ -94,34 +99,35 @@ class Predictor:
             check.add(piece.examples())
             held_back.append(piece)
             if not (may_refuse and check.unlike_rows()):
-                yield from self._batches_of_pieces(held_back, min_probability)
+                yield from held_back
                 held_back.clear()
             elif len(held_back) > _MOST_PIECES_HELD_BACK:
                 break
         check.conclude(origin, may_refuse=may_refuse)
-        yield from self._batches_of_pieces(held_back, min_probability)
+        yield from held_back
 
     def shift_check(self) -> ShiftCheck:
         return ShiftCheck(self.description.input_format, lambda blocks: self._engine.predict(blocks)[1])
 
-    def _batches_of_pieces(self, pieces: list[Piece], min_probability: float) -> Iterator[Batch]:
-        for piece in pieces:
-            start = 0
-            for batch in self.batches_of_encoded(piece.blocks, min_probability):
-                end = start + len(batch.classes)
-                filler_rows = [row - start for row in piece.filler_rows if start <= row < end]
-                batch.classes[filler_rows] = ABSTAIN
-                passed = {name: cells[start:end] for name, cells in piece.passed.items()}
-                yield replace(batch, passed=passed, filler_rows=filler_rows)
-                start = end
+    def batches_of_piece(self, piece: Piece, min_probability: float = 0.0) -> Iterator[Batch]:
+        start = 0
+        for batch in self.batches_of_encoded(piece.blocks, min_probability):
+            end = start + len(batch.classes)
+            filler_rows = [row - start for row in piece.filler_rows if start <= row < end]
+            batch.classes[filler_rows] = ABSTAIN
+            passed = {name: cells[start:end] for name, cells in piece.passed.items()}
+            yield replace(batch, passed=passed, filler_rows=filler_rows)
+            start = end
 
     def batches_of_encoded(self, blocks: Blocks, min_probability: float = 0.0) -> Iterator[Batch]:
+        if not 0 <= min_probability <= 1:
+            raise InputError(f"The least probability should be from 0 to 1; got {min_probability}.")
+        policy = self.description.policy
         step = max(1, _PROBABILITIES_AT_ONCE // len(self.description.classes))
         for start in range(0, blocks.rows, step):
-            classes, probabilities = self._engine.predict(blocks.take(slice(start, start + step)))
-            if min_probability:
-                classes = np.where(probabilities.max(axis=1) < min_probability, ABSTAIN, classes)
-            yield Batch(classes, probabilities)
+            decided, probabilities = self._engine.predict(blocks.take(slice(start, start + step)))
+            choices = policy.choices(decided, probabilities)
+            yield Batch(policy.answers(decided, choices, probabilities, min_probability), probabilities, choices)
 
     def network(self, device: str | None) -> "EnsembleNetwork":
         require_named(user_networks(self.description.recipes), self.functions)
@@ -139,14 +145,14 @@ class Predictor:
             ) from None
 
 
-class _OnnxEngine:
-    def __init__(self, graph: bytes, description: Description) -> None:
+class OnnxEngine:
+    def __init__(self, graph: bytes, description: Description, threads: int | None = None) -> None:
         import joblib
         import onnxruntime
 
         options = onnxruntime.SessionOptions()
         options.log_severity_level = 3
-        options.intra_op_num_threads = joblib.cpu_count()  # its own count ignores affinity and cgroups
+        options.intra_op_num_threads = threads or joblib.cpu_count()  # its own count ignores affinity and cgroups
         try:
             self._session = onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
         except Exception as error:  # its exceptions have no other base

@@ -46,6 +46,7 @@ class Prediction(BaseModel):
     label: Label | None
     probability: float
     top: list[ClassProbability]
+    shortlist: list[Label] | None = Field(None, description="Only from a model that was exported with --coverage.")
 
 
 class PredictResponse(BaseModel):
@@ -55,7 +56,7 @@ class PredictResponse(BaseModel):
 
 def app_for(predictor: Predictor) -> FastAPI:
     description = predictor.description
-    metrics = Metrics(description.input_format)
+    metrics = Metrics(description)
     send_warnings_to_their_requests()
     app = FastAPI(title="ecoc-tune", summary=f"Predicts one of {len(description.classes):,} classes.")
 
@@ -163,15 +164,18 @@ def _response(answers: Answers, classes: list[Label]) -> Response:
 
 def _json_pieces(answers: Answers, classes: list[Label]) -> Iterator[str]:
     yield '{"predictions": ['
-    rows = zip(answers.labels, answers.top_classes, answers.top_probabilities, strict=True)
+    rows = enumerate(zip(answers.top_classes, answers.top_probabilities, strict=True))
     rows_in_a_piece = 1 + _TOP_CLASSES_IN_A_PIECE // len(answers.top_classes[0]) if answers.labels else 1
     separator = ""
     while piece := list(itertools.islice(rows, rows_in_a_piece)):
         predictions = []
-        for label, numbers, values in piece:
+        for row, (numbers, values) in piece:
             pairs = zip(numbers.tolist(), values.tolist(), strict=True)
             top = [{"label": classes[number], "probability": probability} for number, probability in pairs]
-            predictions.append({"label": label, "probability": top[0]["probability"], "top": top})
+            prediction = {"label": answers.labels[row], "probability": answers.probabilities[row], "top": top}
+            if answers.shortlists:
+                prediction["shortlist"] = [classes[number] for number in answers.shortlists[row].tolist()]
+            predictions.append(prediction)
         yield separator + json.dumps(predictions)[1:-1]
         separator = ", "
     yield f'], "warnings": {json.dumps(answers.warnings)}}}'

@@ -8,11 +8,13 @@ _MOST_ROWS = 10
 
 
 def suspect_table(audit: Audit) -> Table:
+    suspects = audit.suspects[:_MOST_ROWS]
+    places = audit.sources or [str(suspect["row"]) for suspect in suspects]
     rows = [
-        [str(suspect["row"]), str(suspect["label"]), str(suspect["suggested"]), percent(suspect["probability"])]
-        for suspect in audit.suspects[:_MOST_ROWS]
+        [place, str(suspect["label"]), str(suspect["suggested"]), percent(suspect["probability"])]
+        for place, suspect in zip(places, suspects, strict=False)
     ]
-    return ["row", "label", "suggested", "its probability"], rows
+    return ["image" if audit.sources else "row", "labelled as", "suggested", "its probability"], rows
 
 
 def overlap_table(audit: Audit) -> Table:

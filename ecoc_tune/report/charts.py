@@ -1,93 +1,143 @@
-"""The report's charts, as Plotly figures. They hold numbers and our own words, never users' text."""
+"""The report's charts, as Plotly figures. The names of recipes are their only text that users choose."""
 
 import math
+from collections.abc import Sequence
+from html import escape
 from typing import Any
 
 import numpy as np
-from plotly.colors import sample_colorscale
+from plotly.colors import qualitative, sample_colorscale
 
 from ecoc_tune.ensemble.diversity import LARGER_IS_MORE_DIVERSE
-from ecoc_tune.report.formatting import score_name
-from ecoc_tune.runs.results import Candidate, Results
+from ecoc_tune.report.formatting import measure_name, score_name
+from ecoc_tune.runs.answers import pools_of
+from ecoc_tune.runs.results import Candidate, Results, ScoredMember
 
 Figure = dict[str, Any]
 _MOST_IN_LEGEND = 12
 _INK = "#1f2933"
 _PICK = "#d1342f"
+_GAIN = "#7cc4a4"
+
+
+def score_map(results: Results) -> Figure:
+    """A row for each pool and a column for each L. A cell that was never trained is blank."""
+    assert results.best
+    score = results.score
+    pools = pools_of(results)
+    sizes = sorted({row.learners for row in results.candidates})
+    by_size = [{row.learners: getattr(row, score) for row in pool} for pool in pools]
+    low, high = _range_of_the_best(results, score)
+    cells = {
+        "type": "heatmap",
+        "x": list(map(str, sizes)),
+        "y": [_pool_name(pool, results) for pool in pools],
+        "z": [[own.get(size) for size in sizes] for own in by_size],
+        "zmin": low,
+        "zmax": high,
+        "colorscale": "Viridis",
+        "reversescale": score == "log_loss",
+        "xgap": 1,
+        "ygap": 1,
+        "hoverongaps": False,
+        "colorbar": {"title": {"text": score_name(score)}, "tickformat": _number_format(score, ".1%"), "thickness": 12},
+        "hovertemplate": f"%{{y}}, L=%{{x}}<br>%{{z:{_number_format(score, '.2%')}}}<extra></extra>",
+    }
+    picked: Sequence[Candidate | ScoredMember] = results.best.members
+    members = {(member.recipe_names, member.n): member.learners for member in picked or [results.best]}
+    chosen = [(pool, members[key]) for pool in pools if (key := (pool[0].recipe_names, pool[0].n)) in members]
+    stars = _star(results) | {
+        "x": [str(learners) for _, learners in chosen],
+        "y": [_pool_name(pool, results) for pool, _ in chosen],
+        "hoverinfo": "skip",
+        "showlegend": True,
+    }
+    figure = _figure(
+        [cells, stars | {"name": "in the mix"} if results.best.is_a_mix else stars], "learners, L", "", None
+    )
+    figure["layout"]["height"] = min(max(130 + 28 * len(pools), 220), 700)
+    figure["layout"]["xaxis"] |= {"type": "category", "showgrid": False}
+    figure["layout"]["yaxis"] = {"type": "category", "automargin": True, "showgrid": False}
+    return figure
 
 
 def accuracy_against_learners(results: Results) -> Figure:
-    assert results.best
-    pools = _by_n(results)
-    colours = _colours(results)
-    highlighted = {results.classes, results.best.n}
-    in_legend = set(list(pools)[:: math.ceil(len(pools) / _MOST_IN_LEGEND)]) | highlighted
-    traces = []
-    for n, rows in pools.items():
-        style = {
-            "name": f"N={n} (plain)" if n == results.classes else f"N={n}",
-            "showlegend": n in in_legend,
-            "mode": "lines+markers" if len(results.candidates) < 200 or len(rows) == 1 else "lines",
-            "line": {"color": colours[n], "width": 3 if n in highlighted else 1.3},
-            "marker": {"size": 4},
-        }
-        traces.append(_points(rows, "learners", "accuracy") | style)
-    return _figure(
+    few_points = len(results.candidates) < 200
+    traces = [
+        trace | {"mode": "lines+markers" if few_points or len(trace["x"]) == 1 else "lines"}
+        for trace in _trace_of_each_pool(results, "learners", "accuracy")
+    ]
+    figure = _figure(
         [*traces, _pick(results, "learners")], "learners, L", "validation accuracy", _range_of_the_best(results)
     )
-
-
-def accuracy_against_disagreement(results: Results) -> Figure:
-    """The paper's measure mostly reflects N, so it gets no front."""
-    colours = _colours(results)
-    marker = {"color": [colours[row.n] for row in results.candidates], "size": 6, "opacity": 0.6}
-    candidates = _points(results.candidates, "disagreement", "accuracy") | {"name": "candidates", "marker": marker}
-    traces = [candidates, _pick(results, "disagreement")]
-    return _figure(traces, "disagreement, the paper's measure", "validation accuracy", _range_of_the_best(results))
+    figure["layout"]["xaxis"]["tickformat"] = "d"
+    if max(row.learners for row in [*results.candidates, results.best] if row) <= 10:
+        figure["layout"]["xaxis"]["dtick"] = 1
+    return figure
 
 
 def title_of_front(results: Results) -> str:
     name = score_name(results.score)
-    return f"{name[0].upper()}{name[1:]} against diversity"
+    return f"{name[0].upper()}{name[1:]} against {measure_name(results.diversity_measure)}"
 
 
 def score_against_diversity(results: Results) -> Figure:
-    rows = results.candidates
+    """Whatever the measure, more diverse lies to the right."""
     score = results.score
-    colours = _colours(results)
-    front = sorted((row for row in rows if row.pareto), key=lambda row: row.diversity)
+    front = sorted((row for row in results.candidates if row.pareto), key=lambda row: row.diversity)
     traces = [
-        _points(rows, "diversity", score)
-        | {"name": "candidates", "marker": {"color": [colours[row.n] for row in rows], "size": 6, "opacity": 0.6}},
+        *_trace_of_each_pool(results, "diversity", score),
         _points(front, "diversity", score)
         | {"name": "Pareto front", "mode": "lines+markers", "line": {"color": _INK, "dash": "dot", "width": 1}}
-        | {"marker": {"symbol": "circle-open", "size": 11}},
+        | {"marker": {"symbol": "circle-open", "size": 11, "color": _INK}},
         _pick(results, "diversity", score),
     ]
-    direction = "higher" if LARGER_IS_MORE_DIVERSE[results.diversity_measure] else "lower"
-    title = f"{results.diversity_measure.replace('_', ' ').replace('q ', 'Q ')}: {direction} is more diverse"
+    title = f"{measure_name(results.diversity_measure)} (more diverse \u2192)"
     figure = _figure(traces, title, f"validation {score_name(score)}", _range_of_the_best(results, score))
     figure["layout"]["yaxis"]["tickformat"] = _number_format(score, ".1%")
+    if not LARGER_IS_MORE_DIVERSE[results.diversity_measure]:
+        figure["layout"]["xaxis"]["autorange"] = "reversed"
     return figure
 
 
-def base_accuracy_against_n(results: Results) -> Figure:
-    longest = [rows[-1] for rows in _by_n(results).values()]
-    if results.baseline and longest[-1].n != results.classes:
-        longest.append(results.baseline)
-    trace = _points(longest, "n", "base_accuracy") | {"mode": "lines+markers", "line": {"color": _INK}}
-    figure = _figure([trace | {"showlegend": False}], "meta-classes, N", "mean accuracy of a base learner", None)
-    figure["layout"]["xaxis"] |= {
-        "type": "log",
-        "tickvals": [row.n for row in longest] if len(longest) < 12 else None,
-    }
+def split_of_the_loss(results: Results) -> Figure:
+    """Each bar is an average learner's loss: the part that is left, and the part that diversity removes."""
+    assert results.best
+    pools = pools_of(results)
+    rows = {f"{_pool_name(pool, results)}, L={pool[-1].learners}": pool[-1] for pool in pools}
+    if results.best.is_a_mix:
+        rows["the mix"] = results.best
+    parts = {"combined_loss": ("the ensemble's loss", _INK), "diversity_gain": ("removed by diversity", _GAIN)}
+    traces = [
+        {
+            "type": "bar",
+            "orientation": "h",
+            "name": name,
+            "y": list(rows),
+            "x": [getattr(row, figure) for row in rows.values()],
+            "marker": {"color": colour},
+            "hovertemplate": f"%{{y}}<br>{name}: %{{x:.3f}}<extra></extra>",
+        }
+        for figure, (name, colour) in parts.items()
+    ]
+    figure = _figure(traces, "the average learner's validation log-loss", "", None)
+    legend = figure["layout"]["legend"] | {"traceorder": "normal"}
+    figure["layout"] |= {"barmode": "stack", "height": min(120 + 28 * len(rows), 700), "legend": legend}
+    figure["layout"]["yaxis"] = {"type": "category", "automargin": True}
     return figure
 
 
 def accuracy_against_coverage(results: Results) -> Figure:
     points = [point for point in results.coverage_curve if point.accuracy is not None]
+    lows = [point.accuracy or 0 if point.low is None else point.low for point in points]
     trace = {
         "x": [point.coverage for point in points],
+        "error_y": {
+            "array": [(point.high or point.accuracy or 0) - (point.accuracy or 0) for point in points],
+            "arrayminus": [(point.accuracy or 0) - low for point, low in zip(points, lows, strict=True)],
+            "color": "#b5bdc7",
+            "thickness": 1,
+        },
         "y": [point.accuracy for point in points],
         "customdata": [point.min_probability for point in points],
         "mode": "lines+markers",
@@ -95,9 +145,11 @@ def accuracy_against_coverage(results: Results) -> Figure:
         "showlegend": False,
         "hovertemplate": "at %{customdata}: %{y:.1%} right, of the %{x:.1%} answered<extra></extra>",
     }
-    figure = _figure([trace], "coverage: the share of rows answered", "accuracy of the answered", None)
+    figure = _figure(
+        [trace], "coverage: the share of rows answered", "accuracy of the answered", _range_of_shares(lows)
+    )
     figure["layout"]["height"] = 300
-    figure["layout"]["xaxis"]["tickformat"] = ".0%"
+    figure["layout"]["xaxis"] |= {"tickformat": ".0%", "range": _range_of_shares([point.coverage for point in points])}
     return figure
 
 
@@ -143,17 +195,27 @@ def lead_over_baselines(results: Results) -> Figure:
     return figure
 
 
-def _by_n(results: Results) -> dict[int, list[Candidate]]:
-    pools: dict[int, list[Candidate]] = {}
-    for row in results.candidates:
-        pools.setdefault(row.n, []).append(row)
-    return pools
+def _pool_name(pool: list[Candidate], results: Results) -> str:
+    n = f"N={pool[0].n} (plain)" if pool[0].n == results.classes else f"N={pool[0].n}"
+    return f"{escape(pool[0].name)}, {n}" if results.is_a_race else n  # Plotly reads tags in its text
 
 
-def _colours(results: Results) -> dict[int, str]:
-    ns = list(_by_n(results))
-    shades = sample_colorscale("Viridis", np.linspace(0.1, 0.8, len(ns)).tolist()[::-1])
-    return dict(zip(ns, shades, strict=True)) | {results.classes: _INK}
+def _trace_of_each_pool(results: Results, x: str, y: str) -> list[dict[str, Any]]:
+    """In a study the colour follows N. Of many pools, the legend names evenly spaced ones."""
+    pools = pools_of(results)
+    shades = sample_colorscale("Viridis", np.linspace(0.1, 0.8, len(pools)).tolist()[::-1])
+    traces = []
+    for index, pool in enumerate(pools):
+        colour = qualitative.D3[index % len(qualitative.D3)] if results.is_a_race else shades[index]
+        is_the_baseline = pool[0].n == results.classes and not results.is_a_race
+        style = {
+            "name": _pool_name(pool, results),
+            "showlegend": is_the_baseline or index % math.ceil(len(pools) / _MOST_IN_LEGEND) == 0,
+            "line": {"color": _INK if is_the_baseline else colour, "width": 3 if is_the_baseline else 1.5},
+            "marker": {"color": _INK if is_the_baseline else colour, "size": 7 if len(pool) < 10 else 4},
+        }
+        traces.append(_points(pool, x, y) | style)
+    return traces
 
 
 def _points(rows: list[Candidate], x: str, y: str) -> dict[str, Any]:
@@ -169,9 +231,19 @@ def _points(rows: list[Candidate], x: str, y: str) -> dict[str, Any]:
 
 def _pick(results: Results, x: str, y: str = "accuracy") -> dict[str, Any]:
     assert results.best
+    return _points([results.best], x, y) | _star(results)
+
+
+def _star(results: Results) -> dict[str, Any]:
     marker = {"symbol": "star", "size": 17, "color": _PICK, "line": {"color": "white", "width": 1}}
-    name = "pick" if results.state == "finished" else "leader"
-    return _points([results.best], x, y) | {"name": name, "marker": marker}
+    return {"name": "pick" if results.state == "finished" else "leader", "mode": "markers", "marker": marker}
+
+
+def _range_of_shares(lows: list[float]) -> list[float]:
+    """It ends just past 100%, however little the shares differ."""
+    low = min([*lows, 0.99])
+    margin = 0.04 * (1 - low)
+    return [low - margin, 1 + margin]
 
 
 def _number_format(measure: str, of_a_share: str) -> str:
@@ -182,12 +254,12 @@ def _range_of_the_best(results: Results, score: str = "accuracy") -> list[float]
     """Short codes score far worse than the rest, and would flatten the part that matters."""
     assert results.best
     sign = -1 if score == "log_loss" else 1
-    qualities = [sign * getattr(row, score) for row in results.candidates]
+    qualities = [sign * getattr(row, score) for row in [*results.candidates, results.best]]
     top = max(qualities)
     middle = float(np.median(qualities))
     low = min(max(min(qualities), middle - 4 * (top - middle) - 0.005), sign * getattr(results.best, score))
     margin = 0.06 * (top - low) + 0.001
-    return sorted([sign * (low - margin), sign * (top + margin)])
+    return sorted([sign * (low - margin), sign * min(top + margin, 1 + margin / 4)])
 
 
 def _figure(traces: list[dict[str, Any]], x_title: str, y_title: str, y_range: list[float] | None) -> Figure:
@@ -195,6 +267,7 @@ def _figure(traces: list[dict[str, Any]], x_title: str, y_title: str, y_range: l
     layout = {
         "height": 380,
         "margin": {"l": 10, "r": 10, "t": 24, "b": 10},
+        "legend": {"orientation": "h", "x": 0, "y": 1.02, "yanchor": "bottom", "font": {"size": 11}},
         "font": {"family": "system-ui, sans-serif", "color": _INK},
         "xaxis": axis | {"title": {"text": x_title}},
         "yaxis": axis | {"title": {"text": y_title, "standoff": 12}, "tickformat": ".1%", "range": y_range},

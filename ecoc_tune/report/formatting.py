@@ -5,6 +5,8 @@ from typing import Any
 
 from rich.cells import cell_len
 
+from ecoc_tune.space.keys import Range
+
 Table = tuple[list[str], list[list[str]]]  # the header, and the rows
 
 _SCORE_NAMES = {
@@ -19,12 +21,26 @@ def percent(share: float | None) -> str:
     return "" if share is None else f"{100 * share:.2f}%"
 
 
+def interval(low: float | None, high: float | None) -> str:
+    return "" if low is None else f"{percent(low)} to {percent(high)}"
+
+
+def measure_name(measure: str) -> str:
+    """Returns the name of a measure of diversity."""
+    return measure.replace("_", " ").replace("q ", "Q ")
+
+
 def score_name(score: str) -> str:
     return _SCORE_NAMES.get(score, score)
 
 
 def score_value(value: float | None, score: str) -> str:
     return f"{value:.4f}" if score == "log_loss" and value is not None else percent(value)
+
+
+def choices_text(values: object) -> str:
+    """Returns the values of N or L of a search space."""
+    return f"{values.low} to {values.high}" if isinstance(values, Range) else str(values).replace("'", "")
 
 
 def three_digits(value: object) -> str:
@@ -44,8 +60,10 @@ def recipe_text(keys: dict[str, Any]) -> str:
     length = f"{keys['epochs']} epochs" if "epochs" in keys else f"{keys['steps']:,} steps"
     if "flip" in keys.get("augment", []):
         options += ", with flips"
+    if keys.get("reads", "all") != "all":
+        options += f", on the {keys['reads']} alone"
     if "optimizer" not in keys:  # it is not trained by gradient descent
-        return f"{network}{options}; {length} at a rate of {keys['lr']:.3g}"
+        return f"{network}{options}; {length}" + (f" at a rate of {keys['lr']:.3g}" if "lr" in keys else "")
     return f"{network}{options}; {length} of batch {keys['batch_size']}, {keys['optimizer']} at {keys['lr']:.3g}"
 
 

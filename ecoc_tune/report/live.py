@@ -1,134 +1,122 @@
 """The views of `ecoc-tune ui`, as HTML. The browser asks for its view again every few seconds."""
 
+import re
+import shlex
 from collections.abc import Sequence
 from html import escape
+from typing import NamedTuple
 from urllib.parse import quote
 
-from ecoc_tune.errors import duration, size
+from ecoc_tune.errors import duration
 from ecoc_tune.report import charts, tables
-from ecoc_tune.report.comparison import differing_settings, settings_table
-from ecoc_tune.report.formatting import percent
-from ecoc_tune.report.markup import STYLE, html_chart, html_section, html_table, whole_page
+from ecoc_tune.report.comparison import RunComparison, comparison_table, settings_table
+from ecoc_tune.report.markup import STYLE, Section, html_chart, html_sections, html_table, whole_page
+from ecoc_tune.report.page import repeating
 from ecoc_tune.report.terminal import leaderboard, status_line
 from ecoc_tune.runs.folder import LOG
 from ecoc_tune.runs.listing import RunSummary
-from ecoc_tune.runs.results import Candidate, Results
+from ecoc_tune.runs.results import Results
 from ecoc_tune.runs.snapshot import RunSnapshot
 
 _STYLE = """
-nav { display: flex; gap: 1rem; align-items: baseline; margin-bottom: 1rem; color: #52606d }
-nav a:first-child { font-weight: 700; color: #1f2933; text-decoration: none }
-a { color: #1c62b9 }
-input[type=search] { font: inherit; padding: .3rem .6rem; width: 20rem; margin-left: auto }
+body > nav { display: flex; flex-wrap: wrap; gap: .5rem 1rem; align-items: baseline; margin-bottom: 1rem }
+body > nav a { font-weight: 700; color: #1f2933; text-decoration: none }
+body > nav span { color: #52606d; overflow-wrap: anywhere }
+#filter { font: inherit; padding: .3rem .6rem; width: min(20rem, 100%); margin-left: auto; box-sizing: border-box }
 button { font: inherit; margin-top: 1rem; padding: .3rem .9rem }
 progress { width: 100%; height: 1.1rem }
-#lost { background: #fde8e7; color: #8a1c18; padding: .6rem 1rem }
-.charts { display: grid; grid-template-columns: repeat(auto-fit, minmax(26rem, 1fr)); gap: 0 1.5rem }
+#banner { position: sticky; top: 0; z-index: 2000; background: #fde8e7; color: #8a1c18; padding: .6rem 1rem }
+.charts { display: grid; grid-template-columns: repeat(auto-fit, minmax(min(26rem, 100%), 1fr)); gap: 0 1.5rem }
 .charts section { min-width: 0 }
+.runs td, .runs th { text-align: left }
+.state { padding: .1rem .55rem; border-radius: 1rem; background: #e8ebef }
+.state.finished { background: #dcf2e6; color: #14583a }
+.state.running { background: #dfecfb; color: #164b8f }
+.state.interrupted { background: #fdf0d9; color: #7a4a05 }
+.state.failed, .state.damaged { background: #fde8e7; color: #8a1c18 }
 """
-SCRIPT = """
-const main = document.querySelector("main");
-const filter = document.querySelector("#filter");
-let shown = main.innerHTML;
-
-function applyFilter() {
-  const words = filter ? filter.value.toLowerCase().split(/\\s+/) : [];
-  for (const row of main.querySelectorAll("tr.run"))
-    row.hidden = !words.every(word => row.dataset.words.toLowerCase().includes(word));
-}
-
-function draw() {
-  for (const chart of main.querySelectorAll(".chart")) Plotly.react(chart, JSON.parse(chart.dataset.figure));
-  applyFilter();
-}
-
-// Charts and ticks outlive a refresh, so that nothing flickers or is lost under the user's hand.
-function replaceWith(fresh) {
-  const ticked = [...main.querySelectorAll("input:checked")].map(box => box.value);
-  for (const box of fresh.querySelectorAll("input")) box.checked = ticked.includes(box.value);
-  const drawn = [...main.querySelectorAll(".chart")];
-  const wanted = [...fresh.querySelectorAll(".chart")];
-  if (drawn.length !== wanted.length) drawn.forEach(chart => Plotly.purge(chart));
-  else wanted.forEach((chart, index) => {
-    drawn[index].dataset.figure = chart.dataset.figure;
-    chart.replaceWith(drawn[index]);
-  });
-  main.replaceChildren(...fresh.childNodes);
-  draw();
-}
-
-async function refresh() {
-  try {
-    const page = await (await fetch(location.href)).text();
-    const fresh = new DOMParser().parseFromString(page, "text/html").querySelector("main");
-    if (fresh.innerHTML !== shown) {
-      shown = fresh.innerHTML;
-      replaceWith(fresh);
-    }
-    document.querySelector("#lost").hidden = true;
-  } catch {
-    document.querySelector("#lost").hidden = false;
-  }
-  setTimeout(refresh, 2000);
-}
-
-filter?.addEventListener("input", applyFilter);
-draw();
-setTimeout(refresh, 2000);
-"""
+_TONES = {"failed": "worse", "interrupted": "doubtful"}
+_LOGGED_LINES_SHOWN = 15
 
 
-def framed(place: str, view: str, *, has_filter: bool = False) -> str:
-    search = '<input type="search" id="filter" placeholder="Filter by name, owner or state" aria-label="Filter">'
+class View(NamedTuple):
+    title: str  # of the browser's tab
+    content: str
+    filter_text: str | None = None  # only the list has a filter
+
+
+def framed(place: str, view: View) -> str:
+    search = ""
+    if view.filter_text is not None:
+        search = (
+            f'<input type="search" id="filter" value="{escape(view.filter_text)}" aria-label="Filter" '
+            'autocomplete="off" placeholder="Filter, as in: shoes owner:ann">'
+        )
     return (
         '<!doctype html>\n<html lang="en"><head><meta charset="utf-8">'
         '<meta name="viewport" content="width=device-width, initial-scale=1"><link rel="icon" href="data:,">'
-        f"<title>ecoc-tune</title><style>{STYLE}{_STYLE}</style></head>\n<body>"
-        f'<nav><a href="/">ecoc-tune</a><span>{escape(place)}</span>{search if has_filter else ""}</nav>'
-        '<p id="lost" hidden>The connection to ecoc-tune ui is lost, so this page is out of date. Trying again.</p>'
-        f'<main>{view}</main><script src="/plotly.js"></script><script src="/live.js"></script></body></html>\n'
+        f"<title>{escape(view.title)} &middot; ecoc-tune</title><style>{STYLE}{_STYLE}</style></head>\n<body>"
+        f'<nav><a href="/">ecoc-tune</a><span>{escape(place)}</span>{search}</nav>'
+        '<p id="banner" role="alert" hidden></p>'
+        f'<main>{view.content}</main><script src="/plotly.js"></script><script src="/live.js"></script></body></html>\n'
     )
 
 
-def error_view(message: str) -> str:
-    return f'<header class="worse"><h1>This cannot be shown now.</h1><p>{escape(message)}</p></header>'
+def error_view(message: str) -> View:
+    return View("Cannot be shown", _header("This cannot be shown now.", message, "worse"))
 
 
-def list_view(summaries: Sequence[RunSummary]) -> str:
+def waiting_view(place: str, seconds: float) -> View:
+    return View(
+        "Waiting",
+        _header(f"Still waiting for {place}, after {duration(seconds)}.", "This page keeps trying.", "doubtful"),
+    )
+
+
+def list_view(summaries: Sequence[RunSummary], filter_text: str, command: str) -> View:
+    """`command` is one that would add a run to this list."""
+    matching = [run for run in summaries if all(_matches(run, term) for term in filter_text.casefold().split())]
     if not summaries:
-        return "<header><h1>There are no runs here yet.</h1><p>A search appears as soon as it starts.</p></header>"
-    header, rows = tables.run_table(summaries)
-    lines = ["<tr>" + "".join(f"<th>{escape(title)}</th>" for title in header) + "</tr>"]
-    for name, *cells in rows:
+        content = _header("There are no runs here yet.", "A search appears as soon as it starts. To start one:")
+        return View("Runs", f"{content}<pre>{escape(command)}</pre>", filter_text)
+    if not matching:
+        advice = "A word matches the beginning of any word of a name. owner:NAME and state:STATE match exactly."
+        return View("Runs", _header("No run matches this filter.", advice), filter_text)
+
+    header, rows = tables.run_table(matching)
+    lines = ['<tr id="headings">' + "".join(f"<th>{escape(title)}</th>" for title in header) + "</tr>"]
+    for name, owner, state, *others in rows:
         tick = f'<input type="checkbox" name="run" value="{escape(name)}" aria-label="Compare {escape(name)}">'
-        others = "".join(f"<td>{escape(cell)}</td>" for cell in cells)
+        cells = [
+            f'{tick} <a href="{_path_of(name)}">{escape(name)}</a>',
+            escape(owner),
+            f'<span class="state {escape(state)}">{escape(state)}</span>',
+            *map(escape, others),
+        ]
         lines.append(
-            f'<tr class="run" data-words="{escape(" ".join([name, *cells[:2]]))}">'
-            f'<td>{tick} <a href="{_path_of(name)}">{escape(name)}</a></td>{others}</tr>'
+            f'<tr class="run" id="{_path_of(name)}">' + "".join(f"<td>{cell}</td>" for cell in cells) + "</tr>"
         )
-    table = f'<div class="table"><table class="words">{"".join(lines)}</table></div>'
-    return f'<form action="/compare">{table}<button>Compare the ticked runs</button></form>'
+    table = f'<div class="table"><table class="runs">{"".join(lines)}</table></div>'
+    return View("Runs", f'<form action="/compare">{table}<button>Compare the ticked runs</button></form>', filter_text)
 
 
-def run_view(name: str, run: RunSnapshot, report: str | None, job_page: str | None) -> str:
+def early_view(name: str, state: str, log: str) -> View:
+    """For a search that has no manifest, because it is preparing its data or ended while it did."""
+    if state == "running":
+        header = _header("Preparing the data.", f"{name} has no results yet. This page follows it.")
+    else:
+        header = _header(
+            f"{state.capitalize()} while it prepared the data.", f"The end of {name}'s log says why.", _TONES[state]
+        )
+    last_lines = "\n".join(log.splitlines()[-_LOGGED_LINES_SHOWN:])
+    return View(f"{name} ({state})", header + (f"<pre>{escape(last_lines)}</pre>" if last_lines else ""))
+
+
+def run_view(name: str, run: RunSnapshot, report: str | None, job_page: str | None) -> View:
     """A finished run has a `report`."""
-    facts = [f"<b>{escape(name)}</b>"]
-    if run.manifest.owner:
-        facts.append(f"of {escape(run.manifest.owner)}")
-    if job_page:
-        facts.append(f'<a href="{escape(job_page)}" rel="noreferrer">Its job in the Ray dashboard</a>')
-    return f"<p>{' &middot; '.join(facts)}</p>{report or _as_it_goes(run)}{_downloads(name, run.results)}"
-
-
-def leaders_view(results: Results) -> str:
-    if not results.best:
-        return "<p>No ensemble has been scored yet.</p>"
-    against_l = html_section("Accuracy against L", "", html_chart(charts.accuracy_against_learners(results)))
-    front = html_section(charts.title_of_front(results), "", html_chart(charts.score_against_diversity(results)))
-    leaders = html_section(
-        "Leaders", "These figures are from validation rows.", html_table(tables.leader_table(results))
-    )
-    return f'<div class="charts">{against_l}{front}</div>{leaders}'
+    job = f'<p><a href="{escape(job_page)}" rel="noreferrer">Its job in the Ray dashboard</a></p>' if job_page else ""
+    content = (report or _as_it_goes(name, run)) + html_sections(_downloads(name, run.results))
+    return View(f"{name} ({run.results.state})", job + content)
 
 
 def notebook_view(results: Results) -> str:
@@ -141,48 +129,71 @@ def notebook_view(results: Results) -> str:
     return f'{board}<iframe sandbox="allow-scripts" style="{style}" srcdoc="{escape(chart)}"></iframe>'
 
 
-def side_by_side_view(runs: dict[str, RunSnapshot]) -> str:
-    if len(runs) < 2:
-        return error_view("Tick two or more runs to compare them.")
-    figures = [_figures_of(run) for run in runs.values()]
-    table = ["", *runs], [[title, *(own.get(title, "") for own in figures)] for title in max(figures, key=len)]
-    note = (
-        "Each run's figures are from its own held-out rows. "
-        "For a paired interval on rows that none of them trained on, use ecoc-tune compare."
-    )
-    settings = differing_settings(list(runs.values()))
-    curves = [
-        html_section(escape(name), "", html_chart(charts.accuracy_against_learners(run.results)))
-        for name, run in runs.items()
-        if run.results.best
+def side_by_side_view(comparison: RunComparison, runs: dict[str, RunSnapshot]) -> View:
+    settings = html_table(settings_table(list(runs), comparison.settings), "words") if comparison.settings else ""
+    sections = [
+        Section("Side by side", comparison.sentence, html_table(comparison_table(comparison))),
+        Section("Settings that differ", "" if settings else "None.", settings),
     ]
-    return (
-        html_section("Side by side", note, html_table(table, "words"))
-        + html_section(
-            "Settings that differ",
-            "" if settings else "None.",
-            html_table(settings_table(list(runs), settings), "words"),
-        )
-        + f'<div class="charts">{"".join(curves)}</div>'
-    )
+    curves = [
+        Section(name, "", html_chart(charts.accuracy_against_learners(run.results))) for name, run in runs.items()
+    ]
+    return View(" against ".join(runs), f'{html_sections(sections)}<div class="charts">{html_sections(curves)}</div>')
 
 
-def _as_it_goes(run: RunSnapshot) -> str:
+def _matches(run: RunSummary, term: str) -> bool:
+    fields = {"name": run.name, "owner": run.owner or "", "state": run.state}
+    field, _, value = term.partition(":")
+    if field in fields and ":" in term:
+        return not value or fields[field].casefold() == value
+    return any(re.search(rf"(?<![^\W_]){re.escape(term)}", text.casefold()) for text in fields.values())
+
+
+def _header(headline: str, text: str, tone: str = "") -> str:
+    return f'<header class="{tone}"><h1>{escape(headline)}</h1><p>{escape(text)}</p></header>'
+
+
+def _as_it_goes(name: str, run: RunSnapshot) -> str:
     results = run.results
-    tone = {"failed": "worse", "interrupted": "doubtful"}.get(results.state, "")
+    owner = f" &middot; of {escape(run.manifest.owner)}" if run.manifest.owner else ""
+    subject = f"<p><b>{escape(name)}</b>{owner}</p>"
+    if results.state != "running":
+        return subject + _ending(run) + _leaders(results)
+
     budget = run.manifest.resolved.budget
     limits = [f"{budget.trainings:,} trainings"] + ([duration(budget.time)] if budget.time else [])
-    spent = f"Its budget is {' and '.join(limits)}."
-    most = max(results.trainings + results.trainings_left, 1) if results.state == "running" else budget.trainings
+    most = max(results.trainings + results.trainings_left, 1)
     header = (
-        f'<header class="{tone}"><h1>{escape(status_line(results))}</h1><p>{spent}</p>'
+        f"<header><h1>{escape(status_line(results))}</h1><p>Its budget is {' and '.join(limits)}.</p>"
         f'<progress value="{results.trainings}" max="{most}"></progress></header>'
     )
-    if results.state != "running":
-        return f"{header}<p>The same search resumes it.</p>{leaders_view(results)}"
     lines = [trial.text() for trial in results.in_training] or [_last_logged(run)]
     items = "".join(f"<li>{escape(line)}</li>" for line in lines)
-    return header + leaders_view(results) + html_section("In training", "", f"<ul>{items}</ul>")
+    return subject + header + _leaders(results) + Section("In training", "", f"<ul>{items}</ul>").html()
+
+
+def _ending(run: RunSnapshot) -> str:
+    results = run.results
+    command = run.manifest.command
+    if command.startswith("ecoc-tune search ") and " --out " not in command:
+        command += f" --out {shlex.quote(run.path)}"
+    title = "To resume it"
+    advice = "Every finished learner is kept."
+    if results.state == "failed":
+        title = "To try again"
+        advice = "Unless the cause has passed, the same command will fail again. Mend it first, with --set if need be."
+    return _header(status_line(results), advice, _TONES[results.state]) + repeating(run.manifest, title, command).html()
+
+
+def _leaders(results: Results) -> str:
+    if not results.best:
+        return "<p>No ensemble has been scored yet.</p>"
+    drawn = [
+        Section("Accuracy against L", "", html_chart(charts.accuracy_against_learners(results))),
+        Section(charts.title_of_front(results), "", html_chart(charts.score_against_diversity(results))),
+    ]
+    leaders = Section("Leaders", "These figures are from validation rows.", html_table(tables.leader_table(results)))
+    return f'<div class="charts" id="charts">{html_sections(drawn)}</div>{leaders.html()}'
 
 
 def _last_logged(run: RunSnapshot) -> str:
@@ -191,39 +202,22 @@ def _last_logged(run: RunSnapshot) -> str:
     return lines[-1] if lines else "Nothing yet."
 
 
-def _downloads(name: str, results: Results) -> str:
+def _downloads(name: str, results: Results) -> list[Section]:
     if not results.best:
-        return ""
-
-    def link(candidate: Candidate, text: object) -> str:
-        query = f"n={candidate.n}&amp;learners={candidate.learners}"
-        return f'<a href="{_path_of(name)}/best.yaml?{query}" download="best.yaml">{text}</a>'
-
-    by_n: dict[int, list[str]] = {}
-    for candidate in results.candidates:
-        by_n.setdefault(candidate.n, []).append(link(candidate, candidate.learners))
-    lines = [link(results.best, "best.yaml of the pick" if results.state == "finished" else "best.yaml of the leader")]
-    lines += [f"N={n}, with L = {' '.join(links)}" for n, links in by_n.items()]
-    note = "Each file is a search space that trains that one candidate again."
-    return html_section("Download a candidate", note, "".join(f"<p>{line}</p>" for line in lines))
-
-
-def _figures_of(run: RunSnapshot) -> dict[str, str]:
-    results = run.results
-    figures = {
-        "owner": run.manifest.owner or "",
-        "state": results.state,
-        "learners trained": f"{results.trainings:,}",
-        "training time": duration(results.train_seconds),
-    }
-    if results.advice:
-        figures["advice"] = results.advice.headline.partition(". ")[0].rstrip(".")
-    if best := results.best:
-        figures["leader"] = f"N={best.n}, L={best.learners}"
-        figures["validation accuracy"] = percent(best.accuracy)
-        figures["test accuracy"] = percent(best.test_accuracy)
-        figures["model size"] = size(best.model_bytes)
-    return figures
+        return []
+    path = f"{_path_of(name)}/best.yaml"
+    lines = [
+        f'<a href="{path}" download>The search space of the {"pick" if results.state == "finished" else "leader"}</a>'
+    ]
+    for n in sorted({candidate.n for candidate in results.candidates}):
+        sizes = sorted({candidate.learners for candidate in results.candidates if candidate.n == n})
+        links = [f'<a href="{path}?n={n}&amp;learners={size}" download>{size}</a>' for size in sizes]
+        lines.append(f"N={n}, with L = {' '.join(links)}")
+    note = (
+        "Each file is a search space that trains one candidate again: ecoc-tune search FILE. "
+        "Put the data beside the file first, under the names that it gives."
+    )
+    return [Section("Download a candidate", note, "".join(f"<p>{line}</p>" for line in lines))]
 
 
 def _path_of(name: str) -> str:

@@ -1,7 +1,10 @@
 """The pieces of HTML that the report, the live page and notebooks share. Each escapes the text that it is given."""
 
 import json
+import re
+from collections.abc import Iterable
 from html import escape
+from typing import NamedTuple
 
 from plotly.offline import get_plotlyjs
 
@@ -11,27 +14,35 @@ from ecoc_tune.report.formatting import Table
 STYLE = """
 body { font: 16px/1.5 system-ui, sans-serif; color: #1f2933; max-width: 62rem; margin: 2rem auto; padding: 0 1rem }
 h1 { font-size: 1.45rem; line-height: 1.3; margin: .2rem 0 }
-h2 { font-size: 1.1rem; margin: 2.2rem 0 .2rem }
+h2 { font-size: 1.2rem; margin: 2.4rem 0 .3rem; padding-top: .8rem; border-top: 1px solid #e8ebef }
+h3 { font-size: 1rem; margin: 1.4rem 0 .3rem; overflow-wrap: anywhere }
+a { color: #1c62b9 }
+.contents { display: flex; flex-wrap: wrap; gap: .4rem; margin-top: 1rem; font-size: .85rem }
+.contents a { padding: .15rem .6rem; border: 1px solid #d5dae0; border-radius: 1rem; text-decoration: none }
+.answer { color: #1f2933 }
 header { border-left: 6px solid #8793a1; background: #f5f7f9; padding: 1rem 1.3rem }
 header.better { border-color: #23855a }
 header.doubtful { border-color: #d9820a }
 header.worse { border-color: #d1342f }
 p { margin: .3rem 0; color: #52606d }
-header p, li { overflow-wrap: anywhere }
+h1, p, li { overflow-wrap: break-word }
 summary { cursor: pointer; color: #52606d }
 .table { overflow-x: auto; margin-top: .8rem }
 table { border-collapse: collapse; font-size: .9rem; font-variant-numeric: tabular-nums }
 th, td { padding: .25rem .7rem; border-bottom: 1px solid #e8ebef; text-align: right; white-space: nowrap }
 th:first-child, td:first-child, .words td, .words th { text-align: left }
-.words td { white-space: normal; overflow-wrap: anywhere }
+.words td { white-space: normal }
 pre { background: #f5f7f9; padding: .8rem; font-size: .85rem; white-space: pre-wrap; overflow-wrap: anywhere }
 .gallery { display: flex; flex-wrap: wrap; gap: 12px; }
-.gallery figure { margin: 0; width: 128px; font-size: 12px; overflow-wrap: anywhere; }
-.gallery img { width: 128px; height: 128px; object-fit: contain; }
+.gallery figure { margin: 0; width: 150px; font-size: 12px; overflow-wrap: break-word; white-space: pre-line }
+.gallery img { width: 150px; height: 150px; object-fit: contain; background: #f5f7f9 }
 """
 
 _DRAW = """
 for (const chart of document.querySelectorAll(".chart")) Plotly.newPlot(chart, JSON.parse(chart.dataset.figure));
+// A chart has no width while it is folded away.
+const resize = event => event.target.querySelectorAll(".chart").forEach(chart => Plotly.Plots.resize(chart));
+document.addEventListener("toggle", resize, true);
 """
 
 
@@ -45,8 +56,27 @@ def whole_page(title: str, body: str) -> str:
     )
 
 
-def html_section(title: str, note: str, content: str) -> str:
-    return f"<section><h2>{title}</h2><p>{escape(note)}</p>{content}</section>"
+class Section(NamedTuple):
+    title: str
+    note: str
+    content: str  # HTML
+
+    @property
+    def anchor(self) -> str:
+        return "-".join(re.findall(r"\w+", self.title.lower()))
+
+    def html(self) -> str:
+        note = f"<p>{escape(self.note)}</p>" if self.note else ""
+        return f'<section id="{self.anchor}"><h2>{escape(self.title)}</h2>{note}{self.content}</section>'
+
+
+def html_sections(sections: Iterable[Section]) -> str:
+    return "\n".join(section.html() for section in sections)
+
+
+def html_contents(sections: Iterable[Section]) -> str:
+    links = "".join(f'<a href="#{section.anchor}">{escape(section.title)}</a>' for section in sections)
+    return f'<nav class="contents" aria-label="Sections">{links}</nav>'
 
 
 def html_chart(figure: charts.Figure) -> str:

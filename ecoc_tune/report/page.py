@@ -9,9 +9,10 @@ from pathlib import Path
 from ecoc_tune.errors import InputError, duration, size, some_of
 from ecoc_tune.ownership import Output
 from ecoc_tune.report import charts, tables
+from ecoc_tune.report.answer_sections import answer_sections, definitions
 from ecoc_tune.report.audit import importance_table, overlap_table, suspect_count, suspect_table
-from ecoc_tune.report.formatting import percent, recipe_text
-from ecoc_tune.report.markup import html_chart, html_section, html_table, whole_page
+from ecoc_tune.report.formatting import recipe_text
+from ecoc_tune.report.markup import Section, html_chart, html_contents, html_sections, html_table, whole_page
 from ecoc_tune.report.retraining import retraining_lines
 from ecoc_tune.report.terminal import NO_VERDICT, pick_summary, status_line
 from ecoc_tune.runs.audit import Audit
@@ -25,38 +26,55 @@ _WEAKEST_CLASSES = 10
 
 
 def write_report(
-    manifest: Manifest, results: Results, audit: Audit | None, path: Path, pictures: Sequence[ShownImage] = ()
+    manifest: Manifest,
+    results: Results,
+    audit: Audit | None,
+    path: Path,
+    pictures: Sequence[ShownImage] = (),
+    name: str = "",
 ) -> Path:
-    output = Output(path, rb"<!doctype html>.{0,300}<title>ecoc-tune report</title>")
+    """`name` is the run's."""
+    output = Output(path, rb"<!doctype html>.{0,300}<title>[^<]*ecoc-tune report</title>")
     output.require_replaceable(local_inputs(manifest.given))
+    title = f"{name} \u00b7 ecoc-tune report" if name else "ecoc-tune report"
     try:
-        output.write(whole_page("ecoc-tune report", report_body(manifest, results, audit, pictures)).encode())
+        output.write(whole_page(title, report_body(manifest, results, audit, pictures, name)).encode(errors="replace"))
     except OSError as error:
         raise InputError(f"Cannot write {path} ({error.strerror}). Name another place with --out.") from None
     return path
 
 
-def report_body(manifest: Manifest, results: Results, audit: Audit | None, pictures: Sequence[ShownImage]) -> str:
-    return "\n".join(
-        [
-            _summary(manifest, results),
-            *_since_previous_run(results),
-            _warnings(manifest, results),
-            *_findings(manifest, results, audit),
-            *_pictures(pictures),
-            *_training_loss(results),
-            _cost(results),
-            _repeating(manifest),
-            *_theory(results),
-        ]
-    )
+def report_body(
+    manifest: Manifest, results: Results, audit: Audit | None, pictures: Sequence[ShownImage], name: str
+) -> str:
+    sections = [
+        *_since_previous_run(results),
+        *answer_sections(results),
+        *_baselines(results),
+        _warnings(manifest, results),
+        *_mistakes(manifest, results, audit),
+        *_pictures(pictures),
+        *_answering_when_sure(results),
+        *_recipes(results),
+        *_training_loss(results),
+        _cost(results),
+        repeating(manifest, "To repeat it", manifest.command),
+        *definitions(results),
+    ]
+    return _summary(manifest, results, name) + html_contents(sections) + html_sections(sections)
 
 
-def _summary(manifest: Manifest, results: Results) -> str:
+def _summary(manifest: Manifest, results: Results, name: str) -> str:
     data = manifest.given.data
     source = Path(data.source).name if data.source else "data given in Python"
     label = f"\u201c{data.label}\u201d" if data.label else "the class"
-    subject = f"<p>Predicting {escape(label)} in {escape(source)}: one of {results.classes:,} classes.</p>"
+    facts = [
+        f"<b>{escape(name)}</b>" if name else "",
+        f"of {escape(manifest.owner)}" if manifest.owner else "",
+        f"started {escape(manifest.started[:16].replace('T', ' '))} UTC" if manifest.started else "",
+        f"predicts {escape(label)} in {escape(source)}: one of {results.classes:,} classes",
+    ]
+    subject = f"<p>{' &middot; '.join(filter(None, facts))}</p>"
     if results.state != "finished" or not results.best:
         headline = f"No verdict yet: this search is {results.state}."
         return f"<header>{subject}<h1>{headline}</h1><p>{escape(status_line(results))}</p></header>"
@@ -88,7 +106,7 @@ def _tone(results: Results) -> str:
     return "better" if results.verdict and not is_undecided else ""
 
 
-def _warnings(manifest: Manifest, results: Results) -> str:
+def _warnings(manifest: Manifest, results: Results) -> Section:
     table = manifest.input_format
     notes = []
     if table.unused:
@@ -104,18 +122,18 @@ def _warnings(manifest: Manifest, results: Results) -> str:
     if table.findings:
         columns = html_table(tables.column_table(table), "words")
         content += f"<details><summary>How each column was read</summary>{columns}</details>"
-    return html_section("What was left out, and warnings", "", content)
+    return Section("What was left out, and warnings", "", content)
 
 
-def _since_previous_run(results: Results) -> list[str]:
+def _since_previous_run(results: Results) -> list[Section]:
     if not results.retraining:
         return []
     sentence, *changes = retraining_lines(results.retraining)
     items = "".join(f"<li>{escape(change)}</li>" for change in changes)
-    return [html_section("Against the previous model", sentence, f"<ul>{items}</ul>")]
+    return [Section("Against the previous model", sentence, f"<ul>{items}</ul>")]
 
 
-def _mistakes(manifest: Manifest, results: Results, audit: Audit | None) -> list[str]:
+def _mistakes(manifest: Manifest, results: Results, audit: Audit | None) -> list[Section]:
     """Returns the sections on where the pick goes wrong, from as many held-out rows as are known."""
     part = "test" if results.verdict else "validation"
     per_class = results.per_class
@@ -134,7 +152,7 @@ def _mistakes(manifest: Manifest, results: Results, audit: Audit | None) -> list
             "Precision is how often it is right when it predicts that class."
         )
         weakest = tables.weakest_class_table([row for row in per_class if row.rows], _WEAKEST_CLASSES)
-        sections.append(html_section("The weakest classes", note, html_table(weakest)))
+        sections.append(Section("The weakest classes", note, html_table(weakest)))
     names = manifest.classes
     pairs = [[str(names[true]), str(names[taken]), str(rows)] for true, taken, rows in results.confusions]
     confused = (
@@ -142,114 +160,72 @@ def _mistakes(manifest: Manifest, results: Results, audit: Audit | None) -> list
     )
     if confused[1]:
         note = "These are the commonest mistakes. Two classes that are often taken for each other may be one."
-        sections.append(html_section("Most confused classes", note, html_table(confused, "words")))
+        sections.append(Section("Most confused classes", note, html_table(confused, "words")))
     if not audit:
-        return sections
+        note = "This run has no audit. One finds the rows whose labels are probably wrong, and the columns that matter."
+        command = "<pre>ecoc-tune audit RUN --out suspects.csv</pre>"
+        return (
+            [*sections, Section("Rows that may be mislabelled", note, command)]
+            if results.state == "finished"
+            else sections
+        )
     note = f"{suspect_count(audit)} These are the most suspect, and ecoc-tune audit lists them all."
-    sections.append(html_section("Rows that may be mislabelled", note, html_table(suspect_table(audit), "words")))
+    sections.append(Section("Rows that may be mislabelled", note, html_table(suspect_table(audit), "words")))
     if audit.importance:
         note = "Each column was shuffled among held-out rows. Columns that can stand in for each other all look small."
-        sections.append(
-            html_section("The columns that matter", note, html_table(importance_table(audit, results.score)))
-        )
+        sections.append(Section("The columns that matter", note, html_table(importance_table(audit, results.score))))
     return sections
 
 
-def _findings(manifest: Manifest, results: Results, audit: Audit | None) -> list[str]:
-    sections = []
-    if results.best and results.best.recipe:
-        note = f"A recipe is a network and its hyperparameters. The pick's is: {recipe_text(results.best.recipe)}."
-        content = ""
-        if results.recipes:
-            note += (
-                " Each recipe was judged by one network, on validation rows. "
-                "Scores within about two standard errors of each other may differ only by chance."
-            )
-            content = html_table(tables.recipe_table(results))
-        sections.append(html_section("Recipes", note, content))
-    sections += _mistakes(manifest, results, audit)
-    if results.coverage_curve:
-        note = (
-            "With predict --min-probability P, the model answers only when it is at least that sure, and leaves the "
-            "other rows to a person. These figures are from validation rows, so you may choose P by them."
-        )
-        table = html_table(tables.coverage_table(results.coverage_curve))
-        sections.append(
-            html_section(
-                "Answering only when sure", note, html_chart(charts.accuracy_against_coverage(results)) + table
-            )
-        )
-    if results.verdict:
-        note = (
-            "These figures are from test rows. The plain ensemble has as many networks as the pick (L), each trained "
-            "on all the classes. Where a lead's 95% interval crosses zero, these rows cannot tell the two models "
-            "apart. Log-loss and calibration error judge the probabilities, and lower is better for both."
-        )
-        table = html_table(tables.comparison_table(results))
-        sections.append(html_section("Baselines", note, html_chart(charts.lead_over_baselines(results)) + table))
-    return sections
+def _recipes(results: Results) -> list[Section]:
+    if not results.best or not results.best.recipe or results.is_a_race:  # a race's are among its answers
+        return []
+    note = f"A recipe is a network and its hyperparameters. The pick's is: {recipe_text(results.best.recipe)}."
+    if not results.recipes:
+        return [Section("Recipes", note, "")]
+    note += (
+        " Each recipe was judged by one network, on validation rows. "
+        "Scores within about two standard errors of each other may differ only by chance."
+    )
+    return [Section("Recipes", note, html_table(tables.recipe_table(results)))]
 
 
-def _training_loss(results: Results) -> list[str]:
+def _answering_when_sure(results: Results) -> list[Section]:
+    if not results.coverage_curve:
+        return []
+    note = (
+        "A model may answer only when it is sure enough, and leave the other rows to a person. These figures are from "
+        "validation rows, and the truth may lie anywhere in their intervals. For a threshold with a guarantee, "
+        "use export --precision."
+    )
+    table = html_table(tables.coverage_table(results.coverage_curve))
+    return [Section("Answering only when sure", note, html_chart(charts.accuracy_against_coverage(results)) + table)]
+
+
+def _baselines(results: Results) -> list[Section]:
+    if not results.verdict:
+        return []
+    note = (
+        "These figures are from test rows. Each learner of the plain ensemble is trained on all the classes. "
+        "Where a lead's 95% interval crosses zero, these rows cannot tell the two models apart. "
+        "Log-loss and calibration error judge the probabilities, and lower is better for both."
+    )
+    has_a_rival = any(not row.is_same_as(results.best) for row in results.baselines if results.best)
+    chart = html_chart(charts.lead_over_baselines(results)) if has_a_rival else ""
+    return [Section("Baselines", note, chart + html_table(tables.comparison_table(results)))]
+
+
+def _training_loss(results: Results) -> list[Section]:
     if not results.loss_curves:
         return []
     note = (
         "Each line is one of the pick's networks. A loss that still falls steeply at the end suggests more epochs. "
         "Label smoothing and dropout keep it above zero."
     )
-    return [html_section("Training loss", note, html_chart(charts.loss_against_epoch(results)))]
+    return [Section("Training loss", note, html_chart(charts.loss_against_epoch(results)))]
 
 
-def _theory(results: Results) -> list[str]:
-    best = results.best
-    if not best:
-        return []
-    about_codes = (
-        "An error-correcting output code (ECOC) has L networks. Each is trained on the classes merged into N groups, "
-        "and each has a different grouping. The class that fits their answers best wins, so one network's mistake "
-        "can be outvoted. Every pair of N and L is a candidate. Weak, short codes lie below the chart; double-click "
-        "to see them."
-    )
-    if results.untried_n:
-        about_codes += f" Never tried: N = {some_of(results.untried_n, 12)}."
-    about_diversity = (
-        "Diversity is how differently the networks answer. A candidate is on the Pareto front if no other has both "
-        "a better score and more diversity. The Q statistic is 1 when networks err on the same rows, and 0 when they "
-        "err independently, whatever N is. The paper's disagreement mostly reflects N. The row distance is the fewest "
-        "networks that tell any two classes apart."
-    )
-    shared_errors = (
-        f"<p>More than half of the pick's networks are wrong together on {percent(best.majority_error)} of validation "
-        f"rows. For independent networks that would be {percent(best.majority_error_independent)}, and Hoeffding's "
-        f"bound for those is {percent(best.majority_error_hoeffding)}.</p>"
-    )
-    return [
-        html_section(
-            "The theory: accuracy against L",
-            about_codes,
-            html_chart(charts.accuracy_against_learners(results)) + html_table(tables.leader_table(results)),
-        ),
-        html_section(
-            charts.title_of_front(results),
-            about_diversity,
-            html_chart(charts.score_against_diversity(results))
-            + (
-                ""
-                if results.diversity_measure == "disagreement"
-                else html_chart(charts.accuracy_against_disagreement(results))
-            )
-            + html_table(tables.diversity_table(results))
-            + shared_errors,
-        ),
-        html_section(
-            "Base accuracy against N",
-            "This is how often a single network predicts the right group.",
-            html_chart(charts.base_accuracy_against_n(results)),
-        ),
-    ]
-
-
-def _cost(results: Results) -> str:
+def _cost(results: Results) -> Section:
     rows = [
         ["learners trained", f"{results.trainings:,}"],
         ["their training time, added up", duration(results.train_seconds)],
@@ -258,16 +234,17 @@ def _cost(results: Results) -> str:
     if best := results.best:
         rows.append(["training the pick alone", duration(best.train_seconds)])
         rows.append(["the pick's model folder", size(best.model_bytes)])
-    return html_section("What it cost", status_line(results), html_table((["", ""], rows)))
+    return Section("What it cost", status_line(results), html_table((["", ""], rows)))
 
 
-def _repeating(manifest: Manifest) -> str:
+def repeating(manifest: Manifest, title: str, command: str) -> Section:
     space = manifest.given.model_dump(mode="json", exclude_defaults=True)
-    content = f"<pre>{escape(manifest.command)}</pre><p>Its search space:</p><pre>{escape(format_yaml(space))}</pre>"
-    return html_section("To repeat it", "", content)
+    return Section(
+        title, "", f"<pre>{escape(command)}</pre><p>Its search space:</p><pre>{escape(format_yaml(space))}</pre>"
+    )
 
 
-def _pictures(pictures: Sequence[ShownImage]) -> list[str]:
+def _pictures(pictures: Sequence[ShownImage]) -> list[Section]:
     galleries = []
     for topic, images in itertools.groupby(pictures, lambda image: image.topic):
         figures = "".join(
@@ -277,4 +254,4 @@ def _pictures(pictures: Sequence[ShownImage]) -> list[str]:
         )
         galleries.append(f'<h3>{escape(topic)}</h3><div class="gallery">{figures}</div>')
     note = "This report holds small copies of your images, so share it only as you would share them."
-    return [html_section("Pictures", note, "".join(galleries))] if galleries else []
+    return [Section("Pictures", note, "".join(galleries))] if galleries else []

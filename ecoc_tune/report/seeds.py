@@ -45,7 +45,7 @@ def across_seeds(runs: Sequence[dict[str, Any]], seeds: Sequence[int]) -> dict[s
         return {name: {"mean": statistics.fmean(v), "sd": statistics.stdev(v)} for name, v in columns.items()}
 
     def in_all(key: str, *identity: str) -> list[list[dict[str, Any]]]:
-        found = [{tuple(row[name] for name in identity): row for row in run[key]} for run in runs]
+        found = [{tuple(row.get(name) for name in identity): row for row in run[key]} for run in runs]
         return [[rows[point] for rows in found] for point in found[0] if all(point in rows for rows in found)]
 
     return {
@@ -61,7 +61,7 @@ def across_seeds(runs: Sequence[dict[str, Any]], seeds: Sequence[int]) -> dict[s
         "candidates": [
             {"n": rows[0]["n"], "learners": rows[0]["learners"]}
             | spread(rows, "accuracy", "base_accuracy", "diversity")
-            for rows in in_all("candidates", "n", "learners")
+            for rows in in_all("candidates", "n", "learners", "name")
         ],
     }
 

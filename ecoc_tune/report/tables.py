@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from ecoc_tune.ensemble.statistics import ClassFigures, CoveragePoint
 from ecoc_tune.errors import duration, size
 from ecoc_tune.inputs.input_format import InputFormat
-from ecoc_tune.report.formatting import Table, percent, score_name, score_value, three_digits
+from ecoc_tune.report.formatting import Table, interval, measure_name, percent, score_name, score_value, three_digits
+from ecoc_tune.runs.answers import pools_of
 from ecoc_tune.runs.listing import RunSummary
 from ecoc_tune.runs.results import Candidate, Comparison, Results, Scored
 
@@ -49,24 +50,23 @@ def column_table(table: InputFormat) -> Table:
 
 
 def leader_table(results: Results, most: int = _MOST_ROWS) -> Table:
-    """Lists the pick, and then each N at its largest L."""
+    """Lists the pick, and then each pool at its largest L."""
     best = results.best
     assert best
     score = results.score
-    sign = 1 if score == "log_loss" else -1
-    longest = {candidate.n: candidate for candidate in sorted(results.candidates, key=lambda row: row.learners)}
-    others = [row for row in longest.values() if (row.n, row.learners) != (best.n, best.learners)]
-    others.sort(key=lambda row: (sign * getattr(row, score), -row.n))
+    others = [pool[-1] for pool in pools_of(results) if not pool[-1].is_same_as(best)]
+    others.sort(key=lambda row: (results.loss_of(row), -row.n))
 
     def cells(candidate: Candidate) -> dict[str, str]:
         marks = []
         if candidate is best:
             marks.append("pick" if results.state == "finished" else "leader")
-        if candidate.n == results.classes:
+        if candidate.n == results.classes and not candidate.is_a_mix:
             marks.append("plain")
         row = {
             "": ", ".join(marks),
-            "N": str(candidate.n),
+            **({"recipe": "a mix" if candidate.is_a_mix else candidate.name} if results.is_a_race else {}),
+            "N": "" if candidate.is_a_mix else str(candidate.n),
             "L": str(candidate.learners),
             score_name(score): score_value(getattr(candidate, score), score),
             "standard error": score_value(candidate.standard_error, score),
@@ -75,7 +75,9 @@ def leader_table(results: Results, most: int = _MOST_ROWS) -> Table:
             row["coverage"] = percent(candidate.coverage)
         row["model size"] = size(candidate.model_bytes)
         row["training time"] = duration(candidate.train_seconds)
-        row["diversity"] = three_digits(candidate.diversity)
+        row[measure_name(results.diversity_measure)] = (
+            three_digits(candidate.diversity) if candidate.learners > 1 else ""
+        )
         return row
 
     rows = [cells(candidate) for candidate in [best, *others][:most]]
@@ -108,7 +110,7 @@ def comparison_table(results: Results) -> Table:
         difference, low, high = comparison.formatted(results.score)
         return [f"{difference} ({low}, {high})", comparison.outcome]
 
-    rows = [[*figures(f"pick, N={best.n}", best), "", ""]]
+    rows = [[*figures("pick, a mix" if best.is_a_mix else f"pick, N={best.n}", best), "", ""]]
     rows += [figures(row.name.replace("_", " "), row) + lead(row) for row in results.baselines]
     lead_heading = "pick's lead" if results.score == "accuracy" else f"pick's lead in {score_name(results.score)}"
     header = [
@@ -123,7 +125,7 @@ def comparison_table(results: Results) -> Table:
     return header, rows
 
 
-def diversity_table(results: Results) -> Table:
+def diversity_table(results: Results, best_code: Candidate | None) -> Table:
     headings = {
         "disagreement": "disagreement",
         "code_disagreement": "from the code alone",
@@ -131,7 +133,13 @@ def diversity_table(results: Results) -> Table:
         "double_fault": "double fault",
         "min_row_distance": "least row distance",
     }
-    ensembles = {"pick": results.best, "plain ensemble": results.baseline}
+    ensembles = {"pick": results.best, "best code": best_code, "plain ensemble": results.baseline}
+    if results.best:
+        ensembles = {
+            title: row
+            for title, row in ensembles.items()
+            if title == "pick" or (row and not row.is_same_as(results.best))
+        }
     rows = [
         [title, *(three_digits(getattr(candidate, measure)) for measure in headings)]
         for title, candidate in ensembles.items()
@@ -147,8 +155,16 @@ def weakest_class_table(per_class: list[ClassFigures], most: int | None = None) 
 
 
 def coverage_table(curve: list[CoveragePoint]) -> Table:
-    rows = [[f"{point.min_probability:g}", percent(point.coverage), percent(point.accuracy)] for point in curve]
-    return ["--min-probability", "rows answered", "accuracy on those"], rows
+    rows = [
+        [
+            f"{point.min_probability:g}",
+            percent(point.coverage),
+            percent(point.accuracy),
+            interval(point.low, point.high),
+        ]
+        for point in curve
+    ]
+    return ["--min-probability", "rows answered", "accuracy on those", "95% interval"], rows
 
 
 def run_table(summaries: Sequence[RunSummary]) -> Table:
@@ -158,6 +174,8 @@ def run_table(summaries: Sequence[RunSummary]) -> Table:
         if progress and run.budget and run.state != "finished":
             progress += f" of at most {max(run.budget, run.trainings or 0):,}"
         leader = f"N={run.n}, L={run.learners}" if run.n and run.state != "damaged" else ""
+        if leader and run.members > 1:
+            leader = f"a mix of {run.members}, L={run.learners}"
         accuracy = percent(run.accuracy) if leader else ""
         started = str(run.started or "")[:16].replace("T", " ")
         rows.append([run.name, str(run.owner or ""), run.state, run.activity or progress, leader, accuracy, started])

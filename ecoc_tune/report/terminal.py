@@ -9,12 +9,13 @@ from ecoc_tune.encoders.image_networks import is_on_the_hub
 from ecoc_tune.errors import counted, duration, size, some_of
 from ecoc_tune.inputs.splits import Splits
 from ecoc_tune.learners.recipe import training_keys
-from ecoc_tune.report.formatting import aligned, percent, recipe_text, score_name, score_value
+from ecoc_tune.report.answers import member_table, what_diversity_bought, which_n_and_l
+from ecoc_tune.report.formatting import aligned, choices_text, percent, recipe_text, score_name, score_value
 from ecoc_tune.report.retraining import retraining_lines
 from ecoc_tune.report.tables import comparison_table, leader_table, recipe_table
+from ecoc_tune.runs.answers import answers_of
 from ecoc_tune.runs.folder import Manifest
 from ecoc_tune.runs.results import Results
-from ecoc_tune.space.keys import Range
 from ecoc_tune.space.ranges import TrainingRanges
 
 NO_VERDICT = "There is no verdict against a plain ensemble, because no test rows were kept back."
@@ -51,6 +52,8 @@ def overview(manifest: Manifest, splits: Splits) -> str:
 
     if isinstance(space.training, TrainingRanges):
         lines.append(f"Recipes: searched within {space.training.model_dump_json()}")
+    elif manifest.makes_a_mix and manifest.portfolio:
+        lines.append(f"Entries of the race: {', '.join(manifest.portfolio)}")
     else:
         title = "Recipe to try" if manifest.portfolio else "Network"
         lines += [f"{title}: {recipe_text(training_keys([recipe]))}" for recipe in manifest.recipes]
@@ -60,9 +63,8 @@ def overview(manifest: Manifest, splits: Splits) -> str:
         limits.append(f"{space.budget.trainings:,} trainings")
     if space.budget.time:
         limits.append(duration(space.budget.time))
-    lines.append(
-        f"Space: N {_choices(space.grid.n)}, L {_choices(space.grid.learners)}; a budget of {' and '.join(limits)}"
-    )
+    points = f"N {choices_text(space.grid.n)}, L {choices_text(space.grid.learners)}"
+    lines.append(f"Space: {points}; a budget of {' and '.join(limits)}")
     return "\n".join(lines)
 
 
@@ -72,6 +74,8 @@ def status_line(results: Results) -> str:
         return f"{results.state.capitalize()}: {str(results.ended_because).rstrip('.')}. {done}."
     if not results.trainings_left:
         return f"Running: {done}. Stage: {results.stage}."
+    if results.stage == "race" and results.is_a_race:  # it cannot know how far it will go
+        return f"Running: {done}, at least {results.trainings_left} to go. Stage: {results.stage}."
     time_left = "" if results.seconds_left is None else f" (about {duration(results.seconds_left)})"
     return f"Running: {done}, at most {results.trainings_left} to go{time_left}. Stage: {results.stage}."
 
@@ -81,7 +85,9 @@ def pick_summary(results: Results) -> list[str]:
     best = results.best
     assert best
     networks = f"{counted(best.learners, 'learner')} in {size(best.model_bytes)}"
-    if best.n == results.classes:
+    if best.is_a_mix:
+        sentences = [f"The pick is a weighted mix of {len(best.members)} ensembles: {networks}."]
+    elif best.n == results.classes:
         sentences = [f"The pick is a plain ensemble: {networks}, each trained on all the classes."]
     else:
         sentences = [f"The pick is a code: {networks}, each trained on the classes merged into {best.n} groups."]
@@ -128,11 +134,10 @@ def leaderboard(results: Results) -> str:
     if results.folds > 1:
         validation_rows += f" in {results.folds} folds"
     if results.best:
+        blocks += _answers(results)
         heading = f"The best of {counted(len(results.candidates), 'candidate')}, on {validation_rows}:"
         blocks.append(f"{heading}\n{aligned(leader_table(results))}")
-        if results.untried_n and results.state == "finished":
-            blocks[-1] += f"\nNever tried: N = {some_of(results.untried_n, 12)}."
-    if results.recipes and results.stage not in ("timing", "recipes"):
+    if results.recipes and results.stage not in ("timing", "race") and not results.is_a_race:
         heading = f"{counted(len(results.recipes), 'recipe')}, each judged by one network on {validation_rows}:"
         blocks.append(f"{heading}\n{aligned(recipe_table(results, _RECIPES_SHOWN))}")
         if results.best and results.best.recipe:
@@ -157,6 +162,15 @@ def student_board(figures: dict[str, Any]) -> str:
     return f"{aligned((header, rows))}\n{figures['sentence']}"
 
 
+def _answers(results: Results) -> list[str]:
+    assert results.best
+    answers = answers_of(results)
+    which = " ".join(["Which N and L?", *which_n_and_l(results, answers)])
+    if results.best.is_a_mix:
+        which += f"\n{aligned(member_table(results, with_recipes=False))}"
+    return [which, " ".join(["What did diversity buy?", *what_diversity_bought(results, answers)])]
+
+
 def _conclusion(results: Results) -> list[str]:
     advice = results.advice
     if results.verdict:
@@ -167,7 +181,3 @@ def _conclusion(results: Results) -> list[str]:
     if advice and not advice.cautions:
         lines.append(advice.next_step)
     return lines
-
-
-def _choices(values: object) -> str:
-    return f"{values.low} to {values.high}" if isinstance(values, Range) else str(values).replace("'", "")

@@ -31,7 +31,7 @@ _FILE_NAME = re.compile(
 
 
 @dataclass(frozen=True)
-class Entry:
+class BankedLearner:
     outputs_file: Path
     column: np.ndarray
     seconds: float
@@ -47,7 +47,7 @@ class Bank:
     def __init__(self, folder: Path, rotation: Sequence[str] = ()) -> None:
         """`rotation` is the manifest's, which the oldest file names need."""
         self._folder = folder
-        self.entries: dict[Learner, Entry] = {}
+        self.entries: dict[Learner, BankedLearner] = {}
         self.failures: dict[Learner, Failed] = {}
         self.damaged: dict[Path, Learner] = {}
         for file in sorted(folder.glob("*/*")):
@@ -77,7 +77,7 @@ class Bank:
     def __contains__(self, learner: Learner) -> bool:
         return learner in self.entries
 
-    def __getitem__(self, learner: Learner) -> Entry:
+    def __getitem__(self, learner: Learner) -> BankedLearner:
         if learner not in self.entries:
             raise InputError(
                 f"Learner {learner.index + 1} of {learner.pool} is missing or damaged in {self._folder}. "
@@ -204,7 +204,7 @@ def _remove(outputs_file: Path) -> None:
     _weights_file(outputs_file).unlink(missing_ok=True)
 
 
-def _read_entry(file: Path) -> Entry:
+def _read_entry(file: Path) -> BankedLearner:
     # Opening a safetensors file checks its length against its header.
     if _weights_file(file).exists():
         with safe_open(_weights_file(file), "numpy"):
@@ -212,4 +212,6 @@ def _read_entry(file: Path) -> Entry:
     with safe_open(file, "numpy") as tensors:
         facts = tensors.metadata()
         column = tensors.get_tensor("column")
-    return Entry(file, column, float(facts["seconds"]), int(facts["model_bytes"]), facts["purpose"] == "compare")
+    return BankedLearner(
+        file, column, float(facts["seconds"]), int(facts["model_bytes"]), facts["purpose"] == "compare"
+    )

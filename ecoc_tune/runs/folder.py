@@ -16,6 +16,7 @@ from ecoc_tune.errors import InputError, OtherRunError, is_disk_full
 from ecoc_tune.files import DamagedError, Json, read_json, read_tensors, tensor_bytes, write_json, write_whole
 from ecoc_tune.inputs.input_format import InputFormat, Label
 from ecoc_tune.inputs.splits import Splits
+from ecoc_tune.learners.entry import Entry
 from ecoc_tune.learners.families import AnyRecipe
 from ecoc_tune.learners.recipe import Recipe, blocks_read
 from ecoc_tune.ownership import begins_with, not_ours, read_beginning, require_folder_or_nothing
@@ -24,7 +25,6 @@ from ecoc_tune.runs.results import Results
 from ecoc_tune.space.keys import SearchSpace
 from ecoc_tune.space.loading import user_networks
 from ecoc_tune.space.ranges import TrainingRanges
-from ecoc_tune.space.training import RecipeKeys
 from ecoc_tune.upgrades.formats import knew_images_by_name, upgraded_manifest
 
 log = logging.getLogger(__name__)
@@ -48,7 +48,7 @@ _BEGINNINGS = {
     LOG: rb"\Z|[\d: -]{20}" + re.escape(PREPARING.encode()),
     LOCK: rb"\Z",
 }
-_SUBFOLDERS = ("bank", "shared", "audit", "students")
+_SUBFOLDERS = ("bank", "shared", "audit", "students", "all-rows")
 _NAME_IN_A_SUBFOLDER = re.compile(
     r"(bank/[\w-]+/\.?\d{4}-\w|shared/\.?(spare|trunk|features|pictures)-[0-9a-f]{8})[\w.-]*"
 )
@@ -75,7 +75,7 @@ class Manifest(BaseModel):
     encoders: list[AnyEncoder] = []
     encoder_bytes: dict[str, int] = {}  # of each in an export, by its name
     default_network: str  # for keys that name none
-    portfolio: dict[str, RecipeKeys] = {}  # the default recipes, where the user named none
+    portfolio: dict[str, Entry] = {}  # the default recipes, where the user named none
     grouped_by: list[str] = []  # what keeps related rows together
     leaking_columns: list[str] = []  # those that give the label away
     usual_learners: int | None = None  # the largest L, before the user's budget raised it
@@ -87,6 +87,10 @@ class Manifest(BaseModel):
         return bool(self.portfolio) or isinstance(self.given.training, TrainingRanges)
 
     @property
+    def makes_a_mix(self) -> bool:
+        return self.resolved.mix is True
+
+    @property
     def folds(self) -> int:
         return self.resolved.data.folds or 1
 
@@ -95,7 +99,7 @@ class Manifest(BaseModel):
         return tuple(recipe.name for recipe in self.recipes)
 
     def user_networks(self) -> list[str]:
-        return user_networks([*self.recipes, *self.given.training.members()])
+        return user_networks([*self.recipes, *self.given.recipe_keys()])
 
     def column_kinds(self) -> dict[str, str]:
         return {name: finding.kind for name, finding in self.input_format.findings.items()}

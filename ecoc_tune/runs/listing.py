@@ -1,6 +1,7 @@
 """The runs of a folder or of an `s3://` prefix, a line for each. The run folders are all that is read."""
 
 import os
+import shlex
 from abc import ABC, abstractmethod
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -34,6 +35,7 @@ class RunSummary(BaseModel):
     accuracy: float | None = None
     n: int | None = None
     learners: int | None = None
+    members: int = 1
     started: str | None = None
     activity: str | None = None  # the latest line of its log, until it has trained a learner
 
@@ -57,6 +59,17 @@ class RunStore(ABC):
 
     @abstractmethod
     def snapshot(self, name: str) -> RunSnapshot: ...
+
+    def command_to_add_a_run(self) -> str:
+        return f"ecoc-tune search DATA --label COLUMN --out {shlex.quote(self.place.rstrip('/'))}/NAME"
+
+    def whole_snapshot(self, name: str) -> RunSnapshot:
+        """Returns one whose learners can be read too."""
+        return self.snapshot(name)
+
+    def log_before_a_manifest(self, name: str) -> str:
+        """Returns what is known of a search that has not got as far as its manifest."""
+        return (self.read(name, LOG) or b"").decode(errors="replace")
 
     def page_of_job(self, run: RunSnapshot) -> str | None:
         return None
@@ -85,6 +98,7 @@ class RunStore(ABC):
             figures["budget"] = manifest.get("resolved", {}).get("budget", {}).get("trainings")
             results = _beginning_of(results_json)
             figures |= {key: (results["best"] or {}).get(key) for key in ("accuracy", "n", "learners")}
+            figures["members"] = len((results["best"] or {}).get("members", [])) or 1
             is_abandoned = results["state"] == "running" and not self.is_alive(name)
             if is_abandoned and self.read(name, RESULTS) != results_json:  # it ended just now
                 return self.summary(name)
@@ -111,7 +125,7 @@ class FolderRunStore(RunStore):
             raise InputError(f"{folder} is one run. Give the folder that holds it, or use `ecoc-tune show`.")
 
     def names(self) -> list[str]:
-        if not self._path.exists() and self.place == "runs":  # no search has been run here yet
+        if not self._path.exists() and self._path == Path("runs"):  # no search has been run here yet
             return []
         if not self._path.is_dir():
             raise InputError(f"{self.place} is not a folder.")

@@ -11,9 +11,8 @@ import numpy as np
 from PIL import Image
 
 from ecoc_tune.files import tensor_bytes, write_whole
-from ecoc_tune.inputs.blocks import PixelLayout
 
-_SIDE = 128
+SIDE = 160
 
 
 @dataclass(frozen=True)
@@ -23,12 +22,14 @@ class ShownImage:
     jpeg: bytes
 
 
-def shown_image(topic: str, caption: str, pixels: np.ndarray, layout: PixelLayout) -> ShownImage:
-    black, white = layout.black_and_white or (pixels.min(), pixels.max())
+def shown_image(
+    topic: str, caption: str, pixels: np.ndarray, black_and_white: tuple[list[float], list[float]] | None
+) -> ShownImage:
+    black, white = black_and_white or (pixels.min(), pixels.max())
     levels = (pixels - np.array(black)) / np.maximum(np.subtract(white, black), 1e-9)
     channels = levels[..., :3] if levels.shape[2] >= 3 else levels[..., 0]
     image = Image.fromarray((255 * channels.clip(0, 1)).round().astype(np.uint8))
-    image.thumbnail((_SIDE, _SIDE))
+    image.thumbnail((SIDE, SIDE))
     image.save(content := io.BytesIO(), "JPEG", quality=90)
     return ShownImage(topic, caption, content.getvalue())
 

@@ -42,7 +42,21 @@ class Scored(Record):
     test_calibration_error: float | None = None
 
 
+class ScoredMember(Record):
+    """One ensemble of a mix."""
+
+    name: str  # of its recipe, as the search shows it
+    recipe: dict[str, Any]  # as `training` keys
+    recipe_names: str
+    n: int
+    learners: int
+    weight: float
+    accuracy: float  # its own, on validation rows
+
+
 class Candidate(Scored):
+    """For a mix, `n`, `name` and the recipe are those of the heaviest member, and `learners` counts them all."""
+
     base_accuracy: float
     disagreement: float
     code_disagreement: float
@@ -58,8 +72,22 @@ class Candidate(Scored):
     model_bytes: int
     smoothed_score: float = 0.0
     pareto: bool = False
-    recipe_names: str = ""  # joined by "+" for a mix
+    # The log-loss, split. Runs of earlier releases lack these three.
+    mean_learner_loss: float | None = None
+    diversity_gain: float | None = None
+    combined_loss: float | None = None
+    name: str = ""  # of its recipe, as the search shows it
+    recipe_names: str = ""  # their hashes, joined by "+" where recipes take turns
     recipe: dict[str, Any] | None = None  # as `training` keys, for the pick and its baseline
+    members: list[ScoredMember] = []  # of the pick
+
+    @property
+    def is_a_mix(self) -> bool:
+        return len(self.members) > 1
+
+    def is_same_as(self, other: "Candidate") -> bool:
+        identities = [(row.recipe_names, row.n, row.learners, row.is_a_mix) for row in (self, other)]
+        return identities[0] == identities[1]
 
 
 class TriedRecipe(Record):
@@ -80,7 +108,7 @@ class Comparison(Difference, Scored):
     def is_same_as(self, pick: Candidate) -> bool:
         """These baselines are drawn from the searched pools, so one may be the very ensemble that was picked."""
         is_searched = self.name in ("plain_ensemble", "single_network", "binary_ecoc")
-        return is_searched and (self.n, self.learners) == (pick.n, pick.learners)
+        return is_searched and not pick.is_a_mix and (self.n, self.learners) == (pick.n, pick.learners)
 
 
 class Advice(Record):
@@ -142,6 +170,14 @@ class Retraining(BaseModel):
     sentence: str = ""
 
 
+class FirstModel(BaseModel):
+    """The cheapest entry of the race."""
+
+    name: str
+    accuracy: float  # on validation rows
+    seconds: float  # on the clock, until it could be exported
+
+
 class Failure(BaseModel):
     pool: str
     learner: int  # counted from 0, as in the bank
@@ -158,7 +194,10 @@ class Ledger(BaseModel):
     # Set once the search proper is over, so that running it again, or with another combiner, trains nothing.
     ended_because: str | None = None
     lengths: dict[int, int] = {}  # of each N's pool, at that end
-    rotation: tuple[str, ...] = ()  # the recipes on which the pools grow
+    rotation: tuple[str, ...] = ()  # the recipes on which a study's pools grow
+    raced: list[tuple[str, int, int]] = []  # the recipes, N and L of each pool that the race has planned
+    baseline_learners: int | None = None  # of a mix's plain ensemble
+    first_model: FirstModel | None = None
     folds: int | None = None  # how many are in use, where a time budget decided that
     refit_note: str | None = None
     latencies: dict[str, list[float]] = {}  # by recipe; kept, since timing again could change the pick
@@ -192,6 +231,9 @@ class Results(Record):
     encoders: list[str] = []  # the pretrained ones that the pick uses
     worst_mistakes: list[tuple[int, int, int]] = []  # of images: each row, its class and the predicted one
     untried_n: list[int] = []
+    is_a_race: bool = False  # whether its candidates are of several recipes, and may be mixed
+    first_model: FirstModel | None = None
+    gain_from_codes: float | None = None  # the share of the mix's validation loss that its codes remove
     notes: list[str] = []
     advice: Advice | None = None
     is_weighted: bool = False  # whether the scores count each row by `data.weight`
@@ -212,6 +254,9 @@ class Results(Record):
         del shown["ledger"]
         shown.pop("worst_mistakes", None)
         shown["encoders"] = self.encoders
+        if self.best and not self.best.members:  # earlier releases had one ensemble, and did not list it
+            of_member = {name: shown["best"].get(name) for name in ScoredMember.model_fields}
+            shown["best"]["members"] = [of_member | {"weight": 1.0}]
         if self.verdict:
             shown["best"].setdefault("test_accuracy_returning", None)
         if self.verdict and shown["baseline"]:
@@ -219,6 +264,18 @@ class Results(Record):
             shown["baseline"] |= {name: value for name, value in plain.items() if name in Scored.model_fields}
             shown["verdict"] |= {name: plain[name] for name in Difference.model_fields}
         return shown
+
+    def loss_of(self, candidate: Scored) -> float:
+        """Returns its validation score as something to minimise."""
+        value = getattr(candidate, self.score)
+        return value if self.score == "log_loss" else 1 - value
+
+    def top(self, count: int) -> list[Candidate]:
+        """Returns the pick, and then the other candidates by their validation score. A tie goes to the smaller."""
+        best = self.best
+        assert best
+        others = [candidate for candidate in self.candidates if not candidate.is_same_as(best)]
+        return [best, *sorted(others, key=lambda candidate: (self.loss_of(candidate), candidate.model_bytes))][:count]
 
     @property
     def baselines(self) -> list[Comparison]:

@@ -21,6 +21,10 @@ class RunSnapshot:
         folder = _pulled(path, with_bank=False) if is_remote(path) else RunFolder(Path(path).expanduser().absolute())
         return RunSnapshot(path, folder, folder.manifest(), folder.results())
 
+    @property
+    def name(self) -> str:
+        return self.path.rstrip("/").rpartition("/")[2] if is_remote(self.path) else self.folder.path.resolve().name
+
     def folder_with_bank(self) -> RunFolder:
         folder = _pulled(self.path, with_bank=True) if is_remote(self.path) else self.folder
         if folder.manifest().run_id != self.manifest.run_id:
@@ -31,19 +35,22 @@ class RunSnapshot:
         return self.manifest.column_kinds()
 
     def candidate(self, n: int | None, learners: int | None) -> Candidate:
-        """Returns the pick, or the candidate with this N and L."""
+        """Returns the pick, or the candidate with this N and L. Of several recipes, it is the one that scores best."""
         best = self.results.best
         if best is None:
             raise InputError(f"{self.path} has no complete ensemble yet; it is {self.results.state}.")
+        if n is None and learners is None:
+            return best
         n = n or best.n
-        by_size = {candidate.learners: candidate for candidate in self.results.candidates if candidate.n == n}
-        if not by_size:
+        of_n = [candidate for candidate in self.results.candidates if candidate.n == n]
+        if not of_n:
             scored = sorted({candidate.n for candidate in self.results.candidates})
             raise InputError(f"N={n} was not scored in this run. Choose from {scored}.")
-        learners = learners or (best.learners if n == best.n else max(by_size))
-        if learners not in by_size:
-            raise InputError(f"L={learners} was not scored for N={n}. Choose from {list(by_size)}.")
-        return by_size[learners]
+        sizes = sorted({candidate.learners for candidate in of_n})
+        learners = learners or (best.learners if n == best.n and not best.is_a_mix else sizes[-1])
+        if learners not in sizes:
+            raise InputError(f"L={learners} was not scored for N={n}. Choose from {sizes}.")
+        return min((candidate for candidate in of_n if candidate.learners == learners), key=self.results.loss_of)
 
 
 def _pulled(address: str, *, with_bank: bool) -> RunFolder:

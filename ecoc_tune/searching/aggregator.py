@@ -1,6 +1,6 @@
 """Scores every ensemble that the bank allows, on validation rows."""
 
-import math
+import functools
 from collections import defaultdict
 from collections.abc import Iterable
 
@@ -9,9 +9,10 @@ import numpy as np
 from ecoc_tune.ensemble.calibration import losses_and_confidence
 from ecoc_tune.ensemble.codes import RowDistances
 from ecoc_tune.ensemble.combiners import decide
+from ecoc_tune.ensemble.decomposition import Decomposition
 from ecoc_tune.ensemble.diversity import Diversity
 from ecoc_tune.ensemble.pools import Ensemble, Pool
-from ecoc_tune.ensemble.statistics import prediction_scores, row_weights
+from ecoc_tune.ensemble.statistics import prediction_scores
 from ecoc_tune.runs.bank import Bank
 from ecoc_tune.runs.folder import Manifest
 from ecoc_tune.runs.results import Candidate
@@ -32,12 +33,19 @@ class RunningTotals:
         self._validation = validation
         self._pool = pool
         self._combination = validation.combination(Ensemble(pool, 0))
+        self._log_likelihoods = self._combination
+        if validation.combiner != "log_likelihood":
+            self._log_likelihoods = validation.combination(Ensemble(pool, 0), "log_likelihood")
+        output_of = functools.partial(validation.output, pool)
+        self._decomposition = Decomposition(output_of, validation.labels, validation.weights)
         self._diversity = Diversity(validation.labels, validation.n_classes)
         self._row_distances = RowDistances(validation.n_classes)
 
     def add_next_learner(self) -> None:
         output = self._validation.output(self._pool, self.learners)
         self._combination.add(output)
+        if self._log_likelihoods is not self._combination:
+            self._log_likelihoods.add(output)
         self._diversity.add(output.column, output.predicted)
         self._row_distances.add(output.column)
         self.learners += 1
@@ -45,22 +53,25 @@ class RunningTotals:
     def figures(self) -> dict[str, float]:
         validation = self._validation
         labels = validation.labels
-        scores, _ = validation.with_biases(self._combination.class_scores())
+        class_scores = self._combination.class_scores()
+        scores, _ = validation.with_biases(class_scores)
         predicted = scores.classes_at(decide(validation.combiner, scores.values, self.learners))
         figures = prediction_scores(predicted, labels, validation.n_classes, validation.weights)
         figures |= self._diversity.measures()
-        weights = row_weights(labels, validation.score, validation.weights)
+        is_the_same = self._log_likelihoods is self._combination
+        log_likelihoods = class_scores if is_the_same else self._log_likelihoods.class_scores()
+        figures |= self._decomposition.figures(log_likelihoods, self.learners)
+
         if validation.score == "log_loss":
             losses, _ = losses_and_confidence(scores, validation.row_temperatures(scores))
-            figures["log_loss"] = float(np.average(losses, weights=weights))
+            figures["log_loss"] = float(np.average(losses, weights=validation.weights))
         else:
             losses = (predicted != labels).astype(float)
-        deviation = float((weights * (losses - np.average(losses, weights=weights))).std())
         return figures | {
             "n": self._pool.n,
             "learners": self.learners,
             "min_row_distance": self._row_distances.least,
-            "standard_error": deviation / math.sqrt(len(labels)),
+            "standard_error": validation.standard_error(losses),
         }
 
 

@@ -10,22 +10,17 @@ from ecoc_tune.runs.bank import Bank
 from ecoc_tune.runs.folder import Manifest
 
 
-def plain_ensemble_of(pick: Ensemble, n_classes: int) -> Ensemble:
-    return Ensemble(Pool("plain", n_classes, recipes=pick.pool.recipes), pick.size)
-
-
-def baselines_of(pick: Ensemble, manifest: Manifest) -> dict[str, Ensemble]:
-    """Returns them by name. Their networks have the pick's recipe, so each is tuned as hard as the pick."""
+def baselines_of(plain: Ensemble, manifest: Manifest) -> dict[str, Ensemble]:
+    """Returns them by name. All have the recipe of the `plain` ensemble, so each is tuned as hard as the pick."""
     n_classes = len(manifest.classes)
-    recipes = pick.pool.recipes
-    plain = plain_ensemble_of(pick, n_classes)
+    recipes = plain.pool.recipes
     baselines = {"plain_ensemble": plain, "single_network": Ensemble(plain.pool, 1)}
     for name in manifest.resolved.compare:
         if name == "binary_ecoc":
             pool = Pool.of(2, n_classes, manifest.resolved.grid.code, recipes)
         else:
             pool = Pool(name, n_classes, recipes=recipes)
-        baselines[name] = Ensemble(pool, 1 if name in CLASSIC_MODELS else pick.size)
+        baselines[name] = Ensemble(pool, 1 if name in CLASSIC_MODELS else plain.size)
     return baselines
 
 

@@ -15,7 +15,7 @@ from ecoc_tune.runs.bank import Bank
 from ecoc_tune.searching.forecast import Allowance, Ending
 from ecoc_tune.searching.grid import POOLS_TO_TRY, Grid
 from ecoc_tune.searching.pace import Pace
-from ecoc_tune.searching.screening import MOST_VARIED_RECIPES, RecipeSpace, finalist_count
+from ecoc_tune.searching.recipe_space import MOST_VARIED_RECIPES, RecipeSpace
 from ecoc_tune.space.keys import Budget, SearchSpace
 
 MOST_DEFAULT_LEARNERS = 100  # the L that a large budget can grow to
@@ -34,19 +34,22 @@ class SearchCosts:
     refit: bool
     trains_whole_grid: bool
     recipe_space: RecipeSpace | None
+    makes_a_mix: bool = False
 
     @staticmethod
     def of(space: SearchSpace, grid: Grid, folds: int, recipe_space: RecipeSpace | None) -> "SearchCosts":
-        return SearchCosts(grid, folds, space.refit is not False, space.strategy == "grid", recipe_space)
+        return SearchCosts(
+            grid, folds, space.refit is not False, space.strategy == "grid", recipe_space, space.makes_a_mix
+        )
 
     def of_refit(self, learners: int) -> int:
         """Returns the cost of training the pick and its baseline again on all the rows."""
-        return min(self.grid.pools, 2) * learners if self.refit else 0
+        return (2 if self.makes_a_mix else min(self.grid.pools, 2)) * learners if self.refit else 0
 
     def of_recipes(self, count: int) -> int:
-        """Returns the cost of a first learner for each recipe, and of a second for the finalists."""
+        """Returns the cost of a first learner for each recipe."""
         networks_in_a_recipe = self.recipe_space.most_networks if self.recipe_space else 0
-        return (count + finalist_count(count)) * networks_in_a_recipe * self.folds
+        return count * networks_in_a_recipe * self.folds
 
     def of_one_candidate(self) -> int:
         return self.grid.least_cost * self.folds
@@ -76,7 +79,7 @@ class SearchCosts:
         recipes = 0
         if self.recipe_space:
             recipes = self.recipe_space.size + (MOST_VARIED_RECIPES if self.varies_presets else 0)
-        pools = self.grid.whole_cost * self.folds
+        pools = trainings if self.makes_a_mix else self.grid.whole_cost * self.folds
         return min(trainings, self.of_recipes(recipes) + pools + self.of_refit(self.grid.most_learners))
 
     def folds_within(self, trainings: float) -> int:
@@ -160,6 +163,8 @@ class SearchBudget:
         if not self.is_set_by_user or count > MOST_VARIED_RECIPES:
             return False
         limit = min(self.trainings, self._user_limit(None))
+        if self.costs.makes_a_mix:  # the other share is left for the race to make use of them
+            return self._bank.searched() + self.costs.folds <= _RECIPES_SHARE * limit
         surplus = limit - self.costs.of_default_search(self._usual_learners)
         presets = self.costs.recipe_space.size
         cost = self.costs.of_recipes(presets + count) - self.costs.of_recipes(presets)
@@ -167,9 +172,19 @@ class SearchBudget:
         is_left = self._bank.searched() + self.costs.of_default_search(self._usual_learners) <= limit
         return is_left and cost <= _RECIPES_SHARE * surplus
 
-    def allows_second_looks(self, trainings: int) -> bool:
-        needed = self._bank.searched() + trainings + self.costs.of_essentials()
-        return needed <= self._user_limit(self.pace.slowest_recipes())
+    def allows_a_round(self, trainings: int, seconds: float) -> bool:
+        """Returns whether a race may add so many trainings, which take so many seconds on one worker."""
+        ends_at = self.seconds_spent + seconds / self.pace.slots
+        return self._bank.searched() + trainings <= self.trainings and ends_at <= (self._given.time or math.inf)
+
+    def why_a_race_was_cut_short(self) -> str:
+        if self._given.time and not self._given.trainings:
+            return f"the time budget of {self._given.time:g} s is used up"
+        return (
+            "the budget is used up"
+            if self._given.time
+            else f"the budget of {counted(self.trainings, 'training')} is used up"
+        )
 
     def for_pools(self, grid: Grid, recipes: Collection[str], spent_elsewhere: int, pack_size: int) -> Allowance:
         """Returns what is left for the pools of these recipes, once the refit is reserved."""

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from ecoc_tune.ensemble.pools import Ensemble, Mix
 from ecoc_tune.ensemble.statistics import (
     Predictions,
     class_figures,
@@ -12,7 +13,7 @@ from ecoc_tune.ensemble.statistics import (
 from ecoc_tune.errors import EcocTuneError, some_of
 from ecoc_tune.runs.results import Comparison, LossCurve, Results
 from ecoc_tune.searching.baselines import baselines_of
-from ecoc_tune.searching.evaluation import EvaluatedEnsemble, Evaluator
+from ecoc_tune.searching.evaluation import EvaluatedEnsemble
 from ecoc_tune.searching.findings import Findings, findings_of
 from ecoc_tune.searching.reporting import interim_results
 from ecoc_tune.searching.stages.stage import Choice
@@ -35,14 +36,13 @@ def final_results(plan: Plan) -> Results:
     assert results.best
     assert results.baseline
 
-    evaluator = Evaluator(state.bank, state.splits, state.validation)
+    evaluator = state.evaluator()
     pick = evaluator.evaluate(choice.pick, choice.fold)
     baselines = {
-        name: evaluator.evaluate(baseline, choice.fold)
-        for name, baseline in baselines_of(choice.pick, state.manifest).items()
-        if all(learner in state.bank for learner in baseline.learners([*state.folds, choice.fold]))
+        name: evaluator.evaluate(Mix((baseline,)), choice.fold)
+        for name, baseline in _trained_baselines(state, choice).items()
     }
-    findings = findings_of(state, pick, results.candidates)
+    findings = findings_of(state, pick, results)
     best = results.best.model_copy(update=pick.scored.figures() | _further_figures(findings))
     comparisons = _comparisons(state, pick, baselines)
     n_classes = state.grid.n_classes
@@ -51,7 +51,7 @@ def final_results(plan: Plan) -> Results:
     predictions, labels = _final_predictions(state, pick)
     is_known = labels < n_classes
     validation_labels = state.validation.labels
-    encoders = state.manifest.encoders_read_by(state.recipes_of(choice.pick.pool.recipes))
+    encoders = state.manifest.encoders_read_by(state.recipes_of(choice.pick.recipes))
     return results.model_copy(
         update={
             "best": best,
@@ -70,10 +70,29 @@ def final_results(plan: Plan) -> Results:
             if len(validation_labels) > len(labels)
             else [],
             "confusions": most_confused(predictions.classes[is_known], labels[is_known], _CONFUSIONS_KEPT),
-            "coverage_curve": coverage_curve(pick.on_validation, state.validation.labels, state.validation.weights),
+            "coverage_curve": coverage_curve(
+                pick.on_validation,
+                validation_labels,
+                state.validation.weights,
+                state.splits.groups_of(state.validation.rows),
+            ),
             "loss_curves": _loss_curves(state, choice),
         }
     )
+
+
+def _trained_baselines(state: SearchState, choice: Choice) -> dict[str, Ensemble]:
+    """A baseline with a failed learner is left out, but the plain ensemble is only cut short."""
+    failures = [
+        state.scheduler.first_failure(choice.plain.pool, in_refit=is_refit) for is_refit in {False, choice.fold is None}
+    ]
+    plain = Ensemble(choice.plain.pool, min(choice.plain.size, *failures))
+    others = {
+        name: baseline
+        for name, baseline in baselines_of(choice.plain, state.manifest).items()
+        if all(learner in state.bank for learner in baseline.learners([*state.folds, choice.fold]))
+    }
+    return {"plain_ensemble": plain} | others
 
 
 def _comparisons(
@@ -138,12 +157,12 @@ def _worst_mistakes(state: SearchState, pick: EvaluatedEnsemble) -> list[tuple[i
 
 
 def _loss_curves(state: SearchState, choice: Choice) -> list[LossCurve]:
-    """Returns the training loss of each exported learner. Those that an earlier release trained have none."""
+    """Returns the training loss of each exported learner. Trees and probes have none."""
     curves = []
-    for learner in choice.pick.learners([choice.fold]):
+    for number, learner in enumerate(choice.pick.learners([choice.fold]), 1):
         losses = state.bank.loss_by_epoch(learner)
         if losses is not None and np.isfinite(losses).all():
             epochs = np.unique(np.linspace(1, len(losses), _MOST_EPOCHS_SHOWN).round().astype(int))
             shown = losses[epochs - 1].astype(float).round(5)
-            curves.append(LossCurve(learner=learner.index + 1, epochs=epochs.tolist(), losses=shown.tolist()))
+            curves.append(LossCurve(learner=number, epochs=epochs.tolist(), losses=shown.tolist()))
     return curves

@@ -8,12 +8,14 @@ import numpy as np
 from ecoc_tune.ensemble.measuring import taken
 from ecoc_tune.ensemble.statistics import Predictions, accuracy_interval, lead_of
 from ecoc_tune.inputs.splits import Splits
-from ecoc_tune.runs.results import Candidate
+from ecoc_tune.runs.results import Candidate, FirstModel, Results
 from ecoc_tune.searching.evaluation import EvaluatedEnsemble
 from ecoc_tune.searching.state import SearchState
 
 _ROWS_THAT_SHOW_A_MISSED_CLASS = 5
 _USUAL_ROWS_FOR_A_CLASS = 30  # with fewer on average, a class that the folds miss is no surprise
+_FEW_ROWS = 2500
+_NOTABLE_SHARE = 0.1
 
 
 @dataclass(frozen=True)
@@ -46,6 +48,11 @@ class Findings:
     best_code: Candidate | None  # on validation rows
     tolerance: float | None
     ended_because: str | None
+    # These are set only after a race.
+    baseline_name: str | None = None
+    gain_from_codes: float | None = None
+    first_model: FirstModel | None = None
+    has_few_rows: bool = False  # so that the test rows would be worth training on
 
     @property
     def beats_commonest_class(self) -> bool:
@@ -53,7 +60,7 @@ class Findings:
         return final.beats_commonest_class or bool(self.returning and self.returning.beats_commonest_class)
 
 
-def findings_of(state: SearchState, pick: EvaluatedEnsemble, candidates: list[Candidate]) -> Findings:
+def findings_of(state: SearchState, pick: EvaluatedEnsemble, results: Results) -> Findings:
     splits = state.splits
     manifest = state.manifest
     score = state.space.score
@@ -73,7 +80,7 @@ def findings_of(state: SearchState, pick: EvaluatedEnsemble, candidates: list[Ca
     if pick.on_returning:
         returning = scored(pick.on_returning, splits.tested_parts()["returning"])
 
-    codes = [candidate for candidate in candidates if candidate.n < state.grid.n_classes]
+    codes = [candidate for candidate in results.candidates if candidate.n < state.grid.n_classes]
     best_of = min if score == "log_loss" else max
     return Findings(
         validation=scored(pick.on_validation, state.validation.rows),
@@ -90,6 +97,10 @@ def findings_of(state: SearchState, pick: EvaluatedEnsemble, candidates: list[Ca
         best_code=best_of(codes, key=lambda candidate: getattr(candidate, score), default=None),
         tolerance=state.space.tolerance,
         ended_because=state.ledger.ended_because,
+        baseline_name=results.baseline.name if results.is_a_race and results.baseline else None,
+        gain_from_codes=results.gain_from_codes,
+        first_model=results.first_model,
+        has_few_rows=len(training) < _FEW_ROWS and len(splits.test) >= _NOTABLE_SHARE * len(training),
     )
 
 

@@ -106,7 +106,7 @@ def check_grid(grid: Grid, space: SearchSpace, given: GridKeys) -> None:
         )
     if space.strategy == "grid" and grid.whole_cost > MAX_TRAININGS:
         raise InputError(f"The grid needs {grid.whole_cost:,} trainings; the limit is {MAX_TRAININGS:,}.")
-    if n_classes == 2:
+    if n_classes == 2 and not space.makes_a_mix:
         log.warning("With 2 classes there is nothing to merge, so this searches only a plain ensemble's size.")
     if ns[-1] > n_classes:
         log.warning(f"Left out N above {n_classes}, the number of classes.")

@@ -2,33 +2,38 @@
 
 import bisect
 import math
-import statistics
-import time
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ecoc_tune.encoders.encoder import LoadedEncoder, layouts_of
 from ecoc_tune.encoders.hub import Weights
-from ecoc_tune.encoders.image import PhotoEncoder
 from ecoc_tune.errors import InputError
 from ecoc_tune.files import stored_size
-from ecoc_tune.inputs.blocks import PIXELS
-from ecoc_tune.inputs.sources.unlabelled import encoded_pieces
 from ecoc_tune.learners.description import Description, ensemble_weights
 from ecoc_tune.learners.recipe import Recipe, blocks_read
 from ecoc_tune.learners.user_code import Functions
+from ecoc_tune.model.predictor import Predictor
 from ecoc_tune.runs.folder import Manifest
 from ecoc_tune.searching.grid import Grid
 from ecoc_tune.space.keys import MAX_LEARNERS, Budget
 
 _FLOAT_BYTES = 21  # in JSON
 _DIGESTS_BYTES = 200
-_TIMED_LEARNERS = 5
-_FEWEST_TIMINGS = 5
-_TIMED_SECONDS = 0.1
+_REFERENCE_BYTES = 200
+_BYTES_OF_A_COUNT = 4
+_MEMBER_BYTES = 150  # the names of its fields, its weight and its temperature
+_SECONDS_IN_A_POOL = 600  # where a study's recipe and L are both left to the search
+_TIMED_LEARNERS = 3
 _TIMING_MARGIN = 1.1
+
+
+class MemberSize(NamedTuple):
+    recipes: Sequence[Recipe]
+    n: int
+    learners: int
+    weight_bytes: int
 
 
 class ModelLimits:
@@ -48,26 +53,19 @@ class ModelLimits:
         self._limit = manifest.resolved.limit
         self._loaded_encoders = loaded_encoders
         self._layouts = layouts_of(manifest.input_format, manifest.encoders)
-        self.weighs_ways = bool(manifest.portfolio) and any(
-            isinstance(encoder, PhotoEncoder) for encoder in manifest.encoders
-        )
         self._functions = functions
         self._example_row = example_row
         self._learner_bytes: dict[tuple[str, int], int] = {}  # by recipe and N
+        self._fixed_seconds: dict[tuple[str, ...], float] = {}  # by the blocks that are read
         self._empty_description = Description(
-            n=2,
             classes=manifest.classes,
             label=manifest.given.data.label,
             weight=manifest.given.data.weight,
             relabel=manifest.given.data.relabel,
-            code=[],
-            combiner=manifest.resolved.combiner,
-            learner_weights=[],
-            class_bias=[0.0] * len(manifest.classes),
+            members=[],
             temperature=math.pi,
             input_format=manifest.input_format,
             encoders=[],
-            recipes=[],
         )
         self._empty_description_bytes = len(self._empty_description.model_dump_json().encode()) + _DIGESTS_BYTES
 
@@ -75,18 +73,28 @@ class ModelLimits:
         """Returns the limits for the same search with a fuller manifest. The timings so far are kept."""
         return ModelLimits(manifest, self._loaded_encoders, self._functions, self._example_row, self.latencies)
 
-    def model_bytes(self, recipes: Sequence[Recipe], n: int, learners: int, weight_bytes: int) -> int:
-        """Returns the size of a model folder without ONNX, whose learners' weights take `weight_bytes`."""
+    def model_bytes(self, members: Sequence[MemberSize]) -> int:
+        """Returns the size of a model folder without ONNX."""
         space = self._manifest.resolved
         n_classes = len(self._manifest.classes)
-        recipe_bytes = sum(len(recipe.model_dump_json().encode()) + 1 for recipe in recipes)
-        code_bytes = learners * (n_classes * (len(str(n - 1)) + 1) + _FLOAT_BYTES)
         has_biases = space.combiner == "stacking" or space.score in ("balanced_accuracy", "macro_f1")
-        bias_bytes = n_classes * _FLOAT_BYTES if has_biases else 0
-        description_bytes = self._empty_description_bytes + recipe_bytes + code_bytes + bias_bytes + _FLOAT_BYTES
-        read = blocks_read(recipes, self._layouts)
-        encoder_bytes = sum(size for name, size in self._manifest.encoder_bytes.items() if name in read)
-        return description_bytes + encoder_bytes + weight_bytes
+        bias_bytes = n_classes * (_FLOAT_BYTES if has_biases else len("0.0,"))
+
+        total = self._empty_description_bytes + _REFERENCE_BYTES + n_classes * _BYTES_OF_A_COUNT
+        for recipes, n, learners, weight_bytes in members:
+            code_bytes = learners * (n_classes * (len(str(n - 1)) + 1) + _FLOAT_BYTES)
+            total += _MEMBER_BYTES + sum(map(_stored_bytes, recipes)) + code_bytes + bias_bytes + weight_bytes
+        read = blocks_read([recipe for member in members for recipe in member.recipes], self._layouts)
+        return total + sum(size for name, size in self._manifest.encoder_bytes.items() if name in read)
+
+    def allow(self, model_bytes: int, members: Sequence[tuple[Sequence[Recipe], int]]) -> bool:
+        """Returns whether a mix meets the limits. Each member is given as its recipes and its L."""
+        if model_bytes > (self._limit.bytes or math.inf):
+            return False
+        if not self._limit.latency:
+            return True
+        fixed, each = np.array([self._latency(recipes) for recipes, _ in members]).T
+        return bool(fixed.max() + each @ [learners for _, learners in members] <= self._limit.latency)
 
     def within(self, grid: Grid, recipes: Sequence[Recipe]) -> Grid:
         """Returns the points that meet the limits, and that these recipes can afford."""
@@ -95,22 +103,14 @@ class ModelLimits:
             return grid
         return grid.up_to({n: self._most_learners(recipes, n) for n in grid.sizes})
 
-    def is_expensive(self, recipe: Recipe) -> bool:
-        """Whether it is one of the default ways that learn from pixels, which take far longer than heads."""
-        return self.weighs_ways and recipe.blocks(self._layouts) == [PIXELS]
-
     def _affordable(self, grid: Grid, recipes: Sequence[Recipe]) -> Grid:
-        """By default, the ways to learn images get few learners, and the expensive ones no code."""
-        given = self._manifest.given
-        if not self.weighs_ways or given.grid.learners or given.budget != Budget():
+        """By default, a study gives few learners to an entry that takes long."""
+        manifest = self._manifest
+        entries = [entry for entry in manifest.portfolio.values() if entry.keys.network == recipes[0].network]
+        seconds = max((entry.seconds or 0 for entry in entries), default=0)
+        if manifest.makes_a_mix or not seconds or manifest.given.grid.learners or manifest.given.budget != Budget():
             return grid
-        most = min(recipe.affordable_learners() or MAX_LEARNERS for recipe in recipes)
-        if not any(map(self.is_expensive, recipes)):
-            return grid.up_to(max(most, len(recipes)))
-        most *= len(recipes)
-        if given.grid.n is None:
-            return grid.up_to({n: most if n == grid.n_classes else 0 for n in grid.sizes})
-        return grid.up_to({n: max(most, sizes[0]) for n, sizes in grid.sizes.items()})
+        return grid.up_to({n: max(int(_SECONDS_IN_A_POOL / seconds), sizes[0]) for n, sizes in grid.sizes.items()})
 
     def require_a_point(self, grid: Grid, rotations: Sequence[Sequence[Recipe]]) -> None:
         """Refuses limits that no point meets with any of these recipes, and names the least that would do."""
@@ -150,7 +150,7 @@ class ModelLimits:
             if (recipe.name, n) not in self._learner_bytes:
                 self._learner_bytes[recipe.name, n] = stored_size(self._untrained_weights(recipe, n))
         in_rotation = np.resize([self._learner_bytes[recipe.name, n] for recipe in recipes], learners)
-        return self.model_bytes(recipes, n, learners, int(in_rotation.sum()))
+        return self.model_bytes([MemberSize(recipes, n, learners, int(in_rotation.sum()))])
 
     def _seconds(self, recipes: Sequence[Recipe], learners: int) -> float:
         fixed, each = self._latency(recipes)
@@ -160,38 +160,42 @@ class ModelLimits:
         """Returns the fixed seconds and those of each learner, for the slowest recipe at N=K."""
         for recipe in recipes:
             if recipe.name not in self.latencies:
-                with_one = _TIMING_MARGIN * self._timed(recipe, 1)
-                with_several = _TIMING_MARGIN * self._timed(recipe, _TIMED_LEARNERS)
-                each = max((with_several - with_one) / (_TIMED_LEARNERS - 1), with_one / 1000)
-                self.latencies[recipe.name] = [with_one - each, each]
+                self.latencies[recipe.name] = self._measured_latency(recipe)
         fixed, each = np.max([self.latencies[recipe.name] for recipe in recipes], axis=0)
         return float(fixed), float(each)
 
-    def _timed(self, recipe: Recipe, learners: int) -> float:
-        """Returns the median seconds for one raw row, on one core."""
-        import torch
+    def _measured_latency(self, recipe: Recipe) -> list[float]:
+        """Recipes that read the same blocks have the same fixed time, which saves making a graph for each."""
+        blocks = tuple(recipe.blocks(self._layouts))
+        with_several = _TIMING_MARGIN * self._timed(recipe, _TIMED_LEARNERS)
+        least = with_several / 1000
+        if blocks not in self._fixed_seconds:
+            with_one = _TIMING_MARGIN * self._timed(recipe, 1)
+            self._fixed_seconds[blocks] = with_one - max((with_several - with_one) / (_TIMED_LEARNERS - 1), least)
+        fixed = self._fixed_seconds[blocks]
+        return [fixed, max((with_several - fixed) / _TIMED_LEARNERS, least)]
 
-        from ecoc_tune.learners.ensemble_network import EnsembleNetwork
+    def _timed(self, recipe: Recipe, learners: int) -> float:
+        """Returns the seconds that a model of so many untrained learners takes for one raw row."""
+        from ecoc_tune.model.latency import seconds_for_a_row
 
         encoders = [loaded for loaded in self._loaded_encoders() if loaded.encoder.name in recipe.blocks(self._layouts)]
         description = self._empty_description.of_plain_networks([recipe], learners)
         description.encoders = [loaded.encoder for loaded in encoders]
-        learner_weights = self._untrained_weights(recipe, len(self._manifest.classes))
-        weights = ensemble_weights([loaded.weights for loaded in encoders], [learner_weights] * learners)
-        network = EnsembleNetwork(description, weights, self._functions)
-
-        timings: list[float] = []
-        threads_before = torch.get_num_threads()
-        torch.set_num_threads(1)
-        try:
-            while len(timings) < _FEWEST_TIMINGS or sum(timings) < _TIMED_SECONDS:
-                began = time.thread_time()  # not the clock, since Ray or trials may be using the cores too
-                network.predict(next(encoded_pieces(self._example_row, description.input_format)).blocks)
-                timings.append(time.thread_time() - began)
-        finally:
-            torch.set_num_threads(threads_before)
-        return statistics.median(timings)
+        untrained = self._untrained_weights(recipe, len(self._manifest.classes))
+        # Learners with equal weights would be merged into one by the graph's optimiser.
+        learner_weights = [_shifted(untrained, index / 1000) for index in range(learners)]
+        weights = ensemble_weights([loaded.weights for loaded in encoders], learner_weights)
+        return seconds_for_a_row(Predictor(description, weights, self._functions), self._example_row)
 
     def _untrained_weights(self, recipe: Recipe, n: int) -> Weights:
         layouts = layouts_of(self._manifest.input_format, [loaded.encoder for loaded in self._loaded_encoders()])
         return recipe.untrained_weights(recipe.layout(layouts), n, self._functions)
+
+
+def _stored_bytes(recipe: Recipe) -> int:
+    return len(recipe.model_dump_json().encode()) + 1
+
+
+def _shifted(weights: Weights, amount: float) -> Weights:
+    return {name: value + amount if value.dtype.kind == "f" else value for name, value in weights.items()}

@@ -1,9 +1,11 @@
 """Packs of learners that wait for a worker, and what becomes of those whose trial is lost."""
 
 from collections import Counter, defaultdict, deque
+from collections.abc import Callable
 from typing import Literal
 
 from ecoc_tune.ensemble.pools import Learner, Pool
+from ecoc_tune.learners.recipe import Recipe
 from ecoc_tune.learners.tasks import TrainingTask
 
 Pack = list[TrainingTask]
@@ -13,7 +15,9 @@ _RETRIES = {"lost": 4, "memory": 2, "error": 1}
 
 
 class PackQueue:
-    def __init__(self, pack_size: int, folds: int = 1) -> None:
+    def __init__(self, pack_size: int, folds: int = 1, largest_pack: Callable[[Recipe], int] | None = None) -> None:
+        """`largest_pack` may give a recipe smaller packs."""
+        self._largest_pack = largest_pack
         self.unfinished: set[Learner] = set()  # waiting or in training
         self._pack_size = pack_size
         self._folds = folds
@@ -74,6 +78,7 @@ class PackQueue:
             index_in_recipe = learner.index // len(set(task.pool.recipes))
             position = index_in_recipe * folds + (learner.fold or 0)
             # Where a pack can hold all the folds of a learner, they stay together.
-            size = self._pack_size // folds * folds or self._pack_size
+            most = min(self._pack_size, self._largest_pack(task.recipe)) if self._largest_pack else self._pack_size
+            size = most // folds * folds or most
             packs[task.pool, learner.recipe, is_refit, position // size].append(task)
         return list(packs.values())

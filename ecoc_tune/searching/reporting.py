@@ -3,15 +3,16 @@
 import numpy as np
 
 from ecoc_tune.ensemble.diversity import LARGER_IS_MORE_DIVERSE, pareto_front
+from ecoc_tune.ensemble.pools import Ensemble
 from ecoc_tune.errors import counted, some_of
 from ecoc_tune.learners.classic import CLASSIC_MODELS
 from ecoc_tune.learners.recipe import training_keys
 from ecoc_tune.runs.folder import FORMAT_VERSION
-from ecoc_tune.runs.results import Candidate, Failure, Results, State, TriedRecipe
-from ecoc_tune.searching.baselines import plain_ensemble_of
+from ecoc_tune.runs.results import Candidate, Failure, FirstModel, Results, State, TriedRecipe
 from ecoc_tune.searching.curves import as_loss
 from ecoc_tune.searching.grid import Grid
-from ecoc_tune.searching.screening import first_look
+from ecoc_tune.searching.mix_figures import candidate_of, with_members
+from ecoc_tune.searching.recipe_space import first_ensemble
 from ecoc_tune.searching.stages.stage import Choice
 from ecoc_tune.searching.state import SearchState
 from ecoc_tune.searching.training_plan import Plan
@@ -22,11 +23,16 @@ def interim_results(plan: Plan, run_state: State = "running", ended_because: str
     bank = state.bank
     choice = plan.stage.choice()
     grid = grid_within_limits(state)
-    if choice and not state.ledger.rotation:  # while recipes are compared, the best so far is all there is to export
-        candidates = [_with_folder_size(state, state.aggregator.candidates[choice.pick.pool][choice.pick.size - 1])]
-    else:
-        candidates = _candidates(state, grid, choice if plan.is_finished else None)
-    best, baseline = _pick_and_baseline(state, choice, candidates) if choice else (None, None)
+    points = _scored_points(plan, grid, choice)
+    candidates = _candidates(state, points, choice if plan.is_finished else None)
+    best, baseline = (
+        _pick_and_baseline(state, choice, dict(zip(points, candidates, strict=True))) if choice else (None, None)
+    )
+    if plan.race and candidates and state.ledger.first_model is None:
+        first = candidates[0]
+        state.ledger.first_model = FirstModel(
+            name=first.name, accuracy=first.accuracy, seconds=state.budget.seconds_spent
+        )
     untried_n = [n for n in grid.sizes if all(candidate.n != n for candidate in candidates)]
 
     trainings_left = 0
@@ -34,7 +40,7 @@ def interim_results(plan: Plan, run_state: State = "running", ended_because: str
     if run_state == "running":
         trainings_left = plan.stage.trainings_left()
         seconds_left = state.budget.pace.forecast(
-            trainings_left, choice.pick.pool.recipes if choice else state.ledger.rotation or None
+            trainings_left, choice.pick.recipes if choice else state.ledger.rotation or None
         )
         if seconds_left and state.space.budget.time:
             # Learners in training go on past the end of the budget, for a time that is not known here.
@@ -70,8 +76,11 @@ def interim_results(plan: Plan, run_state: State = "running", ended_because: str
         candidates=candidates,
         stage="test" if plan.is_finished else plan.stage.name,
         folds=len(state.folds),
-        recipes=_tried_recipes(state),
+        recipes=_tried_recipes(state, choice),
         untried_n=untried_n,
+        is_a_race=plan.race is not None,
+        first_model=state.ledger.first_model,
+        gain_from_codes=plan.race.gain_from_codes(choice.pick) if plan.race and choice and plan.is_finished else None,
         notes=_notes(state, choice, candidates) if choice and plan.is_finished else [],
         ledger=state.ledger.model_copy(update={"seconds": state.budget.seconds_spent, "failures": failures}),
     )
@@ -84,69 +93,78 @@ def grid_within_limits(state: SearchState) -> Grid:
     return state.limits.within(state.grid, state.recipes_of(state.ledger.rotation))
 
 
-def _candidates(state: SearchState, grid: Grid, final_choice: Choice | None) -> list[Candidate]:
-    if not state.ledger.rotation:
-        return []
+def _scored_points(plan: Plan, grid: Grid, choice: Choice | None) -> list[Ensemble]:
+    state = plan.state
+    if plan.race:
+        return [
+            Ensemble(longest.pool, size)
+            for longest in plan.race.scored()
+            for size in range(state.grid.shortest.get(longest.pool.n, 1), longest.size + 1)
+        ]
+    if not state.ledger.rotation:  # while a study's recipe is chosen, the best so far is all there is to export
+        return list(choice.pick.members) if choice else []
+    return state.aggregator.scored_points([grid.pool(n, state.ledger.rotation) for n in grid.sizes], grid)
+
+
+def _candidates(state: SearchState, points: list[Ensemble], final_choice: Choice | None) -> list[Candidate]:
     space = state.space
-    pools = [grid.pool(n, state.ledger.rotation) for n in grid.sizes]
-    smoothed_losses = state.aggregator.smoothed_losses(state.aggregator.scored_points(pools, grid))
-    scored = [state.aggregator.candidates[point.pool][point.size - 1] for point in smoothed_losses]
-    scored = [_with_folder_size(state, candidate) for candidate in scored]
+    smoothed_losses = state.aggregator.smoothed_losses(points)
+    scored = [candidate_of(point, state) for point in points]
 
     quality = np.array([-as_loss(getattr(candidate, space.score), space.score) for candidate in scored])
     diversity = np.array([candidate.diversity for candidate in scored])
     is_on_front = pareto_front(quality, diversity if LARGER_IS_MORE_DIVERSE[space.diversity] else -diversity)
-    refitted_learners = {}
-    if final_choice and final_choice.fold is None:
-        refitted_learners = dict.fromkeys([final_choice.pick.pool.n, grid.n_classes], final_choice.pick.size)
 
+    refitted = [*final_choice.pick.members, final_choice.plain] if final_choice and final_choice.fold is None else []
     candidates = []
-    for candidate, loss, on_front in zip(scored, smoothed_losses.values(), is_on_front, strict=True):
+    for point, candidate, on_front in zip(points, scored, is_on_front, strict=True):
         additions = {
-            "smoothed_score": as_loss(loss, space.score),
+            "smoothed_score": as_loss(smoothed_losses[point], space.score),
             "pareto": bool(on_front),
-            "refit": candidate.learners <= refitted_learners.get(candidate.n, 0),
+            "refit": any(point.pool == ensemble.pool and point.size <= ensemble.size for ensemble in refitted),
         }
         candidates.append(candidate.model_copy(update=additions))
     return candidates
 
 
 def _pick_and_baseline(
-    state: SearchState, choice: Choice, candidates: list[Candidate]
+    state: SearchState, choice: Choice, candidates: dict[Ensemble, Candidate]
 ) -> tuple[Candidate, Candidate | None]:
-    pick = choice.pick
-    additions = {"test_accuracy": None, "refit": False, "recipe": training_keys(state.recipes_of(pick.pool.recipes))}
-    best = next(row for row in candidates if (row.n, row.learners) == (pick.pool.n, pick.size))
-    baseline = state.aggregator.candidate(plain_ensemble_of(pick, state.grid.n_classes))
-    if baseline:
-        baseline = _with_folder_size(state, baseline).model_copy(update=additions)
-    return best.model_copy(update=additions), baseline
+    best = with_members(candidates[choice.pick.members[0]], choice.pick, state)
+    plain = choice.plain
+    scored = min(plain.size, len(state.aggregator.candidates[plain.pool]))
+    if scored < plain.size and not state.manifest.makes_a_mix:
+        return best, None
+
+    # A mix's baseline may have more learners than were scored on validation rows.
+    baseline = candidate_of(Ensemble(plain.pool, scored), state)
+    additions = {
+        "learners": plain.size,
+        "model_bytes": state.model_bytes([plain]),
+        "train_seconds": baseline.train_seconds * plain.size / scored,
+        "recipe": training_keys(state.recipes_of(plain.pool.recipes)),
+        "test_accuracy": None,
+        "refit": False,
+    }
+    return best, baseline.model_copy(update=additions)
 
 
-def _with_folder_size(state: SearchState, candidate: Candidate) -> Candidate:
-    """The aggregator adds up only the learners' weights, and a model folder holds more."""
-    recipes = state.recipes_of(
-        tuple(candidate.recipe_names.split("+")) if candidate.recipe_names else state.ledger.rotation
-    )
-    model_bytes = state.limits.model_bytes(recipes, candidate.n, candidate.learners, candidate.model_bytes)
-    return candidate.model_copy(update={"model_bytes": model_bytes})
-
-
-def _tried_recipes(state: SearchState) -> list[TriedRecipe]:
+def _tried_recipes(state: SearchState, choice: Choice | None) -> list[TriedRecipe]:
+    chosen = set(state.ledger.rotation or (choice.pick.recipes if choice and state.manifest.makes_a_mix else ()))
     tried = []
     for proposal in state.bank.proposals:
-        look = first_look(proposal.rotation, state.grid.n_classes)
-        if state.validation.has(look):  # a resumed run has not scored it yet
-            state.aggregator.update(look.pool, look.size)
-        candidate = state.aggregator.candidate(look)
+        first = first_ensemble(proposal.rotation, state.grid.n_classes)
+        if state.validation.has(first):  # a resumed run has not scored it yet
+            state.aggregator.update(first.pool, first.size)
+        candidate = state.aggregator.candidate(first)
         tried.append(
             TriedRecipe(
-                name=look.pool.label,
+                name=first.pool.label,
                 params=proposal.params,
                 recipe=training_keys(proposal.recipes),
                 score=getattr(candidate, state.space.score) if candidate else None,
                 standard_error=candidate.standard_error if candidate else None,
-                chosen=set(proposal.rotation) <= set(state.ledger.rotation),
+                chosen=set(proposal.rotation) <= chosen,
             )
         )
     return tried
@@ -161,12 +179,13 @@ def _notes(state: SearchState, choice: Choice, candidates: list[Candidate]) -> l
     grid = grid_within_limits(state)
     if grid.sizes_with_a_code() and all(candidate.n == grid.n_classes for candidate in candidates):
         left_out.append("any code")
-    if state.recipe_space and not state.space.limit.is_set:
+    is_cut_short = "used up" in str(state.ledger.ended_because)
+    if state.recipe_space and not state.space.limit.is_set and is_cut_short:
         tried = [proposal.params for proposal in state.bank.proposals]
         untried_presets = [name for name in state.manifest.portfolio if all(p.get("recipe") != name for p in tried)]
         if untried_presets:
             left_out.append(f"the recipes {some_of(untried_presets)}")
-        elif len(tried) < state.recipe_space.size and "used up" in str(state.ledger.ended_because):
+        elif len(tried) < state.recipe_space.size:
             left_out.append(counted(state.recipe_space.size - len(tried), "more recipe"))
     if unused_folds := state.manifest.folds - len(state.folds):
         left_out.append(f"{unused_folds} of the {state.manifest.folds} folds")

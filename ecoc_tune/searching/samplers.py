@@ -51,20 +51,15 @@ class _WholeTrialSampler(BaseSampler):
         return self._params[param_name]
 
 
-class RecipeListSampler(_WholeTrialSampler):
-    """Goes through a list of recipes in order, and skips those that the study has tried."""
+class ChosenSampler(_WholeTrialSampler):
+    """Proposes the parameters of a step that the race has chosen."""
 
-    def __init__(self, recipes: list[Params]) -> None:
+    def __init__(self, params: Params) -> None:
         super().__init__()
-        self._recipes = recipes
-
-    def untried(self, study: Study) -> list[Params]:
-        states = (TrialState.RUNNING, TrialState.COMPLETE, TrialState.PRUNED)
-        tried = [recipe_params(trial) for trial in study.get_trials(deepcopy=False, states=states) if trial.params]
-        return [params for params in self._recipes if params not in tried]
+        self._chosen = params
 
     def _choose(self, study: Study) -> Params:
-        return self.untried(study)[0]
+        return self._chosen
 
 
 class PoolSampler(_WholeTrialSampler):

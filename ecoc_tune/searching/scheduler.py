@@ -7,6 +7,7 @@ from ecoc_tune.ensemble.codes import Codebook
 from ecoc_tune.ensemble.pools import Ensemble, Failed, Fold, Learner, Pool
 from ecoc_tune.inputs.splits import Splits
 from ecoc_tune.learners.assignment import TrainedLearner
+from ecoc_tune.learners.recipe import Problem, Recipe
 from ecoc_tune.learners.tasks import TrainingTask, describe_pack
 from ecoc_tune.runs.bank import Bank
 from ecoc_tune.runs.folder import Manifest
@@ -21,14 +22,21 @@ Requests = dict[Learner, Pool]  # learners to train, each with its pool
 
 class Scheduler:
     def __init__(
-        self, manifest: Manifest, splits: Splits, bank: Bank, failures: dict[Learner, Failed], folds: int
+        self,
+        manifest: Manifest,
+        splits: Splits,
+        bank: Bank,
+        failures: dict[Learner, Failed],
+        folds: int,
+        problem: Problem,
     ) -> None:
         """`failures` are those that another try would not mend. New ones are added to it."""
         assert manifest.resolved.resources.pack
-        self.queue = PackQueue(manifest.resolved.resources.pack, folds)
+        self.queue = PackQueue(manifest.resolved.resources.pack, folds, self._largest_pack)
         self.failures = failures
         self._manifest = manifest
         self._splits = splits
+        self._problem = problem
         self._bank = bank
         self._codebooks: dict[str, Codebook] = {}
         self._for_comparison: set[Learner] = set()
@@ -95,6 +103,13 @@ class Scheduler:
                 for_comparison=replaced.for_comparison if replaced else learner in self._for_comparison,
             )
         self.queue.finish(task)
+
+    def _largest_pack(self, recipe: Recipe) -> int:
+        """A mix's recipes differ widely in cost, so each has a pack size of its own, unless the user set one."""
+        manifest = self._manifest
+        if not manifest.makes_a_mix or manifest.given.resources.pack:
+            return MAX_LEARNERS
+        return recipe.cost(self._problem).pack_size()
 
     def _codebook(self, pool: Pool) -> Codebook:
         if pool.name not in self._codebooks:

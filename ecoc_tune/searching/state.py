@@ -1,20 +1,23 @@
 """What the stages of a search share."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
-from ecoc_tune.ensemble.pools import Ensemble, Failed, Learner
+from ecoc_tune.ensemble.pools import Ensemble, Failed, Learner, Mix
 from ecoc_tune.inputs.splits import Splits
-from ecoc_tune.learners.recipe import Recipe
+from ecoc_tune.learners.recipe import Problem, Recipe
 from ecoc_tune.runs.bank import Bank
 from ecoc_tune.runs.folder import Manifest
 from ecoc_tune.runs.results import Ledger
 from ecoc_tune.searching.aggregator import Aggregator
 from ecoc_tune.searching.budget import SearchBudget, SearchCosts
+from ecoc_tune.searching.evaluation import Evaluator
 from ecoc_tune.searching.grid import Grid
-from ecoc_tune.searching.model_limits import ModelLimits
+from ecoc_tune.searching.mixer import Mixer
+from ecoc_tune.searching.model_limits import MemberSize, ModelLimits
+from ecoc_tune.searching.recipe_space import RecipeSpace, Rotation, first_ensemble
 from ecoc_tune.searching.samplers import Sampler, seeks_a_front
 from ecoc_tune.searching.scheduler import Scheduler
-from ecoc_tune.searching.screening import RecipeSpace, Rotation, first_look
 from ecoc_tune.searching.study import SearchStudy
 from ecoc_tune.searching.validation import ValidationSet
 
@@ -26,6 +29,7 @@ class SearchState:
         manifest: Manifest,
         grid: Grid,
         recipe_space: RecipeSpace | None,
+        problem: Problem,
         limits: ModelLimits,
         splits: Splits,
         bank: Bank,
@@ -39,12 +43,14 @@ class SearchState:
         self.space = manifest.resolved
         self.grid = grid
         self.recipe_space = recipe_space
+        self.problem = problem
         self.limits = limits
         self.splits = splits
         self.bank = bank
         self.ledger = ledger
         self.failures = failures
         self.sampler = sampler
+        self.figures_of_mixes: dict[Mix, dict[str, object]] = {}  # kept, since results are saved every second
         self._journal = journal
         self._study: SearchStudy | None = None
 
@@ -58,9 +64,10 @@ class SearchState:
             bank,
             ledger.seconds,
         )
-        self.scheduler = Scheduler(manifest, splits, bank, failures, folds)
+        self.scheduler = Scheduler(manifest, splits, bank, failures, folds, problem)
         self.validation = ValidationSet(bank, splits, manifest, folds)
         self.aggregator = Aggregator(bank, grid, self.validation, manifest)
+        self.mixer = Mixer(self.validation)
 
     @property
     def folds(self) -> range:
@@ -81,9 +88,9 @@ class SearchState:
                 is_banked=self.validation.has,
             )
             params = {proposal.rotation: proposal.params for proposal in self.bank.proposals}
-            for look in self.first_looks():
-                self.aggregator.update(look.pool, look.size)
-                self._study.add_known(look, params[look.pool.recipes], range(1, self.grid.most_learners + 1))
+            for first in filter(self.validation.has, self.first_ensembles()):
+                self.aggregator.update(first.pool, first.size)
+                self._study.add_known(first, params[first.pool.recipes], range(1, self.grid.most_learners + 1))
         return self._study
 
     def use_folds(self, folds: int) -> None:
@@ -91,17 +98,21 @@ class SearchState:
         assert self._study is None
         assert not self.scheduler.queue.unfinished
         self.budget.use_folds(folds)
-        self.scheduler = Scheduler(self.manifest, self.splits, self.bank, self.failures, folds)
+        self.scheduler = Scheduler(self.manifest, self.splits, self.bank, self.failures, folds, self.problem)
         self.validation = ValidationSet(self.bank, self.splits, self.manifest, folds)
         self.aggregator = Aggregator(self.bank, self.grid, self.validation, self.manifest)
+        self.mixer = Mixer(self.validation)
+
+    def evaluator(self) -> Evaluator:
+        return Evaluator(self.bank, self.splits, self.validation, None if self.space.members else self.mixer)
 
     def tell_study(self) -> None:
         self.study.tell_scores(self.aggregator.candidates, self.scheduler.first_failure)
 
-    def first_looks(self) -> list[Ensemble]:
+    def first_ensembles(self) -> list[Ensemble]:
         """Returns the first ensemble of each proposed recipe that can meet the limits."""
         allowed = [proposal for proposal in self.bank.proposals if self.most_learners(proposal.recipes)]
-        return [first_look(proposal.rotation, self.grid.n_classes) for proposal in allowed]
+        return [first_ensemble(proposal.rotation, self.grid.n_classes) for proposal in allowed]
 
     def most_learners(self, recipes: list[Recipe]) -> int:
         """Returns the largest L at which these recipes meet the limits, or 0."""
@@ -111,3 +122,12 @@ class SearchState:
     def recipes_of(self, rotation: Rotation) -> list[Recipe]:
         by_name = self.bank.recipes(self.manifest.recipes)
         return [by_name[name] for name in rotation]
+
+    def model_bytes(self, members: Sequence[Ensemble]) -> int:
+        """Returns the size of a model folder of these ensembles, of which each pool is scored in part or whole."""
+        sizes = []
+        for member in members:
+            scored = self.aggregator.candidates[member.pool][: member.size]
+            weight_bytes = scored[-1].model_bytes * member.size // len(scored)
+            sizes.append(MemberSize(self.recipes_of(member.pool.recipes), member.pool.n, member.size, weight_bytes))
+        return self.limits.model_bytes(sizes)

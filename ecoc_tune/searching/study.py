@@ -20,8 +20,8 @@ from ecoc_tune.files import write_whole
 from ecoc_tune.learners.families import Proposal
 from ecoc_tune.runs.results import Candidate
 from ecoc_tune.searching.grid import Grid
+from ecoc_tune.searching.recipe_space import DrawRecipes, RecipeSpace
 from ecoc_tune.searching.samplers import curve_attribute, recipe_params
-from ecoc_tune.searching.screening import DrawRecipes, RecipeSpace
 from ecoc_tune.space.keys import SearchSpace
 from ecoc_tune.space.ranges import Choose, Dimension, Params, WholeInterval
 from ecoc_tune.temporary import log_level
@@ -45,7 +45,7 @@ class OpenTrial:
 class SearchStudy:
     """A run's journal holds one study for each space, combiner and score.
 
-    A trial's parameters are those of a recipe, `n` and `learners`. A mix of recipes has those of its best one.
+    A trial's parameters are those of a recipe, `n` and `learners`.
     """
 
     def __init__(
@@ -112,6 +112,9 @@ class SearchStudy:
         """Ends a trial that will not be trained. It is pruned, because samplers learn nothing from failed ones."""
         asked.trial.set_user_attr("rejected", reason)
         self._tell(asked, state=TrialState.PRUNED)
+
+    def knows(self, ensemble: Ensemble) -> bool:
+        return ensemble in self._known
 
     def add_known(self, ensemble: Ensemble, recipe: Params, sizes: range) -> None:
         """Enqueues a baseline, or a point that the bank already has, unless the study has it too."""
@@ -195,7 +198,8 @@ class SearchStudy:
 
     def _suggest_point(self, trial: optuna.Trial, sizes: range) -> tuple[int, int]:
         # Optuna allows no change in a parameter's choices, and recipes are tried at N=K.
-        ns = sorted({*self._grid.sizes, self._grid.n_classes}) if self._recipe_space else list(self._grid.sizes)
+        tries_recipes = self._recipe_space or self._space.mix is True
+        ns = sorted({*self._grid.sizes, self._grid.n_classes}) if tries_recipes else list(self._grid.sizes)
         n = trial.suggest_categorical("n", ns)
         learners = trial.suggest_int("learners", sizes[0], sizes[-1], step=sizes.step)
         return n, learners

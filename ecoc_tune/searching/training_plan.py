@@ -9,7 +9,7 @@ from ecoc_tune.searching.pack_queue import Cause, Pack
 from ecoc_tune.searching.stages.folds import FoldStage, folds_depend_on_time
 from ecoc_tune.searching.stages.follow_up import FollowUpStage
 from ecoc_tune.searching.stages.pools import PoolStage
-from ecoc_tune.searching.stages.recipes import RecipeStage
+from ecoc_tune.searching.stages.racing import RaceStage
 from ecoc_tune.searching.stages.stage import Stage
 from ecoc_tune.searching.state import SearchState
 
@@ -23,14 +23,15 @@ class Plan:
         """Refuses a budget that is too small for one candidate. Nothing is written before `begin`."""
         self.state = state
         self.is_finished = False
-        self._resumed_pools: PoolStage | None = None  # of a run whose pools were already grown
+        self.race: RaceStage | None = None  # of a mix
+        self._resumed: PoolStage | RaceStage | None = None  # of a run whose pools were already grown
         self.stage: Stage = FoldStage(state) if folds_depend_on_time(state) else self._stage_after_folds()
 
         budget = state.budget
         needed = self.stage.least_trainings() if isinstance(self.stage, PoolStage) else budget.costs.of_one_candidate()
         budget.costs.require_one_candidate(budget.trainings, needed)
-        if isinstance(self.stage, PoolStage) and self.stage.is_over:
-            self._resumed_pools = self.stage
+        if isinstance(self.stage, PoolStage | RaceStage) and self.stage.is_over:
+            self._resumed = self.stage
             self.stage = self._next_stage() or self.stage
 
     @property
@@ -39,8 +40,8 @@ class Plan:
 
     def begin(self) -> None:
         self.state.bank.tidy(self.state.failures)
-        if self._resumed_pools:
-            self._resumed_pools.update_study()
+        if self._resumed:
+            self._resumed.update_study()
         if not self.has_work:
             self._advance()
 
@@ -86,15 +87,20 @@ class Plan:
         state = self.state
         if isinstance(self.stage, FoldStage):
             return self._stage_after_folds()
-        if isinstance(self.stage, RecipeStage):
-            return PoolStage(state) if state.ledger.rotation else None
-        if isinstance(self.stage, PoolStage):
-            pick = state.aggregator.pick(self.stage.candidates())
-            return FollowUpStage(state, pick) if pick else None
-        return None
+        choice = None
+        if self.stage is self.race:
+            choice = self.race.final_choice()
+        elif isinstance(self.stage, RaceStage) and state.ledger.rotation:
+            return PoolStage(state)
+        elif isinstance(self.stage, PoolStage) and (pick := state.aggregator.pick(self.stage.candidates())):
+            choice = self.stage.choice_of(pick)
+        return FollowUpStage(state, choice) if choice else None
 
     def _stage_after_folds(self) -> Stage:
         state = self.state
+        if state.manifest.makes_a_mix:
+            self.race = RaceStage(state)
+            return self.race
         if state.recipe_space is None:
             state.ledger.rotation = state.manifest.rotation
-        return PoolStage(state) if state.ledger.rotation else RecipeStage(state)
+        return PoolStage(state) if state.ledger.rotation else RaceStage(state)

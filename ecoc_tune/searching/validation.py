@@ -1,13 +1,13 @@
 """The validation rows, and the banked learners' outputs for them."""
 
 import functools
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
 from ecoc_tune.ensemble.calibration import fit_temperature, out_of_fold_temperatures, with_biases
-from ecoc_tune.ensemble.combiners import Combination, Decoder, decide, fold_of_rows, row_blocks
+from ecoc_tune.ensemble.combiners import Combination, decide, fold_of_rows, row_blocks
 from ecoc_tune.ensemble.pools import Ensemble, Pool
 from ecoc_tune.ensemble.scores import Scores
 from ecoc_tune.ensemble.scoring import scoring_for
@@ -36,7 +36,7 @@ class ValidationSet:
         training = splits.training(None)
         self._rows_of_each_class = np.bincount(splits.labels[training], splits.weights_of(training), self.n_classes)
         # Whatever is fitted on these rows, such as a temperature, is scored by cross-validation among them.
-        self._fitting_folds = fold_of_rows(self.labels, splits.groups_of(self.rows))
+        self.fitting_folds = fold_of_rows(self.labels, splits.groups_of(self.rows))
         # No learner can predict a class that it never trained on, so those rows would only flatten the temperature.
         has_trained_class = np.concatenate(
             [np.isin(splits.labels[splits.held_out(fold)], splits.labels[splits.training(fold)]) for fold in self.folds]
@@ -45,6 +45,12 @@ class ValidationSet:
 
     def has(self, ensemble: Ensemble) -> bool:
         return all(learner in self._bank for learner in ensemble.learners(self.folds))
+
+    def banked_part(self, ensemble: Ensemble) -> Ensemble:
+        """Returns the ensemble's first learners, as far as they are banked in every fold."""
+        while ensemble.size > 1 and not self.has(ensemble):
+            ensemble = Ensemble(ensemble.pool, ensemble.size - 1)
+        return ensemble
 
     def output(self, pool: Pool, index: int) -> Any:
         by_fold = [self._bank.output(pool.learner(index, fold), "validation") for fold in self.folds]
@@ -57,22 +63,17 @@ class ValidationSet:
         """Returns the ensemble's class scores, to which the pool's further learners can be added."""
         output_of = functools.partial(self.output, ensemble.pool)
         combination = self.scoring.combination(
-            combiner or self.combiner, self.labels, self._fitting_folds, self.n_classes, output_of
+            combiner or self.combiner, self.labels, self.fitting_folds, self.n_classes, output_of
         )
         for output in self.outputs(ensemble):
             combination.add(output)
         return combination
 
-    def mean_scores(self, outputs: Sequence[Any]) -> Scores:
-        """Returns the mean log-probabilities of learners that may come from different pools."""
-        decoder = Decoder("log_likelihood", np.full(len(outputs), 1 / len(outputs)), np.zeros(self.n_classes))
-        return self.scoring.decoded(decoder, outputs, self.labels)
-
     def with_biases(self, scores: Scores) -> tuple[Scores, np.ndarray]:
         """Returns the scores with class biases added, and the biases [K] for new rows."""
         if not self._fits_biases:
             return scores, np.zeros(self.n_classes)
-        return with_biases(scores, self._fitting_folds, self._rows_of_each_class, self.score, self.weights)
+        return with_biases(scores, self.fitting_folds, self._rows_of_each_class, self.score, self.weights)
 
     def temperature(self, scores: Scores) -> float:
         """Returns the temperature for new rows."""
@@ -80,7 +81,12 @@ class ValidationSet:
 
     def row_temperatures(self, scores: Scores) -> np.ndarray:
         """Returns [m] temperatures, each fitted without its own row."""
-        return out_of_fold_temperatures(scores, self._fitting_folds, self._calibration_weights)
+        return out_of_fold_temperatures(scores, self.fitting_folds, self._calibration_weights)
+
+    def standard_error(self, losses: np.ndarray) -> float:
+        """Returns that of the score, from each row's loss [m]."""
+        weights = row_weights(self.labels, self.score, self.weights)
+        return float((weights * (losses - np.average(losses, weights=weights))).std() / np.sqrt(len(losses)))
 
     def row_losses(self, scores: Scores, combiner: Combiner = "log_likelihood", learners: int = 1) -> np.ndarray:
         """Returns the [m] losses that choices are made by.

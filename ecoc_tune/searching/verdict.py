@@ -1,7 +1,7 @@
 """What to ship, in plain words."""
 
 from ecoc_tune.ensemble.statistics import Difference
-from ecoc_tune.errors import some_of
+from ecoc_tune.errors import duration, some_of
 from ecoc_tune.learners.classic import CLASSIC_MODELS
 from ecoc_tune.runs.results import Advice, Candidate, Comparison, Verdict
 from ecoc_tune.searching.findings import Findings
@@ -83,12 +83,35 @@ def verdict_of(
     if clauses:
         sentences.append(f"It is {'; '.join(clauses)}.")
 
+    if findings.baseline_name:
+        sentences += _what_the_race_bought(pick, findings)
+    if findings.has_few_rows and not advice.cautions:
+        sentences.append("Rows are few, so export --all-rows may be more accurate: it trains on the test rows too.")
+
     ship = "pick" if findings.beats_commonest_class else "commonest_class"
     if winner := _strongest_winner(comparisons):
         ship = winner.name
     if findings.leaking_columns:
         ship = "nothing"
     return Verdict(ship=ship, sentence=" ".join(sentences))
+
+
+def _what_the_race_bought(pick: Candidate, findings: Findings) -> list[str]:
+    sentences = []
+    if findings.gain_from_codes:
+        sentences.append(f"Codes remove {findings.gain_from_codes:.1%} of its loss on validation rows.")
+    elif code := findings.best_code:
+        sentences.append(
+            f"Codes added nothing; the best that was tried is {code.name} with N={code.n}, L={code.learners}."
+        )
+    elif findings.has_codes:
+        sentences.append(f"No code was tried, since {findings.ended_because}.")
+    if first := findings.first_model:
+        sentences.append(
+            f"The cheapest model, {first.name}, was right on {first.accuracy:.2%} of the validation rows after "
+            f"{duration(first.seconds)}; the pick is right on {pick.accuracy:.2%}."
+        )
+    return sentences
 
 
 def _why_nothing_was_learned(findings: Findings, score: str) -> str:
@@ -175,10 +198,14 @@ def _advice_for_winner(winner: Comparison, score: str) -> Advice:
 
 
 def _against_plain_ensemble(pick: Candidate, plain: Comparison, findings: Findings, score: str) -> str:
-    plain_ensemble = f"the plain ensemble of {pick.learners}"
+    plain_ensemble = f"the plain ensemble of {plain.learners}"
+    if findings.baseline_name:
+        plain_ensemble += f" with the best single recipe, {findings.baseline_name}"
     if not plain.is_same_as(pick):
-        relation = _RELATIONS[plain.outcome]
-        return f"N={pick.n}, L={pick.learners} is {relation} {plain_ensemble}: {_describe_lead(plain, score)}."
+        subject = f"The mix of {len(pick.members)} ensembles" if pick.is_a_mix else f"N={pick.n}, L={pick.learners}"
+        return f"{subject} is {_RELATIONS[plain.outcome]} {plain_ensemble}: {_describe_lead(plain, score)}."
+    if findings.baseline_name:
+        return f"The pick is {plain_ensemble}."
     if code := findings.best_code:
         return f"The pick is {plain_ensemble}{_against_best_code(pick, code, findings.tolerance, score)}"
     if findings.has_codes:

@@ -21,7 +21,7 @@ from ecoc_tune.space.fields import (
     either,
 )
 from ecoc_tune.space.ranges import TrainingRanges, has_ranges
-from ecoc_tune.space.training import Training
+from ecoc_tune.space.training import RecipeKeys, Training
 
 MAX_LEARNERS = 1000
 MAX_CLASSES = 100_000
@@ -211,6 +211,18 @@ class GridKeys(Section):
     code: CodeKind = "optimised"
 
 
+class MemberKeys(Section):
+    """One ensemble of a pinned mix."""
+
+    weight: Annotated[Real, Field(gt=0)] = 1.0
+    n: GroupCount = "all"
+    learners: Annotated[Count, Field(le=MAX_LEARNERS)] = 1
+    training: RecipeKeys = RecipeKeys()
+
+    def groups(self, n_classes: int) -> int:
+        return n_classes if self.n == "all" else self.n
+
+
 class Budget(Section):
     trainings: Annotated[Count, Field(le=MAX_TRAININGS)] | None = None
     time: Annotated[Real, BeforeValidator(_as_seconds), Field(gt=0)] | None = None
@@ -240,6 +252,10 @@ class SearchSpace(Section):
     data: Data = Data()
     training: Annotated[Annotated[TrainingRanges, First] | Annotated[Training, Second], either(has_ranges)] = Training()
     grid: GridKeys = Field(GridKeys(), alias="space")
+    mix: Annotated[
+        Annotated[Literal["auto"], First] | Annotated[bool, Second], either(lambda value: value == "auto")
+    ] = "auto"
+    members: Annotated[list[MemberKeys], Field(min_length=1, max_length=20)] | None = None
     strategy: Strategy = "forecast"
     combiner: Combiner = "log_likelihood"
     score: Score = "accuracy"
@@ -253,6 +269,29 @@ class SearchSpace(Section):
     budget: Budget = Budget()
     resources: Resources = Resources()
     track: Literal["mlflow"] | None = None
+
+    @property
+    def makes_a_mix(self) -> bool:
+        """Whether the pick is a mix. Otherwise the search is a study of N and L, for one recipe."""
+        if self.mix != "auto":
+            return self.mix
+        if self.members:
+            return True
+        has_own_recipe = isinstance(self.training, TrainingRanges) or self.training.network or self.training.options
+        return not (has_own_recipe or self.grid != GridKeys() or self.keys_of_a_study())
+
+    def keys_of_a_study(self) -> list[str]:
+        """Returns the keys that are set, of those which a mix cannot follow."""
+        is_set = {
+            "strategy": self.strategy != "forecast",
+            "tolerance": self.tolerance is not None,
+            "combiner: majority": self.combiner == "majority",
+        }
+        return [key for key in is_set if is_set[key]]
+
+    def recipe_keys(self) -> list[RecipeKeys]:
+        """Returns the keys of each network that the space names, or of the one that it leaves open."""
+        return [member.training for member in self.members] if self.members else self.training.members()
 
 
 def has_many_classes(n_classes: int) -> bool:

@@ -12,7 +12,7 @@ from pydantic import ValidationError
 
 from ecoc_tune.errors import InputError, nearest_hint
 from ecoc_tune.space.fields import Section
-from ecoc_tune.space.keys import Budget, Data, GridKeys, Limit, Range, Resources, SearchSpace
+from ecoc_tune.space.keys import Budget, Data, GridKeys, Limit, MemberKeys, Range, Resources, SearchSpace
 from ecoc_tune.space.training import RecipeKeys, Training
 from ecoc_tune.space.yaml_text import MAX_CHARACTERS, parse_yaml
 
@@ -27,6 +27,7 @@ _SECTIONS: dict[str, type[Section]] = {
     "training": Training,
     "network": RecipeKeys,
     "space": GridKeys,
+    "members": MemberKeys,
     "n": Range,
     "learners": Range,
     "budget": Budget,
@@ -64,9 +65,23 @@ def load_space(space: SpaceLike, overrides: Sequence[str] = (), label: str | Non
     except ValidationError as error:
         first = min(error.errors(), key=lambda found: found["type"] == "missing")  # a typo explains a gap
         raise InputError(f"{origin}: {_explain(first)}") from None
-    if user_networks(checked.training.members()):
+    _refuse_keys_that_clash(checked, origin)
+    if user_networks(checked.recipe_keys()):
         sys.path.extend(str(place) for place in (folder, here) if str(place) not in sys.path)
     return checked
+
+
+def _refuse_keys_that_clash(space: SearchSpace, origin: str) -> None:
+    if space.members:
+        training = space.training
+        names_a_recipe = not isinstance(training, Training) or training.network or training.options
+        if names_a_recipe or space.grid.n or space.grid.learners or space.mix is False:
+            raise InputError(
+                f"{origin}: members pins each network, N and L. So leave out training.network, training.options, "
+                "ranges, space.n, space.learners and mix: false, or else leave out members."
+            )
+    if space.makes_a_mix and (keys := space.keys_of_a_study()):
+        raise InputError(f"{origin}: {keys[0]} is for a study of N and L, and not for a mix. Leave one of the two out.")
 
 
 def flattened(keys: Mapping[str, object], prefix: str = "") -> dict[str, str]:
@@ -165,9 +180,9 @@ def _anchor_paths(given: Mapping[str, Any], folder: Path) -> dict[str, Any]:
     def anchored(key: str, value: Any) -> Any:
         if isinstance(value, Mapping) and key != "options" and isinstance(value.get("choices"), list):
             return {**value, "choices": [anchored(key, item) for item in value["choices"]]}
-        if isinstance(value, Mapping) and key in ("data", "training", "network"):
+        if isinstance(value, Mapping) and key in ("data", "training", "network", "members"):
             return {name: anchored(name, item) for name, item in value.items()}
-        if isinstance(value, list) and key in ("network", "encoder"):
+        if isinstance(value, list) and key in ("network", "encoder", "members"):
             return [anchored(key, item) for item in value]
         if not isinstance(value, str | os.PathLike) or not (text := os.fspath(value)):
             return value

@@ -8,6 +8,7 @@ from ecoc_tune.space.fields import Count, First, Location, Real, Second, Section
 
 Optimizer = Literal["adamw", "adam", "sgd", "adagrad"]
 OutputLayer = Literal["linear", "cosine"]
+Reads = Literal["all", "columns", "features"]
 Schedule = Literal["one_cycle", "linear", "cosine", "constant", "inverse", "one_drop", "two_drops"]
 Augmentation = Literal["shift", "flip", "rotate", "scale", "crop", "colour"]
 
@@ -40,6 +41,7 @@ class RecipeKeys(Section):
     output: OutputLayer | None = None
     sampled_classes: Annotated[Count, Field(le=100_000)] | None = None
     image_size: Annotated[Whole, Field(ge=4, le=1024)] | None = None
+    reads: Reads | None = None
 
     @model_validator(mode="after")
     def _one_length(self) -> Self:
@@ -80,6 +82,8 @@ def with_user_keys(preset: RecipeKeys, user_keys: RecipeKeys) -> RecipeKeys:
     dropped = set()
     if user_keys.steps:
         dropped.add("epochs")
+    if user_keys.epochs:
+        dropped.add("steps")
     if user_keys.optimizer not in (None, preset.optimizer or "adamw"):
         dropped |= {"lr", "weight_decay"}  # they were chosen for another optimiser
     return RecipeKeys(**preset.model_dump(exclude=dropped) | user_keys.model_dump(exclude_none=True))

@@ -10,12 +10,12 @@ from typing import Any
 import numpy as np
 
 from ecoc_tune.ensemble.calibration import losses_and_confidence
-from ecoc_tune.ensemble.pools import Ensemble, Pool
+from ecoc_tune.ensemble.mixing import mixed_scores
+from ecoc_tune.ensemble.pools import Ensemble, Mix, Pool
 from ecoc_tune.ensemble.statistics import class_figures, most_confused
 from ecoc_tune.errors import InputError
 from ecoc_tune.inputs.examples import Examples
 from ecoc_tune.inputs.splits import Splits, in_folds
-from ecoc_tune.learners.tasks import TrainingTask
 from ecoc_tune.learners.user_code import Functions
 from ecoc_tune.report.predictions import csv_line
 from ecoc_tune.report.progress import Progress
@@ -29,7 +29,7 @@ from ecoc_tune.searching.validation import ValidationSet
 from ecoc_tune.tasks.candidates import CandidateModels
 from ecoc_tune.tasks.features import ready_to_train_more
 from ecoc_tune.tasks.importance import column_importance
-from ecoc_tune.tasks.pictures import save_suspects
+from ecoc_tune.tasks.pictures import save_suspects, source_of
 from ecoc_tune.tasks.preparing import PreparedSearch, data_of_run
 
 log = logging.getLogger(__name__)
@@ -40,16 +40,17 @@ _FOLDS = 5
 _LEARNERS_IN_A_FOLD = 2
 _TIMES_LIKELIER = 2  # the suggested class must be, than the row's own
 _CONFUSIONS = 20
+_SOURCES_KEPT = 24
 
 
 @dataclass(frozen=True)
 class _Judges:
-    """An ensemble whose learners never saw the validation rows of their own fold."""
+    """A mix whose learners never saw the validation rows of their own fold."""
 
     bank: Bank
     splits: Splits
     folds: int
-    ensemble: Ensemble
+    mix: Mix
 
 
 def audit(run: RunSnapshot, functions: Functions, data: Any, keep: Sequence[str], executor: Executor) -> Audit:
@@ -79,7 +80,7 @@ def audit(run: RunSnapshot, functions: Functions, data: Any, keep: Sequence[str]
 
         first = judges[0]
         held_out = first.splits.held_out(0)
-        predictor = models.predictor_of(first.ensemble, 0, first.bank, first.splits, first.folds)
+        predictor = models.predictor_of(first.mix, first.bank, first.splits, first.folds)
         found = Audit(
             pick=name_of_pick(run, pick),
             rows=len(rows),
@@ -100,8 +101,10 @@ def audit(run: RunSnapshot, functions: Functions, data: Any, keep: Sequence[str]
             importance=column_importance(predictor, dataset, held_out, run.results.score),
             per_class=class_figures(suggested, labels, classes),
         )
+        if dataset.input_format.images:
+            found.sources = [source_of(int(row), run, parts) for row in rows[suspects][:_SOURCES_KEPT]]
         save_audit(run, found)
-        save_suspects(run, dataset, rows[suspects], found.suspects)
+        save_suspects(run, parts, rows[suspects], found.suspects)
         for suspect, (part, row) in zip(found.suspects, places, strict=True):
             suspect |= _cells_to_keep(parts, part, row, keep)
     return found
@@ -125,11 +128,11 @@ def _all_judges(
 ) -> list[_Judges]:
     """Returns the pick's own learners, and new ones for the rows that those were all trained on."""
     splits = prepared.workload.dataset.splits
-    ensemble = models.ensemble(pick)
+    mix = models.mix(pick)
     judges = []
     judged = splits.validation[:0]
-    if all(models.bank[learner].weights_file.exists() for learner in ensemble.learners([0])):
-        judges.append(_Judges(models.bank, splits, run.results.folds, ensemble))
+    if all(models.bank[learner].weights_file.exists() for learner in mix.learners([0])):
+        judges.append(_Judges(models.bank, splits, run.results.folds, mix))
         judged = np.concatenate([splits.held_out(fold) for fold in range(run.results.folds)])
 
     missing = np.setdiff1d(splits.training(None), judged)
@@ -139,16 +142,8 @@ def _all_judges(
             raise InputError(f"{run.path} has too few rows of each class for an audit.")
         return judges
     new_splits = dataclasses.replace(new_splits, train=np.union1d(new_splits.train, judged), weights=splits.weights)
-    recipes = models.recipes(ensemble.pool)
-    pool = Pool("plain", len(run.manifest.classes), recipes=ensemble.pool.recipes)
-    plain = Ensemble(pool, max(_LEARNERS_IN_A_FOLD, len(recipes)))
-    seed = run.manifest.resolved.seed
-    tasks = [
-        TrainingTask(
-            pool, learner, recipes[learner.index % len(recipes)], np.arange(pool.n), pool.seed(seed, learner.index)
-        )
-        for learner in plain.learners(new_splits.folds)
-    ]
+    plain = _few_plain_learners(mix, len(run.manifest.classes))
+    tasks = models.tasks_of(plain, new_splits.folds)
     bank = Bank(audit_folder(run) / f"bank-{run.manifest.run_id}-{len(judged)}")
     plan = TaskList(tasks, bank, run.manifest.resolved.resources.pack or 1, _FOLDS)
     if not plan.is_finished:
@@ -159,10 +154,21 @@ def _all_judges(
     return [*judges, _Judges(bank, new_splits, _FOLDS, plain)]
 
 
+def _few_plain_learners(mix: Mix, n_classes: int) -> Mix:
+    """Returns a mix of the same recipes that is cheap to train."""
+    fewest = _LEARNERS_IN_A_FOLD if len(mix.members) == 1 else 1
+    rotations = [member.pool.recipes for member in mix.members]
+    members = (Ensemble(Pool("plain", n_classes, recipes=names), max(fewest, len(names))) for names in rotations)
+    return Mix(tuple(members), mix.weights)
+
+
 def _judge(run: RunSnapshot, judges: _Judges) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
     """Returns row numbers, the likeliest class of each, its probability, and the log-loss of the row's own label."""
     validation = ValidationSet(judges.bank, judges.splits, run.manifest, judges.folds)
-    scores = validation.combination(judges.ensemble, "log_likelihood").class_scores()
+    of_members = [validation.combination(member, "log_likelihood").class_scores() for member in judges.mix.members]
+    scores = of_members[0]
+    if len(of_members) > 1:
+        scores = mixed_scores(of_members, list(map(validation.temperature, of_members)), np.array(judges.mix.weights))
     losses, confidence = losses_and_confidence(scores, validation.temperature(scores))
     return validation.rows, scores.classes_at(scores.values.argmax(axis=1)), confidence, losses
 

@@ -36,8 +36,9 @@ class _Answers:
     groups: np.ndarray | None = None
 
 
-def compare(runs: Sequence[RunSnapshot], functions: Functions, data: Any) -> RunComparison:
-    """Without `data`, the rows come from the runs' own."""
+def compare(runs: Sequence[RunSnapshot], functions: Functions, data: Any, names: Sequence[str] = ()) -> RunComparison:
+    """Without `data`, the rows come from the runs' own. The runs are shown under their `names`, or else their paths."""
+    names = names or [run.path for run in runs]
     _require_one_task(runs)
     models = [CandidateModels(run, functions) for run in runs]
     predictors = [own.predictor(run.candidate(None, None)) for own, run in zip(models, runs, strict=True)]
@@ -62,9 +63,9 @@ def compare(runs: Sequence[RunSnapshot], functions: Functions, data: Any) -> Run
             answers = _on_shared_test_rows(runs, models)
         latencies = [_latency(predictor, parts[0]) if parts else None for predictor in predictors]
 
-    compared = [_compared(run, index, answers, latencies[index]) for index, run in enumerate(runs)]
+    compared = [_compared(run, names[index], index, answers, latencies[index]) for index, run in enumerate(runs)]
     rows = len(answers.is_right[0])
-    sentence = f"On {counted(rows, 'row')} that none of these runs trained on. Each lead is over {runs[0].path}."
+    sentence = f"On {counted(rows, 'row')} that none of these runs trained on. Each lead is over {names[0]}."
     if not rows:
         sentence = (
             "There are no rows that none of these runs trained on, so their accuracy cannot be compared. "
@@ -157,7 +158,7 @@ def _on_shared_test_rows(runs: Sequence[RunSnapshot], models: Sequence[Candidate
     return _Answers(is_right, all_splits[0].weights_of(rows), all_splits[0].groups_of(rows))
 
 
-def _compared(run: RunSnapshot, index: int, answers: _Answers, latency: float | None) -> ComparedRun:
+def _compared(run: RunSnapshot, name: str, index: int, answers: _Answers, latency: float | None) -> ComparedRun:
     pick = run.candidate(None, None)
     figures: dict[str, Any] = {}
     is_right = answers.is_right[index]
@@ -169,7 +170,7 @@ def _compared(run: RunSnapshot, index: int, answers: _Answers, latency: float | 
             figures |= {"low": 0.0, "high": 0.0}
         figures["accuracy"] = float(np.average(is_right, weights=weights))
     return ComparedRun(
-        name=run.path,
+        name=name,
         n=pick.n,
         learners=pick.learners,
         trainings=run.results.trainings,

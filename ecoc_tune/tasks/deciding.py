@@ -13,7 +13,7 @@ from ecoc_tune.learners.recipe import Assets, Problem, Recipe, blocks_read
 from ecoc_tune.runs.folder import Manifest
 from ecoc_tune.searching.grid import Grid
 from ecoc_tune.searching.model_limits import ModelLimits
-from ecoc_tune.searching.screening import RecipeSpace
+from ecoc_tune.searching.recipe_space import RecipeSpace
 from ecoc_tune.space.keys import SearchSpace
 from ecoc_tune.tasks.recipes import RecipeResolver
 from ecoc_tune.tasks.resuming import StoredRun
@@ -70,7 +70,10 @@ def decide(question: Question) -> Decisions:
     splits = _with_affordable_folds(question)
     problem = question.problem(splits)
     recipes, recipe_space = resolver.resolve(problem)
-    sized = SearchSizer(question.space, splits, problem, recipes, recipe_space).with_defaults(stored)
+    space = question.space
+    if stored and space.mix == "auto" and not stored.manifest.makes_a_mix:  # a study stays one
+        space = space.model_copy(update={"mix": False})
+    sized = SearchSizer(space, splits, problem, recipes, recipe_space).with_defaults(stored)
     encoders = _encoders_read(question.encoders, recipes, problem)
 
     @functools.cache

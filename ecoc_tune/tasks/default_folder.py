@@ -21,7 +21,7 @@ def default_folder(runs: Path, space: SearchSpace, functions: Functions, data: S
     `data` are those that came from Python, since the search space does not name them.
     """
     digests = set(filter(None, map(arguments_digest, functions.values())))
-    settings = space.model_dump_json(include={"seed", "data", "training"}, exclude_defaults=True)
+    settings = space.model_dump_json(include={"seed", "data", "training", "members"}, exclude_defaults=True)
     settings += "".join([data.digest() if data else "", *sorted(digests)])
     folder = runs / f"search-{hashlib.sha256(settings.encode()).hexdigest()[:8]}"
     if folder.exists():
@@ -41,7 +41,7 @@ def _has_same_keys(manifest: Manifest, space: SearchSpace, digests: set[str]) ->
     given = manifest.given
     stored_digests = {recipe.model_dump().get("arguments_digest") for recipe in manifest.recipes} - {None}
     return (
-        (given.seed, given.training) == (space.seed, space.training)
+        (given.seed, given.training, given.members) == (space.seed, space.training, space.members)
         and given.data == as_the_run_reads(space.data, manifest)
         and stored_digests == digests
     )

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from ecoc_tune.encoders.encoder import layouts_of
 from ecoc_tune.ensemble.measuring import figures_of, predictions_of, taken
 from ecoc_tune.ensemble.pools import Fold, Pool
 from ecoc_tune.ensemble.scores import Scores
@@ -21,7 +22,7 @@ from ecoc_tune.model.folder import model_files
 from ecoc_tune.model.predictor import Predictor
 from ecoc_tune.report.progress import Progress
 from ecoc_tune.runs.bank import Bank
-from ecoc_tune.runs.folder import RunFolder
+from ecoc_tune.runs.folder import Manifest, RunFolder
 from ecoc_tune.runs.results import Candidate
 from ecoc_tune.runs.snapshot import RunSnapshot
 from ecoc_tune.searching.executor import Executor, TaskList
@@ -45,7 +46,8 @@ def distil(run: RunSnapshot, models: CandidateModels, candidate: Candidate, data
     students_folder = RunFolder(run.folder.path / "students")
     with students_folder.locked():
         bank = Bank(students_folder.path)
-        tasks = distillation_tasks(teacher.description, exported_fold(candidate), splits, space.seed)
+        recipe = _recipe_of_a_student(teacher.description, run.manifest)
+        tasks = distillation_tasks(teacher.description, recipe, exported_fold(candidate), splits, space.seed)
         plan = TaskList(list(tasks.values()), bank)
         if not plan.is_finished:
             _train(plan, teacher, run, data, executor)
@@ -75,7 +77,8 @@ def distil(run: RunSnapshot, models: CandidateModels, candidate: Candidate, data
     for name, task in tasks.items():
         scores = bank.array(task.learner, part)[is_used]
         if name == "labels_alone" and space.score in ("balanced_accuracy", "macro_f1"):
-            scores = scores + evaluated.decoder.bias / evaluated.temperature  # the student learned these class biases
+            fitted = evaluated.fitted  # the student learned these class biases
+            scores = scores + fitted.decoders[0].bias / fitted.temperatures[0]
         predictions[name] = predictions_of(Scores(scores, splits.labels[rows]), scores.argmax(axis=1), 1.0)
     _add_test_figures(figures, predictions, rows, splits, len(run.manifest.classes), space.score)
     return Student(predictors["student"], figures)
@@ -83,7 +86,7 @@ def distil(run: RunSnapshot, models: CandidateModels, candidate: Candidate, data
 
 def _size_of(predictor: Predictor) -> dict[str, float]:
     files = model_files(predictor.description, predictor.weights)
-    return {"learners": len(predictor.description.code), "model_bytes": sum(map(len, files.values()))}
+    return {"learners": predictor.description.learners, "model_bytes": sum(map(len, files.values()))}
 
 
 def _add_test_figures(
@@ -122,8 +125,20 @@ def _train(plan: TaskList, teacher: Predictor, run: RunSnapshot, data: Any, exec
         executor.run(plan, dataclasses.replace(workload, teacher=(teacher.description, weights)), lambda: None)
 
 
-def distillation_tasks(teacher: Description, fold: Fold, splits: Splits, seed: int) -> dict[str, TrainingTask]:
-    student, longer = teacher.recipes[0].student_and_baseline(splits.rows_in_training(fold))
+def _recipe_of_a_student(teacher: Description, manifest: Manifest) -> Recipe:
+    """Returns the teacher's heaviest network, or else one of the run's that reads no more than the teacher does."""
+    layouts = layouts_of(manifest.input_format, manifest.encoders)
+    read = set(blocks_read(teacher.recipes, layouts))
+    recipes = [*teacher.recipes, *manifest.recipes]
+    return next(
+        (recipe for recipe in recipes if recipe.can_be_a_student and set(recipe.blocks(layouts)) <= read), recipes[0]
+    )
+
+
+def distillation_tasks(
+    teacher: Description, recipe: Recipe, fold: Fold, splits: Splits, seed: int
+) -> dict[str, TrainingTask]:
+    student, longer = recipe.student_and_baseline(splits.rows_in_training(fold))
     n_classes = len(teacher.classes)
 
     def task(method: str, recipe: Recipe, name: str) -> TrainingTask:
@@ -131,7 +146,8 @@ def distillation_tasks(teacher: Description, fold: Fold, splits: Splits, seed: i
         return TrainingTask(pool, pool.learner(0, fold), recipe, np.arange(n_classes), pool.seed(seed, 0))
 
     # Each teacher has a student of its own.
-    what_it_teaches = teacher.model_dump_json(include={"code", "learner_weights", "class_bias", "temperature"})
+    fitted = {"code", "learner_weights", "class_bias", "temperature"}
+    what_it_teaches = "".join(member.model_dump_json(include=fitted) for member in teacher.members)
     teacher_digest = hashlib.sha256(what_it_teaches.encode()).hexdigest()[:8]
     return {
         "student": task("student", student, student.name + teacher_digest),

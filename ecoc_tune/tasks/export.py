@@ -1,7 +1,5 @@
 """The export folder: best.yaml, candidates.csv, model/, and what the options add."""
 
-import csv
-import io
 import json
 import os
 from collections.abc import Sequence
@@ -19,6 +17,7 @@ from ecoc_tune.model.folder import (
 )
 from ecoc_tune.model.predictor import Predictor
 from ecoc_tune.ownership import Output
+from ecoc_tune.report.predictions import csv_line
 from ecoc_tune.runs.results import Candidate
 from ecoc_tune.space.loading import short_names, with_paths_changed
 from ecoc_tune.space.yaml_text import format_yaml
@@ -26,11 +25,28 @@ from ecoc_tune.tasks.candidates import CandidateModels
 from ecoc_tune.upgrades.formats import second_graph_of
 
 _BEGINNINGS = {
-    "best.yaml": rb"seed: \d+\s+data:.*\ntraining:.*\nspace:.*\ncombiner:.*\nscore:.*\nresources:",
+    "best.yaml": rb"seed: \d+\s+data:.*\n(training|members):.*\nspace:.*\ncombiner:.*\nscore:.*\nresources:",
     "candidates.csv": rb"n,learners,accuracy,balanced_accuracy,",
+    "top.csv": rb"rank,name,n,learners,",
     "requirements.txt": rb"# Install these, and then ecoc-tune",
     "student.json": rb'\{\s*"teacher": \{\s*"learners":',
 }
+_FIGURES_OF_THE_TOP = (
+    "name",
+    "n",
+    "learners",
+    "accuracy",
+    "balanced_accuracy",
+    "macro_f1",
+    "log_loss",
+    "standard_error",
+    "mean_learner_loss",
+    "diversity_gain",
+    "combined_loss",
+    "model_bytes",
+    "train_seconds",
+)
+
 # What this package needs to predict with an ONNX export and to serve it.
 # Later releases of onnxruntime and pyarrow are larger, and take the install past 500 MB.
 _SERVING_REQUIREMENTS = (
@@ -76,32 +92,47 @@ class ExportFolder:
         self._inputs = inputs
         self._onnx = onnx
 
-    def require_replaceable(self, front: Sequence[Candidate], *, with_student: bool) -> None:
+    def require_replaceable(self, front: Sequence[Candidate], top: int, *, with_student: bool) -> None:
         self._require_room_for_a_candidate()
         self._output("candidates.csv").require_replaceable(self._inputs)
         for candidate in front:
             self._of_front(candidate)._require_room_for_a_candidate()
+        for output in [self._output("top.csv"), *map(self._space_of_rank, range(1, top + 1))] if top else []:
+            output.require_replaceable(self._inputs)
         if with_student:
             require_replaceable_model(self._path / "student", self._inputs)
             self._output("student.json").require_replaceable(self._inputs)
 
-    def write_candidate(self, models: CandidateModels, candidate: Candidate) -> None:
-        predictor = models.predictor(candidate)
+    def write_candidate(self, models: CandidateModels, candidate: Candidate, predictor: Predictor) -> None:
         files = self._files_of(predictor)
         self._remove_companions()  # first, so that a kill cannot leave those of an earlier model beside the new one
         write_model_folder(files, self._path / "model")
         if self._onnx:
             has_encoder = predictor.description.input_format.tokenizer is not None
             self._output("requirements.txt").write(requirements_text(has_encoder=has_encoder).encode())
-        pinned = models.pinned_space(candidate)
-        names = short_names(pinned)
-        space = with_paths_changed(pinned, lambda _, path: _seen_from(self._path, path) or names[path])
-        self._output("best.yaml").write(format_yaml(space).encode())
+        _write_space(models.pinned_space(candidate), self._output("best.yaml"))
+
+    def write_top(self, models: CandidateModels, top: Sequence[Candidate]) -> None:
+        """Replaces an earlier list, whose further ranks would pass for part of this one."""
+        for rank, candidate in enumerate(top, 1):
+            _write_space(models.pinned_space(candidate), self._space_of_rank(rank))
+        for folder in self._path.glob("top/*"):
+            if folder.name.isdigit() and int(folder.name) > len(top):
+                self._space_of_rank(int(folder.name)).remove_if_ours(self._inputs)
+                with suppress(OSError):  # someone keeps files in it
+                    folder.rmdir()
+        rows = [
+            {"rank": rank}
+            | {name: getattr(candidate, name) for name in _FIGURES_OF_THE_TOP}
+            | {"name": " + ".join(member.name for member in candidate.members) or candidate.name}
+            for rank, candidate in enumerate(top, 1)
+        ]
+        _write_table(rows, self._output("top.csv"))
 
     def write_front(self, models: CandidateModels, front: Sequence[Candidate]) -> None:
         """Replaces any earlier front, which would pass for part of this one."""
         for candidate in front:
-            self._of_front(candidate).write_candidate(models, candidate)
+            self._of_front(candidate).write_candidate(models, candidate, models.predictor(candidate))
         written = {self._of_front(candidate)._path for candidate in front}
         for path in set(self._path.glob("pareto/n*-l*")) - written:
             if remove_model_folder(path / "model", self._inputs):
@@ -125,11 +156,10 @@ class ExportFolder:
         rows = [candidate.figures() for candidate in candidates]
         if test_scores:
             rows = [row | on_test for row, on_test in zip(rows, models.test_figures(candidates), strict=True)]
-        text = io.StringIO()
-        writer = csv.DictWriter(text, list(rows[0]), lineterminator="\n")
-        writer.writeheader()
-        writer.writerows(rows)
-        self._output("candidates.csv").write(text.getvalue().encode())
+        _write_table(rows, self._output("candidates.csv"))
+
+    def _space_of_rank(self, rank: int) -> Output:
+        return Output(self._path / "top" / str(rank) / "best.yaml", _BEGINNINGS["best.yaml"])
 
     def _output(self, name: str) -> Output:
         return Output(self._path / name, _BEGINNINGS[name])
@@ -157,6 +187,17 @@ class ExportFolder:
         self._output("requirements.txt").remove_if_ours(self._inputs)
         if is_our_graph(outdated := second_graph_of(self._path)):
             outdated.unlink()
+
+
+def _write_space(pinned: dict[str, Any], output: Output) -> None:
+    names = short_names(pinned)
+    space = with_paths_changed(pinned, lambda _, path: _seen_from(output.path.parent, path) or names[path])
+    output.write(format_yaml(space).encode())
+
+
+def _write_table(rows: Sequence[dict[str, Any]], output: Output) -> None:
+    cells = ([("" if value is None else value) for value in row.values()] for row in rows)
+    output.write("".join(map(csv_line, [rows[0], *cells])).encode())
 
 
 def _seen_from(folder: Path, path: str) -> str | None:

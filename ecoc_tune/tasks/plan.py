@@ -39,7 +39,8 @@ from ecoc_tune.tasks.preparing import PreparedSearch, prepare_afresh
 _START_UP_SECONDS = 15.0  # Ray, and torch in each worker
 _TIMED_SECONDS = 1.0
 _SAMPLE_ROWS = 32
-_MOST_TIMED_RECIPES = 6
+_MOST_TIMED_RECIPES = 12
+_USUAL_LEARNERS_OF_A_RECIPE = 2  # in a race
 _SCORING_COST = 1 / 3  # of a training step, since it has no backward pass
 
 
@@ -70,7 +71,8 @@ def describe_plan(space: SearchSpace, functions: Functions, data: Any) -> str:
             "To read a column as another kind, set data.columns, as in --set 'data.columns={NAME: category}'.\n"
         )
     points = sum(map(len, grid.sizes.values()))
-    lines.append(f"Points: {points:,}; scoring them all takes {grid.whole_cost * manifest.folds:,} trainings")
+    if not manifest.makes_a_mix:
+        lines.append(f"Points: {points:,}; scoring them all takes {grid.whole_cost * manifest.folds:,} trainings")
     return "\n".join([*lines, *_time_and_disk(prepared, costs)])
 
 
@@ -111,6 +113,8 @@ def _time_and_disk(prepared: PreparedSearch, costs: SearchCosts) -> list[str]:
     seconds_each = pace.seconds_each(None) or 0
 
     trainings = costs.most_trainings(space.budget.trainings or 0)
+    if prepared.manifest.makes_a_mix and prepared.manifest.given.budget == Budget():
+        trainings = min(trainings, _USUAL_LEARNERS_OF_A_RECIPE * len(prepared.manifest.recipes) * costs.folds + 1)
     if space.budget.time:
         trainings = min(trainings, math.ceil(space.budget.time / (pace.seconds_for(1, None) or 1)))
     most_learners = prepared.grid.most_learners
@@ -125,12 +129,12 @@ def _time_and_disk(prepared: PreparedSearch, costs: SearchCosts) -> list[str]:
     output_bytes = trainings * statistics.fmean(cost.output_bytes for cost in timed)
     seconds = _START_UP_SECONDS + shared_seconds / slots + (pace.seconds_for(trainings, None) or 0)
     estimate = f"about {duration(seconds)} for up to {trainings:,} trainings of {duration(seconds_each)}"
-    if prepared.limits.weighs_ways and prepared.manifest.given.budget == Budget():
-        to_a_model = _START_UP_SECONDS + shared_seconds / slots + timed[0].seconds
-        # A way is trained for its first look, for its pool and for the refit.
-        trainings_of = [2 * (recipe.affordable_learners() or 1) + 1 for recipe in recipes]
-        at_most = to_a_model + float(np.dot(trainings_of, [cost.seconds for cost in timed])) / slots
-        estimate = f"about {duration(to_a_model)} to a first model, and up to {duration(at_most)} if no way drops out"
+    if prepared.manifest.makes_a_mix and prepared.manifest.given.budget == Budget():
+        to_a_model = _START_UP_SECONDS + shared_seconds / slots + costs.folds * min(cost.seconds for cost in timed)
+        to_the_end = to_a_model + (pace.seconds_for(trainings, None) or 0)
+        estimate = (
+            f"about {duration(to_a_model)} to a first model, and {duration(to_the_end)} if the race is of usual length"
+        )
     return [
         f"Time: {estimate}, on {slots} {'GPUs' if gpus else 'CPU workers'} of this machine",
         f"Disk: about {size(shared_bytes + weight_bytes + output_bytes)}",

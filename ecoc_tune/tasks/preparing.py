@@ -41,7 +41,7 @@ from ecoc_tune.runs.folder import Manifest
 from ecoc_tune.runs.snapshot import RunSnapshot
 from ecoc_tune.searching.grid import Grid
 from ecoc_tune.searching.model_limits import ModelLimits
-from ecoc_tune.searching.screening import RecipeSpace
+from ecoc_tune.searching.recipe_space import RecipeSpace
 from ecoc_tune.space.keys import SearchSpace
 from ecoc_tune.tasks.deciding import Decisions, Question, decide
 from ecoc_tune.tasks.recipes import RecipeResolver, encoder_choice_for
@@ -224,7 +224,8 @@ def _prepared(
     }
     manifest = decisions.manifest.model_copy(update=of_the_data)
     limits = decisions.limits.for_manifest(manifest)  # the rows' profile adds to a model's size
-    limits.require_a_point(decisions.grid, [[recipe] for recipe in recipes] if decisions.recipe_space else [recipes])
+    stand_alone = decisions.recipe_space or manifest.makes_a_mix
+    limits.require_a_point(decisions.grid, [[recipe] for recipe in recipes] if stand_alone else [recipes])
     return PreparedSearch(
         manifest,
         decisions.grid,

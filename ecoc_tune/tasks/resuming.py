@@ -108,11 +108,19 @@ def carried_over(stored: StoredRun, manifest: Manifest) -> tuple[Ledger, dict[Le
 
     before = stored.manifest.given
     now = manifest.given
-    changed = {key for key in ("grid", "strategy", "budget", "limit") if getattr(before, key) != getattr(now, key)}
+    changed = {
+        key for key in ("grid", "members", "strategy", "budget", "limit") if getattr(before, key) != getattr(now, key)
+    }
+    if stored.manifest.makes_a_mix != manifest.makes_a_mix:
+        changed.add("grid")
+        ledger.rotation = ()
+    if manifest.makes_a_mix and (before.score, before.combiner) != (now.score, now.combiner):
+        ledger.baseline_learners = None
     if changed or stored.manifest.sampler != manifest.sampler or lasting_failures != failures:
         ledger.ended_because = None
-    if changed & {"grid", "limit"}:
+    if changed & {"grid", "members", "limit"}:
         ledger.lengths = {}
+        ledger.raced = []
     if "budget" in changed:
         ledger.folds = None
     if manifest.searches_recipes and changed & {"budget", "limit"}:  # other recipes may now be tried

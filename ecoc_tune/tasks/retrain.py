@@ -33,7 +33,7 @@ from ecoc_tune.tasks.unseen_rows import NoComparisonError, relabelled_prediction
 from ecoc_tune.temporary import log_level
 
 _FEWEST_ROWS_TO_COMPARE = 20
-_KEYS_OF_A_SEARCH = {"training", "grid", "strategy", "budget", "tolerance"}
+_KEYS_OF_A_SEARCH = {"training", "grid", "mix", "members", "strategy", "budget", "tolerance"}
 
 
 def retraining_request(
@@ -54,7 +54,7 @@ def retraining_request(
         raise InputError("--out should be a new folder, since the previous run stays as it is.")
 
     models = CandidateModels(previous, functions)
-    require_named(user_networks(models.recipes(models.ensemble(pick).pool)), functions)
+    require_named(user_networks(models.recipes(models.mix(pick).recipes)), functions)
     pinned = models.pinned_space(pick)
     given = previous.manifest.given
     keys = given.model_dump(exclude_defaults=True, exclude=_KEYS_OF_A_SEARCH)
@@ -62,7 +62,7 @@ def retraining_request(
     # Folds serve to choose among candidates, and here there is only one.
     keys["data"] = keys.get("data", {}) | {"source": os.fspath(data) if is_path else None, "folds": 1}
     keys["data"] |= {"encoder": pinned["data"].get("encoder")}
-    keys |= {"training": pinned["training"], "space": pinned["space"]}
+    keys |= {key: pinned[key] for key in ("training", "members", "space") if key in pinned}
     space = _with_shared_keys_winning(load_space(keys, overrides))
 
     earlier_names = given.data.relabel
@@ -84,7 +84,7 @@ def retraining_request(
 
 
 def _with_shared_keys_winning(space: SearchSpace) -> SearchSpace:
-    """Each recipe of a mix has all its keys written out, and those would hide a `--set training.epochs=...`."""
+    """Each recipe of a list has all its keys written out, and those would hide a `--set training.epochs=...`."""
     training = space.training
     if not isinstance(training, Training) or not isinstance(training.network, list):
         return space

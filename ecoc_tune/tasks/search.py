@@ -107,6 +107,7 @@ def _search_state(
         manifest=prepared.manifest,
         grid=prepared.grid,
         recipe_space=prepared.recipe_space,
+        problem=prepared.problem,
         limits=prepared.limits,
         splits=prepared.workload.dataset.splits,
         bank=bank,
@@ -160,7 +161,7 @@ class _Invocation:
             self.executor.run(plan, workload, self._snapshot)
         results = final_results(plan)
         run = RunSnapshot(str(self.folder.path), self.folder, manifest, results)
-        save_mistakes(run, self.prepared.workload.dataset)
+        save_mistakes(run, self.prepared.parts)
         if self.request.amend:
             results = self.request.amend(run, self.prepared)
         return results

@@ -4,23 +4,25 @@ import math
 from dataclasses import dataclass
 
 from ecoc_tune.encoders.image import has_photo_features
+from ecoc_tune.ensemble.scoring import scoring_for
+from ecoc_tune.errors import InputError
 from ecoc_tune.inputs.blocks import VALUES, slots_in
 from ecoc_tune.inputs.splits import Splits
-from ecoc_tune.learners.recipe import Problem, Recipe
+from ecoc_tune.learners.recipe import LARGEST_PACK, Cost, Problem, Recipe
 from ecoc_tune.runs.folder import Manifest
 from ecoc_tune.searching.budget import SearchCosts
 from ecoc_tune.searching.grid import Grid, check_grid, default_grid
-from ecoc_tune.searching.screening import RecipeSpace
-from ecoc_tune.space.keys import GridKeys, Range, SearchSpace, has_many_classes, values_of
+from ecoc_tune.searching.recipe_space import RecipeSpace
+from ecoc_tune.space.keys import GridKeys, Range, SearchSpace, has_many_classes, values_of, values_of_n
 from ecoc_tune.tasks.resuming import StoredRun
 
-_SECONDS_IN_A_PACK = 20
 _SECONDS_IN_A_SEARCH = 500  # what the default L of the default recipes aims at
 _MOST_TERM_BYTES = 80e6  # in an ensemble of the default size
-_MOST_TERM_BYTES_IN_A_PACK = 30e6  # in larger packs, each learner is slower than it is alone
 _MOST_FOLDS_AT_UNKNOWN_COST = 3
 _ROWS_FOR_ONE_FOLD_OF_IMAGES = 1000
-_MOST_LEARNERS_OF_WAYS = 8
+_MOST_LEARNERS_ON_PHOTOS = 8
+_MOST_LEARNERS_OF_A_MEMBER = 32
+_USUAL_LEARNERS_OF_A_MEMBER = 2
 # With many terms or classes, codes have rarely won, so the default search gives them only a brief look.
 _SECONDS_FOR_A_BRIEF_LOOK = 0.4  # of one learner in all folds; quicker ones get the usual search
 _SECONDS_IN_A_BRIEF_SEARCH = 30
@@ -50,7 +52,7 @@ class SearchSizer:
         self._has_many_classes = has_many_classes(problem.n_classes)
         self._has_terms = any(slot.has_terms for slot in slots_in(problem.layouts.get(VALUES)))
         self._folds = len(splits.folds)
-        self._weighs_ways = recipe_space is not None and has_photo_features(problem.layouts)
+        self._races_on_photos = recipe_space is not None and has_photo_features(problem.layouts)
         self._costs = [recipe.cost(problem) for recipe in recipes]
         self._term_weights = max(cost.term_weights for cost in self._costs)
         known_seconds = [cost.seconds for cost in self._costs if cost.seconds is not None]
@@ -62,11 +64,13 @@ class SearchSizer:
         What a time budget can pay for is known only once a learner has been timed.
         """
         folds = self._folds if self._seconds_for_a_learner else min(self._folds, _MOST_FOLDS_AT_UNKNOWN_COST)
-        if self._weighs_ways and len(self._splits.fitting) >= _ROWS_FOR_ONE_FOLD_OF_IMAGES:
+        if self._races_on_photos and len(self._splits.fitting) >= _ROWS_FOR_ONE_FOLD_OF_IMAGES:
             return 1
         grid = self._grid(self._default_points())
         if not grid.sizes:  # the space is refused later
             return folds
+        if self._space.makes_a_mix:
+            grid = grid.up_to(_USUAL_LEARNERS_OF_A_MEMBER)
         costs = SearchCosts.of(self._space, grid, folds, self._recipe_space)
         return costs.folds_within(self._space.budget.trainings or math.inf)
 
@@ -78,20 +82,22 @@ class SearchSizer:
         refit = space.refit if space.refit is not None else not (adds_little and self._has_many_classes)
         if stored and space.refit is None and stored.manifest.given.refit is None:
             refit = bool(stored.manifest.resolved.refit)
-        space = space.model_copy(update={"refit": refit, "data": space.data.model_copy(update={"folds": self._folds})})
+        data = space.data.model_copy(update={"folds": self._folds})
+        space = space.model_copy(update={"refit": refit, "mix": space.makes_a_mix, "data": data})
 
         if stored and "diversity" not in self._space.model_fields_set:
             space = space.model_copy(update={"diversity": stored.manifest.resolved.diversity})
         if stored and stored.manifest.given.score == space.score:
             space = _with_rules_of_the_pick(space, stored.manifest)
 
-        same_space = stored.manifest if stored and self._has_same_points(stored.manifest.given) else None
+        same_space = stored.manifest if stored and self._has_same_points(stored.manifest) else None
         points = same_space.resolved.grid if same_space else self._default_points()
         grid = self._grid(points)
+        self._require_members_that_work(grid)
         check_grid(grid, space.model_copy(update={"grid": points}), space.grid)
         usual_learners = (same_space and same_space.usual_learners) or grid.most_learners
         has_same_budget = same_space is not None and same_space.given.budget == space.budget
-        if space.grid.learners is None and not has_same_budget:
+        if space.grid.learners is None and not space.members and not has_same_budget:
             points = self._with_more_learners(space, points, grid.up_to(usual_learners))
             grid = self._grid(points)
 
@@ -100,6 +106,9 @@ class SearchSizer:
             trainings = same_space.resolved.budget.trainings
         elif trainings is None:
             trainings = SearchCosts.of(space, grid, self._folds, self._recipe_space).default_trainings(space.budget)
+            # A pinned mix trains each member, and one plain learner of its recipe, in every fold. Its baseline follows.
+            pinned = sum(member.learners + 1 for member in space.members or [])
+            trainings = max(trainings, pinned * (self._folds + 3))
             if same_space and same_space.given.budget.trainings is None:
                 trainings = max(trainings, same_space.resolved.budget.trainings or 0)
             elif stored:  # each new space has an allowance of its own
@@ -113,9 +122,17 @@ class SearchSizer:
         }
         return SizedSearch(space.model_copy(update=filled), grid, usual_learners)
 
-    def _has_same_points(self, before: SearchSpace) -> bool:
+    def _has_same_points(self, stored: Manifest) -> bool:
+        before = stored.given
         now = self._space
-        return (before.grid, before.strategy, before.limit) == (now.grid, now.strategy, now.limit)
+        if stored.makes_a_mix != now.makes_a_mix:
+            return False
+        return (before.grid, before.members, before.strategy, before.limit) == (
+            now.grid,
+            now.members,
+            now.strategy,
+            now.limit,
+        )
 
     def _grid(self, points: GridKeys) -> Grid:
         return Grid.of(self._space.model_copy(update={"grid": points}), self._n_classes)
@@ -127,10 +144,39 @@ class SearchSizer:
         most = SearchCosts.of(space, usual_grid, self._folds, self._recipe_space).learners_within(space.budget)
         return points.model_copy(update={"learners": Range(low=sizes[0], high=max(most, sizes[-1]))})
 
+    def _points_of_a_mix(self) -> GridKeys:
+        """Every L from one is a point, since the race starts each recipe with a single learner."""
+        given = self._space.grid
+        if members := self._space.members:
+            ns = {self._n_classes, *(member.groups(self._n_classes) for member in members)}
+            return GridKeys(
+                n=sorted(ns), learners=Range(low=1, high=max(member.learners for member in members)), code=given.code
+            )
+        is_brief = self._has_many_classes or (self._has_terms and self._is_brief())
+        most = self._learners_of_a_brief_search() if self._has_many_classes else _MOST_LEARNERS_OF_A_MEMBER
+        points = default_grid(given, self._n_classes, most, tries_one_code=is_brief)
+        assert points.n
+        assert points.learners
+        ns = {self._n_classes, *values_of_n(points.n, self._n_classes)}
+        return GridKeys(n=sorted(ns), learners=Range(low=1, high=values_of(points.learners)[-1]), code=given.code)
+
+    def _require_members_that_work(self, grid: Grid) -> None:
+        if len(self._space.members or []) > 1:
+            scoring_for(self._n_classes).require_every_score("A mix of several members", "Keep one.")
+        for number, member in enumerate(self._space.members or [], 1):
+            n = member.groups(self._n_classes)
+            if member.learners not in grid.sizes.get(n, []):
+                raise InputError(
+                    f"Member {number} has N={n} and L={member.learners}, which cannot tell {self._n_classes} classes "
+                    "apart. N must be from 2 to that number, and N^L at least that."
+                )
+
     def _default_points(self) -> GridKeys:
-        if self._weighs_ways:  # each way has a limit of its own
+        if self._space.makes_a_mix:
+            return self._points_of_a_mix()
+        if self._races_on_photos:
             return default_grid(
-                self._space.grid, self._n_classes, _MOST_LEARNERS_OF_WAYS, is_limited=True, tries_one_code=True
+                self._space.grid, self._n_classes, _MOST_LEARNERS_ON_PHOTOS, is_limited=True, tries_one_code=True
             )
         is_brief = self._is_brief()
         return default_grid(
@@ -173,14 +219,11 @@ class SearchSizer:
         return [size for size in quick_enough if size * term_bytes <= _MOST_TERM_BYTES]
 
     def _default_pack_size(self) -> int:
-        seconds = self._seconds_for_a_learner or math.inf
+        if self._space.makes_a_mix:  # each recipe has its own, up to this
+            return LARGEST_PACK
         if not any(cost.trains_in_packs for cost in self._costs):
             return 1
-        if seconds > _SECONDS_IN_A_PACK:
-            return 1
-        term_bytes = 4 * self._term_weights
-        quick_enough = [size for size in (8, 4, 2) if size * seconds <= _SECONDS_IN_A_PACK]
-        return next((size for size in quick_enough if size * term_bytes <= _MOST_TERM_BYTES_IN_A_PACK), 1)
+        return Cost(self._seconds_for_a_learner, self._term_weights).pack_size()
 
 
 def _agreed(learners: list[int | None]) -> int | None:

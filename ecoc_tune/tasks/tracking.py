@@ -20,13 +20,14 @@ from ecoc_tune.inputs.numerals import MISSING, is_numeral
 from ecoc_tune.inputs.table import BARE, Cells
 from ecoc_tune.report.page import write_report
 from ecoc_tune.runs.folder import Manifest
-from ecoc_tune.runs.results import Results, State
+from ecoc_tune.runs.results import Candidate, Results, State
 from ecoc_tune.runs.snapshot import RunSnapshot
 from ecoc_tune.searching.observer import Observer
 from ecoc_tune.space.loading import flattened, with_names_for_paths
 from ecoc_tune.space.yaml_text import format_yaml
 from ecoc_tune.tasks.candidates import CandidateModels
 from ecoc_tune.tasks.export import ExportFolder
+from ecoc_tune.tasks.policy import PolicyFitter, PolicyKeys
 from ecoc_tune.temporary import environment, scratch_folder
 
 log = logging.getLogger(__name__)
@@ -98,14 +99,18 @@ def _log_results(manifest: Manifest, folder: Path, results: Results, examples: E
             mlflow.set_tag("mlflow.note.content", results.verdict.sentence)
 
         export = scratch / "export"
-        models = CandidateModels(RunSnapshot.of(str(folder)), {})
+        run = RunSnapshot.of(str(folder))
+        models = CandidateModels(run, {})
+        predictor = PolicyFitter(run, models, results.best, PolicyKeys()).applied_to(models.predictor(results.best))
         exporting = ExportFolder(export, [], onnx=False)
-        exporting.write_candidate(models, results.best)
+        exporting.write_candidate(models, results.best, predictor)
         exporting.write_candidate_table(models, results.candidates, test_scores=False)
         space = with_names_for_paths(models.pinned_space(results.best))
         (export / "best.yaml").write_text(format_yaml(space), encoding="utf-8")  # it will lie nowhere near the data
         # The warnings quote cells of the data.
-        report = write_report(manifest.model_copy(update={"notes": []}), results, None, scratch / "report.html")
+        report = write_report(
+            manifest.model_copy(update={"notes": []}), results, None, scratch / "report.html", name=run.name
+        )
         for file in (report, export / "best.yaml", export / "candidates.csv"):
             mlflow.log_artifact(str(file))
         warnings.filterwarnings("ignore", ".*input example")  # it would be a row of the data
@@ -194,7 +199,7 @@ def _log_candidates(mlflow: Any, results: Results) -> None:
     run_id = mlflow.active_run().info.run_id
     now = int(1000 * time.time())
     metrics = [
-        Metric(f"n{candidate.n}/{name}", value, now, candidate.learners)
+        Metric(f"{_prefix_of(candidate, results)}n{candidate.n}/{name}", value, now, candidate.learners)
         for candidate in results.candidates
         for name in _CANDIDATE_FIGURES
         if (value := getattr(candidate, name)) is not None
@@ -205,3 +210,8 @@ def _log_candidates(mlflow: Any, results: Results) -> None:
         for old in client.get_metric_history(run_id, key)
     }
     client.log_batch(run_id, [metric for metric in metrics if (metric.key, metric.step, metric.value) not in logged])
+
+
+def _prefix_of(candidate: Candidate, results: Results) -> str:
+    """In a race, each recipe has curves of its own."""
+    return re.sub(r"\W", "_", candidate.name) + "/" if results.is_a_race else ""

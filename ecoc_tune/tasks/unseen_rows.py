@@ -77,6 +77,6 @@ def relabelled_predictions(
     def renumbered(batch: Batch) -> Batch:
         answers = np.where(numbers[batch.classes] < len(classes), numbers[batch.classes], lost_class)
         answers[batch.classes == ABSTAIN] = ABSTAIN
-        return Batch(answers, batch.probabilities @ merging)
+        return Batch(answers, batch.probabilities @ merging, numbers[batch.choices])
 
     return labelled_predictions(map(renumbered, model.batches(inputs)), places)

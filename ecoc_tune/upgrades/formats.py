@@ -38,6 +38,7 @@ def upgraded_description(stored: Json, model_folder: Path | None) -> Json:
         2: functools.partial(_description_as_format_2, model_folder=model_folder),
         3: _as_format_3,
         4: _description_as_format_4,
+        5: _description_as_format_5,
     }
     return _through(steps, stored)
 
@@ -130,9 +131,26 @@ def _description_as_format_4(stored: Json) -> Json:
 
 
 def _manifest_as_format_5(stored: Json) -> Json:
-    """Format 4 read neither a column of parts nor the names of Parquet files."""
+    """Format 4 read neither a column of parts nor the names of Parquet files, and made no mix."""
     spaces = {key: stored[key] | {"data": stored[key]["data"] | {"split": "none"}} for key in ("given", "resolved")}
-    return stored | spaces
+    spaces["resolved"]["mix"] = False
+    portfolio = stored.get("portfolio", {})
+    return stored | spaces | {"portfolio": {name: _entry_of(name, portfolio) for name in portfolio}}
+
+
+def _entry_of(name: str, portfolio: Json) -> Json:
+    """Format 4 told by the endings of their names which recipe comes after which."""
+    entry = {"keys": portfolio[name]}
+    if f"{name}_pilot" in portfolio:
+        return entry | {"follows": f"{name}_pilot", "expected_loss": 0.5}
+    return entry | {"follows": name.removesuffix("_flipped")} if name.endswith("_flipped") else entry
+
+
+def _description_as_format_5(stored: Json) -> Json:
+    """Before format 5, a model was one ensemble."""
+    of_member = ("n", "code", "combiner", "learner_weights", "class_bias", "temperature", "recipes")
+    others = {key: value for key, value in stored.items() if key not in of_member}
+    return others | {"members": [{key: stored[key] for key in of_member}]}
 
 
 def _as_format_4(stored: Json) -> Json:

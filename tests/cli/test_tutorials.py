@@ -20,7 +20,8 @@ def page(name):
 @pytest.mark.slow
 @pytest.mark.skipif(sys.platform == "win32", reason="the tutorials are written for a POSIX shell")
 @pytest.mark.parametrize(
-    ("name", "rows", "accuracy"), [("table", 20, 0.85), ("images", 60, 0.85), ("text", 60, 0.6), ("life", 20, 0.9)]
+    ("name", "rows", "accuracy"),
+    [("table", 20, 0.85), ("images", 60, 0.85), ("text", 60, 0.6), ("life", 20, 0.9), ("decisions", 200, 0.8)],
 )
 def test_tutorial(name, rows, accuracy):
     script = "\n".join(re.findall(r"```sh\n(.*?)```", page(f"tutorial-{name}.md"), re.S))

@@ -5,7 +5,6 @@ import io
 import logging
 import shutil
 from pathlib import Path
-from types import SimpleNamespace
 from unittest import mock
 
 import numpy as np
@@ -21,7 +20,6 @@ from ecoc_tune.encoders.image_networks import published
 from ecoc_tune.inputs.columns.image import DecodedImages
 from ecoc_tune.learners.families import image_presets
 from ecoc_tune.learners.worker import Worker
-from ecoc_tune.searching import ways
 from ecoc_tune.space.keys import Data
 from ecoc_tune.space.loading import load_space
 from ecoc_tune.tasks import features
@@ -114,7 +112,7 @@ def ways_of(run):
 @pytest.mark.slow
 def test_heads_that_are_right_already_spare_the_costlier_ways(search_here):
     run = search_here({"data": {"source": "images", "folds": 1}})
-    assert ways_of(run) == ["wide", "one_layer"]
+    assert {recipe.recipe["network"] for recipe in run._results.recipes} <= {"linear", "tabular", "neighbours"}
     export = run.export("export", onnx=True)
     shutil.rmtree("vit")
     shutil.rmtree("net")
@@ -123,13 +121,13 @@ def test_heads_that_are_right_already_spare_the_costlier_ways(search_here):
 
 
 @pytest.mark.slow
-def test_where_heads_err_every_way_is_tried_and_a_stopped_search_has_a_model(search_here):
+def test_where_heads_err_pixels_are_tried_and_a_stopped_search_has_a_model(search_here):
     x, y = pictures(3, rows=30)
     y[::4] = (y[::4] + np.arange(len(y[::4])) % 2 + 1) % 3
     space = {"data": {"folds": 1, "group": "none"}, "training": {"epochs": 2}, "refit": False}
 
     def stop_at_pixels(worker, pack):
-        if pack[0].recipe.network != "tabular":
+        if pack[0].recipe.network not in ("linear", "tabular", "neighbours"):
             raise KeyboardInterrupt
         return Worker.train(worker, pack)
 
@@ -138,7 +136,8 @@ def test_where_heads_err_every_way_is_tried_and_a_stopped_search_has_a_model(sea
     assert len(ecoc_tune.load_model(ecoc_tune.open_run("run").export("early")).predict(x)) == len(x)
 
     run = search_here(space, data=(x, y))
-    assert ways_of(run)[:4] == ["wide", "one_layer", "from_scratch", "fine_tuned"]
+    assert "probe" in ways_of(run)[:2]
+    assert "from_scratch" in ways_of(run)
     page = run.report().read_text()
     assert "holds small copies of your images" in page
     jpeg = page.split('src="data:image/jpeg;base64,')[1].split('"')[0]
@@ -172,29 +171,6 @@ def test_a_shared_stem_is_stored_once(search_here):
     assert model_bytes(0.75) < model_bytes(False)
 
 
-@pytest.mark.parametrize(
-    ("accuracies", "tried_next"),
-    [
-        ({"from_scratch_pilot": 0.3, "fine_tuned_pilot": 0.5}, []),
-        ({"from_scratch_pilot": 0.3, "fine_tuned_pilot": 0.7}, ["fine_tuned"]),
-        ({"from_scratch_pilot": 0.3, "fine_tuned_pilot": 0.7, "fine_tuned": 0.75}, []),
-        ({"from_scratch_pilot": 0.7, "fine_tuned_pilot": 0.5, "from_scratch": 0.9}, ["from_scratch_flipped"]),
-    ],
-)
-def test_a_way_goes_on_after_a_good_pilot_and_is_flipped_if_it_leads(monkeypatch, accuracies, tried_next):
-    known = {"wide": 0.8, "one_layer": 0.7} | accuracies
-    monkeypatch.setattr(image_presets, "_FEWEST_PILOT_STEPS", {"from_scratch": 1, "fine_tuned": 1})
-    prepared = prepare_afresh(load_space({}), data=pictures(3, rows=60))
-
-    def errors_of(recipes, state):
-        names = [params["recipe"] for params in recipes]
-        return [1 - known[name] for name in names] if set(names) <= known.keys() else None
-
-    monkeypatch.setattr(ways, "_errors_of", errors_of)
-    chosen = ways.worth_trying(prepared.recipe_space.listed, prepared.recipe_space, prepared)
-    assert [params["recipe"] for params in chosen] == [*known, *tried_next]
-
-
 def test_shots_that_only_an_encoder_relates_stay_on_one_side(search_here, monkeypatch):
     x, y = pictures(3, rows=30)
     things = np.arange(len(y)) // 9 * 3 + y
@@ -213,17 +189,6 @@ def test_shots_that_only_an_encoder_relates_stay_on_one_side(search_here, monkey
     assert "shots of one thing" in run.grouped_by
     assert [Path(name).name for name in run.encoders] == ["vit"]
     assert not set(things[splits.test]) & {*things[splits.train], *things[splits.validation]}
-
-
-@pytest.mark.parametrize(
-    ("errors", "loser"), [([0.1, 0.2], "way_flipped"), ([0.1, 0.1], "way_flipped"), ([0.2, 0.1], "way")]
-)
-def test_flips_stay_only_where_they_help(monkeypatch, errors, loser):
-    names = ["wide", "way_pilot", "way", "way_flipped"]
-    proposals = [SimpleNamespace(params={"recipe": name}, rotation=name) for name in names]
-    state = SimpleNamespace(bank=SimpleNamespace(proposals=proposals), limits=SimpleNamespace(weighs_ways=True))
-    monkeypatch.setattr(ways, "_errors_of", lambda recipes, state: errors)
-    assert ways.out_of_the_running(state) == {"way_pilot", loser}
 
 
 @pytest.mark.parametrize("training", [{"augment": ["flip"]}, {"options": {"width": 2}}, {"options": {"hidden": [8]}}])
@@ -265,21 +230,20 @@ def test_a_cache_that_cannot_be_written_does_not_stop_the_search(search_here, mo
 
 
 def test_a_stopped_search_whose_time_is_spent_concludes_with_its_bank(search_here):
-    x, y = pictures(3, rows=30)
-    y = np.random.default_rng(0).permutation(y)
     space = {"data": {"folds": 1}, "training": {"epochs": 2}}
 
-    def stop_at_pixels(worker, pack):
-        if pack[0].recipe.network != "tabular":
+    def stop_at_a_code(worker, pack):
+        if pack[0].pool.method == "ecoc":
             raise KeyboardInterrupt
         return Worker.train(worker, pack)
 
     with pytest.raises(KeyboardInterrupt):
-        search_here(space, data=(x, y), train=stop_at_pixels)
-    run = search_here(space | {"budget": {"time": 0.01}}, data=(x, y), train=lambda *_: pytest.fail("it trained"))
+        search_here(space, data=pictures(3, rows=30), train=stop_at_a_code)
+    run = search_here(
+        space | {"budget": {"time": 0.01}}, data=pictures(3, rows=30), train=lambda *_: pytest.fail("it trained")
+    )
     assert run.state == "finished"
     assert "since the time budget of 0.01 s is used up" in run.verdict.sentence
-    assert "forecast" not in str(run)
 
 
 @pytest.mark.parametrize(
@@ -318,3 +282,26 @@ def test_a_run_is_listed_with_its_progress_while_features_are_computed(search_he
     assert "Features: 36 of 36 rows" in listed[0]
     assert [run.state for run in ecoc_tune.list_runs("runs")] == ["interrupted"]
     assert search().state == "finished"
+
+
+def test_a_long_training_on_pixels_follows_a_short_one_and_flips_follow_that(monkeypatch):
+    monkeypatch.setattr(image_presets, "_FEWEST_SHORT_STEPS", {"from_scratch": 1, "fine_tuned": 1})
+    entries = prepare_afresh(load_space({}), data=pictures(3, rows=60)).manifest.portfolio
+    for way in ("from_scratch", "fine_tuned"):
+        assert (entries[way].follows, entries[f"{way}_flipped"].follows) == (f"{way}_short", way)
+        assert entries[f"{way}_short"].seconds < entries[way].seconds / 2
+
+
+def test_a_column_does_not_drown_beside_many_features(search_here):
+    """The class is a scene and a zone. The photo shows the scene, and a column of two values has the zone."""
+
+    def products(rows, seed):
+        x, scenes = pictures(3, rows, seed=seed)
+        zones = np.random.default_rng(seed).choice(["north", "south"], len(x))
+        labels = [f"{scene} {zone}" for scene, zone in zip(scenes, zones, strict=True)]
+        return pd.DataFrame({"photo": list(map(Image.fromarray, x)), "zone": zones, "label": labels})
+
+    space = {"data": {"label": "label", "encoder": "none", "folds": 1}, "training": {"network": "linear"}}
+    model = search_here(space | {"space": {"n": "all", "learners": 1}}, data=products(40, 0)).model()
+    new = products(50, 1)
+    assert [label.split()[1] for label in model.predict(new)] == list(new.zone)

@@ -41,7 +41,7 @@ def saved(pooling="mean", extra=(), **keys):
 def embeddings(texts):
     found = prepare_afresh(load_space({"data": {"source": written(FRAME), "label": "kind", "encoder": "encoder"}}))
     input_format = found.manifest.input_format
-    blocks, _, _ = next(encoded_pieces(pd.DataFrame({"text": texts}), input_format))
+    blocks, *_ = next(encoded_pieces(pd.DataFrame({"text": texts}), input_format))
     return FeatureWorker(*found.loaded_encoders(), input_format, 1, 0).features(blocks[TOKENS])
 
 

@@ -8,6 +8,7 @@ from ecoc_tune.encoders.encoder import Encoder
 from ecoc_tune.encoders.pixels import Reshaping
 from ecoc_tune.inputs.blocks import Slot
 from ecoc_tune.inputs.columns.column import Column
+from ecoc_tune.learners.entry import Entry
 from ecoc_tune.learners.network_recipe import NetworkRecipe
 from ecoc_tune.space.training import RecipeKeys
 
@@ -47,7 +48,7 @@ class SequenceCnn(NetworkRecipe):
 
     @classmethod
     def presets(cls, keys, problem):
-        return {name: RecipeKeys(options={"width": width}) for name, width in (("narrow", 4), ("wide", 12))}
+        return {name: Entry(keys=RecipeKeys(options={"width": width})) for name, width in (("narrow", 4), ("wide", 12))}
 
     @classmethod
     def complete(cls, keys, problem, assets):

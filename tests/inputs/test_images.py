@@ -86,7 +86,7 @@ def test_mixed_sizes_read_alike_in_training_and_prediction(tmp_path):
     root = write_pictures(tmp_path / "images")
     Image.open(root / "a" / "000.png").resize((90, 40)).save(root / "a" / "000.png")
     dataset = load(root, image_size=12)
-    blocks, files, _ = next(encoded_pieces(root, dataset.input_format))
+    blocks, files, *_ = next(encoded_pieces(root, dataset.input_format))
     x = blocks[PIXELS]
     assert x.shape == (24, 12, 12, 3)
     assert (x == matrix(dataset)).all()

@@ -179,7 +179,7 @@ def test_prediction_input_is_matched_by_name(monkeypatch):
     frame.iloc[:, ::-1].rename(columns={"c": "C"}).assign(extra="x").drop(columns="kind").to_csv(
         "new.csv", index=False, sep=";", decimal=","
     )
-    pieces = [blocks[VALUES] for blocks, _, _ in encoded_pieces("new.csv", dataset.input_format)]
+    pieces = [blocks[VALUES] for blocks, *_ in encoded_pieces("new.csv", dataset.input_format)]
     assert len(pieces) == 3
     assert (np.concatenate(pieces) == matrix(dataset)).all()
     with pytest.raises(InputError, match=r"lacks columns.*'b'"):

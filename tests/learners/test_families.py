@@ -25,6 +25,8 @@ from tests.support import QUICK, banked, blobs, pictures, quick_space, table, wr
 EXAMPLES = {
     "MlpRecipe": ("table", QUICK | {"epochs": 15}),
     "TreesRecipe": ("table", {"network": "boosted_trees", "steps": 20}),
+    "LinearRecipe": ("table", {"network": "linear"}),
+    "NeighboursRecipe": ("table", {"network": "neighbours", "steps": 30}),
     "OwnRecipe": ("table", {"network": "tests.learners.test_terms:own", "epochs": 15, "lr": 0.05}),
     "NearestNeighbours": ("table", {"network": "nearest_neighbours"}),
     "ConvolutionalRecipe": (

@@ -111,7 +111,10 @@ def test_options_never_load_a_file(search_here, options):
     training = {"network": write_trunk(), "epochs": 1}
     run = search_here({"training": training, "space": {"n": 4, "learners": 1}, "refit": False}, data=pictures())
     run.export("out")
-    rewrite("out/model/model.json", lambda model: model["recipes"][0]["timm_config"]["model_args"].update(options))
+    rewrite(
+        "out/model/model.json",
+        lambda model: model["members"][0]["recipes"][0]["timm_config"]["model_args"].update(options),
+    )
     with pytest.raises(InputError, match="would load a pickle"):
         load_model("out")
     with pytest.raises(InputError, match="would load a pickle"):

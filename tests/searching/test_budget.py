@@ -36,7 +36,8 @@ def test_a_small_budget_pays_for_the_refit_then_a_code_and_only_then_folds(searc
     assert with_a_code._results.folds == 1
 
 
-def test_a_short_time_is_spent_in_the_same_order(search_here, monkeypatch):
+@pytest.mark.parametrize("keys", [{"mix": False}, {"data": {"label": "kind", "folds": 1}}])
+def test_a_short_time_is_spent_in_the_same_order(search_here, monkeypatch, keys):
     class Clock:
         """Each learner takes a minute of it."""
 
@@ -51,7 +52,7 @@ def test_a_short_time_is_spent_in_the_same_order(search_here, monkeypatch):
         return [dataclasses.replace(trained, seconds=60.0) for trained in worker.train(pack)]
 
     monkeypatch.setattr("ecoc_tune.searching.budget.time", Clock)
-    run = search_here(DEFAULTS | {"budget": {"time": "30m"}}, data=ROWS, train=slowly)
+    run = search_here(DEFAULTS | keys | {"budget": {"time": "30m"}}, data=ROWS, train=slowly)
     assert run.best.refit
     assert codes_tried(run)
     assert run._results.folds == 1

@@ -27,7 +27,7 @@ def test_optuna_learns_which_recipes_work(search_here):
     rates = np.log10([trial.params["lr"] for trial in looks])
     assert len(set(rates)) == 24
     assert np.median(rates[-12:]) > -2.5
-    assert run.best.recipe["lr"] > 3e-3 if "lr" in run.best.recipe else len(run.best.recipe["network"]) > 1
+    assert run.best.recipe["lr"] > 3e-3
     assert run.baseline.recipe == run.best.recipe
     assert run.best.recipe.get("epochs", 4) == 4
     importances = optuna.importance.get_param_importances(study)
@@ -102,14 +102,14 @@ def test_heads_on_a_trunk_are_searched_on_features_that_are_computed_once(search
     pytest.importorskip("timm")
     space, data = seeded_search("trunk")
     run = search_here(space | {"training": {"network": "trunk", "freeze": True, "epochs": 10}}, data=data)
-    assert len(run._results.recipes) == 3
+    assert len(run._results.recipes) >= 2
     assert capsys.readouterr().err.count("features of") == 1
     again = search_here(run.export("out") / "best.yaml", data=data, out="again")
     shutil.rmtree("trunk")
     np.testing.assert_allclose(again.model().predict_proba(data[0]), run.model().predict_proba(data[0]), atol=0.02)
 
 
-def test_recipes_that_err_on_different_rows_are_mixed(search_here):
+def test_recipes_that_err_on_different_rows_are_mixed_on_request(search_here):
     def each_blind_to_half(worker, pack):
         results = []
         for task, trained in zip(pack, worker.train(pack), strict=True):
@@ -118,11 +118,11 @@ def test_recipes_that_err_on_different_rows_are_mixed(search_here):
             results.append(TrainedLearner(trained.outputs, trained.weights, trained.seconds))
         return results
 
-    space = quick_space(training=QUICK | {"epochs": {"choices": [20, 21]}})
+    space = quick_space(training=QUICK | {"epochs": {"choices": [20, 21]}}, mix=True, space={"n": "all", "learners": 1})
     run = search_here(space, data=DATA, train=each_blind_to_half)
-    assert sorted(keys["epochs"] for keys in run.best.recipe["network"]) == [20, 21]
-    assert run.best.accuracy > 0.75
-    assert len(load_space(run.export("out") / "best.yaml").training.members()) == 2
+    assert sorted(member["recipe"]["epochs"] for member in run.best.members) == [20, 21]
+    assert run.best.accuracy > max(member["accuracy"] for member in run.best.members) + 0.15
+    assert len(load_space(run.export("out") / "best.yaml").members) == 2
 
 
 def test_a_search_in_which_every_recipe_fails_says_why(search_here):

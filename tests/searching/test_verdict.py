@@ -116,4 +116,4 @@ def test_the_front_is_drawn_on_the_score(search_here):
     run = search_here(SPACE | {"score": "log_loss"}, data=ROWS)
     chart = score_against_diversity(run._results)
     assert chart["data"][0]["y"] == run.candidates.log_loss.tolist()
-    assert "Log-loss against diversity" in run.report().read_text(encoding="utf-8")
+    assert "Log-loss against Q statistic" in run.report().read_text(encoding="utf-8")

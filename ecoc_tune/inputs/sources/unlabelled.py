@@ -35,6 +35,7 @@ class Piece(NamedTuple):
     blocks: Blocks
     passed: Passed
     filler_rows: Sequence[int] = ()  # a file's blank rows, totals and rules, which are no examples
+    table: Table | None = None  # that the blocks were encoded from
 
     def examples(self) -> Blocks:
         if not self.filler_rows:
@@ -169,7 +170,7 @@ def _named_by_file(table: Table, files: list[str], path: Path, input_format: Inp
     names = [table.source.origin.rstrip("/") + file.removeprefix(str(path)) for file in files]
     start = 0
     for piece in _pieces(table, input_format):
-        yield Piece(piece.blocks, {"file": names[start : start + piece.blocks.rows]})
+        yield piece._replace(passed={"file": names[start : start + piece.blocks.rows]})
         start += piece.blocks.rows
 
 
@@ -200,6 +201,7 @@ def _pieces(
             input_format.encode(piece),
             passed_columns(piece, keep),
             [*_blank_rows(piece), *_summary_rows(piece, input_format)] if is_file else (),
+            piece,
         )
 
 

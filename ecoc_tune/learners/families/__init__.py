@@ -8,7 +8,9 @@ from pydantic import BaseModel, BeforeValidator, JsonValue, SerializeAsAny
 from ecoc_tune.learners.families.convolutional import ConvolutionalRecipe
 from ecoc_tune.learners.families.head import HeadRecipe
 from ecoc_tune.learners.families.library import LibraryRecipe
+from ecoc_tune.learners.families.linear import LinearRecipe
 from ecoc_tune.learners.families.mlp import MlpRecipe
+from ecoc_tune.learners.families.neighbours import NeighboursRecipe
 from ecoc_tune.learners.families.own import OwnRecipe
 from ecoc_tune.learners.families.tail import TailRecipe
 from ecoc_tune.learners.families.trees import TreesRecipe
@@ -20,6 +22,8 @@ FAMILIES: list[type[Recipe]] = [
     TailRecipe,
     MlpRecipe,
     TreesRecipe,
+    LinearRecipe,
+    NeighboursRecipe,
     ConvolutionalRecipe,
     OwnRecipe,
     LibraryRecipe,

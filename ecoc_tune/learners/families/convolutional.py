@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING, Any, Self
 
+from ecoc_tune.learners.entry import Entry
 from ecoc_tune.learners.families.image_presets import ways_to_learn_images
 from ecoc_tune.learners.network_recipe import NetworkRecipe, blocks_of_rows, checked_options, image_side, pixels_for
 from ecoc_tune.learners.recipe import Assets, Problem
@@ -45,7 +46,7 @@ class ConvolutionalRecipe(NetworkRecipe):
         return network in CONVOLUTIONAL_NETWORKS
 
     @classmethod
-    def presets(cls, keys: RecipeKeys, problem: Problem) -> dict[str, RecipeKeys]:
+    def presets(cls, keys: RecipeKeys, problem: Problem) -> dict[str, Entry]:
         """Keys with no network are this family's. With an encoder at hand, other ways compete with it."""
         is_open = keys.network is None and bool(blocks_of_rows(problem.layouts))
         return ways_to_learn_images(keys, problem) if is_open else {}
@@ -57,9 +58,6 @@ class ConvolutionalRecipe(NetworkRecipe):
         options = checked_options(keys.network, defaults.get("options", {}), keys.options or {})
         side = image_side(keys, problem, 1 if keys.network == "small_cnn" else _SMALLEST_SIDE_OF_THE_PAPERS)
         return cls._completed(keys, defaults, problem, assets, options=options, image_side=side)
-
-    def affordable_learners(self) -> int | None:
-        return 4
 
     @property
     def is_small(self) -> bool:

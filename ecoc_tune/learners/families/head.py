@@ -8,6 +8,7 @@ from ecoc_tune.encoders.image_networks import ImageNetwork, PretrainedInputs, is
 from ecoc_tune.errors import InputError
 from ecoc_tune.inputs.blocks import Layouts
 from ecoc_tune.inputs.columns.image import ImageNeeds
+from ecoc_tune.learners.entry import Entry
 from ecoc_tune.learners.families.library import LibraryRecipe, image_fields
 from ecoc_tune.learners.families.mlp import TABULAR_OPTIONS, MlpRecipe
 from ecoc_tune.learners.families.mlp_presets import presets_for_heads
@@ -38,7 +39,7 @@ class HeadRecipe(MlpRecipe):
         return LibraryRecipe.image_needs(keys, image_size, assets)
 
     @classmethod
-    def presets(cls, keys: RecipeKeys, problem: Problem) -> dict[str, RecipeKeys]:
+    def presets(cls, keys: RecipeKeys, problem: Problem) -> dict[str, Entry]:
         return presets_for_heads(keys, problem) if keys.options is None else {}
 
     @classmethod

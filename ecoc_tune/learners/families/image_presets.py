@@ -1,7 +1,9 @@
 """The ways to learn images that are searched when the user names no network. The best one differs widely by data."""
 
 from ecoc_tune.inputs.blocks import PIXELS, PixelLayout
+from ecoc_tune.learners.entry import Entry
 from ecoc_tune.learners.families.mlp_presets import default_epochs, presets_for_heads
+from ecoc_tune.learners.families.neighbours import NEIGHBOURS
 from ecoc_tune.learners.recipe import Problem
 from ecoc_tune.space.training import RecipeKeys
 
@@ -14,14 +16,15 @@ _FEWEST_EPOCHS = 3
 _SCRATCH_EPOCHS = 20
 _FEWEST_SCRATCH_STEPS = 1200
 
-# These end the names of a way's variants.
-PILOT = "_pilot"
-FLIPPED = "_flipped"
 _TIMES_SHORTER = 8
-_FEWEST_PILOT_STEPS = {"from_scratch": 700, "fine_tuned": 180}
+_FEWEST_SHORT_STEPS = {"from_scratch": 700, "fine_tuned": 180}
+_LOSS_AFTER_A_FULL_TRAINING = 0.5  # as a multiple of that after the short one
+_LOSS_WITH_FLIPS = 1.15  # they help on natural photos, and ruin signs and letters
+# Rough costs of training on one image, on one core with bfloat16: a fixed part, and a part for each pixel.
+_SECONDS_FOR_AN_IMAGE = {"from_scratch": (2e-4, 6e-7), "fine_tuned": (1e-2, 9e-7)}
 
 
-def ways_to_learn_images(keys: RecipeKeys, problem: Problem) -> dict[str, RecipeKeys]:
+def ways_to_learn_images(keys: RecipeKeys, problem: Problem) -> dict[str, Entry]:
     """The cheapest come first: heads on the frozen features."""
     heads = presets_for_heads(keys, problem, "tabular")
     kept = {name: preset for name, preset in heads.items() if name != "deep"}
@@ -32,10 +35,11 @@ def keys_that_suit(way: RecipeKeys, keys: RecipeKeys) -> RecipeKeys:
     """Returns the user's keys for one way. Features cannot be augmented, and `options` belong to one network."""
     network_of_the_options = "small_cnn" if _has_options_of_the_cnn(keys) else "tabular"
     options = (way.options or {}) | keys.options if keys.options and way.network == network_of_the_options else None
-    return keys.model_copy(update={"options": options, "augment": None if way.network == "tabular" else keys.augment})
+    not_suited = {"augment": None} if way.network in ("tabular", NEIGHBOURS) else {"reads": None}
+    return keys.model_copy(update={"options": options} | not_suited)
 
 
-def ways_from_pixels(keys: RecipeKeys, problem: Problem) -> dict[str, RecipeKeys]:
+def ways_from_pixels(keys: RecipeKeys, problem: Problem) -> dict[str, Entry]:
     """Small images and drawings are unlike the photos of pretraining, so training from scratch can win on them."""
     pixels = problem.layouts[PIXELS]
     assert isinstance(pixels, PixelLayout)
@@ -64,25 +68,35 @@ def ways_from_pixels(keys: RecipeKeys, problem: Problem) -> dict[str, RecipeKeys
             weight_decay=0.05,
             augment=["crop", "colour"],
         )
-    pilots = _pilots(ways, problem.rows) if keys.epochs is None and keys.steps is None else {}
-    flipped = {
-        name + FLIPPED: way.model_copy(update={"augment": [*(way.augment or []), "flip"]}) for name, way in ways.items()
-    }
-    return pilots | ways | (flipped if keys.augment is None else {})
+    entries: dict[str, Entry] = {}
+    for name, way in ways.items():
+        entries |= _entries_of(name, way, keys, problem.rows, way.image_size or side)
+    return entries
+
+
+def _entries_of(name: str, way: RecipeKeys, user_keys: RecipeKeys, rows: int, side: int) -> dict[str, Entry]:
+    """Returns a short training if the way takes long, then the full one, and then the full one with flips."""
+    assert way.epochs
+    assert way.batch_size
+    fixed, for_a_pixel = _SECONDS_FOR_AN_IMAGE[name]
+    seconds_for_a_step = way.batch_size * (fixed + for_a_pixel * side**2)
+    steps = user_keys.steps or (user_keys.epochs or way.epochs) * max(rows // way.batch_size, 1)
+    full = Entry(keys=way, seconds=steps * seconds_for_a_step)
+    entries = {}
+
+    short_steps = max(steps // _TIMES_SHORTER, _FEWEST_SHORT_STEPS[name])  # with fewer, it could not show its worth
+    if user_keys.epochs is None and user_keys.steps is None and 2.5 * short_steps <= steps:
+        short_keys = way.model_copy(update={"epochs": None, "steps": short_steps})
+        entries[f"{name}_short"] = Entry(keys=short_keys, seconds=short_steps * seconds_for_a_step, noise=0)
+        full = full.model_copy(update={"follows": f"{name}_short", "expected_loss": _LOSS_AFTER_A_FULL_TRAINING})
+    entries[name] = full
+    if user_keys.augment is None:
+        flipped = way.model_copy(update={"augment": [*(way.augment or []), "flip"]})
+        entries[f"{name}_flipped"] = Entry(
+            keys=flipped, seconds=full.seconds, follows=name, expected_loss=_LOSS_WITH_FLIPS
+        )
+    return entries
 
 
 def _has_options_of_the_cnn(keys: RecipeKeys) -> bool:
     return "width" in (keys.options or {})
-
-
-def _pilots(ways: dict[str, RecipeKeys], rows: int) -> dict[str, RecipeKeys]:
-    """A way that takes long gets a short training first. A shorter one than these could not show its worth."""
-    pilots = {}
-    for name, way in ways.items():
-        assert way.epochs
-        assert way.batch_size
-        all_steps = way.epochs * (rows // way.batch_size)
-        steps = max(all_steps // _TIMES_SHORTER, _FEWEST_PILOT_STEPS[name])
-        if 2.5 * steps <= all_steps:
-            pilots[name + PILOT] = way.model_copy(update={"epochs": None, "steps": steps})
-    return pilots

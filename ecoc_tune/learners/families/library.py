@@ -9,7 +9,9 @@ from ecoc_tune.inputs.blocks import Layouts
 from ecoc_tune.inputs.columns.image import ImageNeeds
 from ecoc_tune.inputs.images import Fitting
 from ecoc_tune.learners.families.convolutional import CONVOLUTIONAL_NETWORKS
+from ecoc_tune.learners.families.linear import LINEAR
 from ecoc_tune.learners.families.mlp import MLPS
+from ecoc_tune.learners.families.neighbours import NEIGHBOURS
 from ecoc_tune.learners.families.trees import BOOSTED_TREES
 from ecoc_tune.learners.network_recipe import NetworkRecipe, image_side, pixels_for
 from ecoc_tune.learners.recipe import Assets, Problem
@@ -58,7 +60,9 @@ class LibraryRecipe(ImageNetwork, NetworkRecipe):
     @classmethod
     def complete(cls, keys: RecipeKeys, problem: Problem, assets: Assets) -> Self:
         if not is_on_the_hub(keys.network):
-            require_known_to_torchvision(str(keys.network), [*MLPS, BOOSTED_TREES, *CONVOLUTIONAL_NETWORKS])
+            require_known_to_torchvision(
+                str(keys.network), [*MLPS, BOOSTED_TREES, LINEAR, NEIGHBOURS, *CONVOLUTIONAL_NETWORKS]
+            )
         defaults = FINE_TUNED if keys.weights or is_on_the_hub(keys.network) else FROM_SCRATCH
         if keys.network == "alexnet":
             defaults = _ALEXNET
@@ -69,9 +73,6 @@ class LibraryRecipe(ImageNetwork, NetworkRecipe):
             log.warning("alexnet trains from scratch. Its recipe is for fine-tuning: give training.weights.")
         self._tried(self.layout(layouts), assets)
         return self
-
-    def affordable_learners(self) -> int | None:
-        return 1
 
     def untrained(self, scaler: "Scaler", n_outputs: int, functions: Functions) -> "nn.Module":
         return self.build(n_outputs, self.options)

@@ -12,13 +12,14 @@ from ecoc_tune.encoders.image import has_photo_features
 from ecoc_tune.errors import InputError
 from ecoc_tune.inputs.blocks import PIXELS, Layouts, PixelLayout, Slot, slots_in
 from ecoc_tune.learners.assignment import Assignment, TrainedLearner, TrainingData
+from ecoc_tune.learners.entry import Entry
 from ecoc_tune.learners.families.image_presets import ways_from_pixels
 from ecoc_tune.learners.families.mlp_presets import default_epochs, presets_for_rows, tabular_batch_size, vary_preset
-from ecoc_tune.learners.network_recipe import NetworkRecipe, blocks_of_rows, checked_options, image_side
+from ecoc_tune.learners.network_recipe import NetworkRecipe, blocks_of_rows, checked_options, image_side, require_rows
 from ecoc_tune.learners.recipe import Assets, Cost, Problem
 from ecoc_tune.learners.user_code import Functions
 from ecoc_tune.space.ranges import Choose
-from ecoc_tune.space.training import OutputLayer, RecipeKeys
+from ecoc_tune.space.training import OutputLayer, Reads, RecipeKeys
 
 if TYPE_CHECKING:
     from torch import Tensor, nn
@@ -49,13 +50,14 @@ _MOST_CLASS_VECTOR_BYTES = 110e6  # of an ensemble, since a prediction reads the
 class MlpRecipe(NetworkRecipe):
     output: OutputLayer = "linear"
     sampled_classes: int | None = None
+    reads: Reads = "all"
 
     @classmethod
     def claims(cls, network: str, freeze: float) -> bool:
         return network in MLPS
 
     @classmethod
-    def presets(cls, keys: RecipeKeys, problem: Problem) -> dict[str, RecipeKeys]:
+    def presets(cls, keys: RecipeKeys, problem: Problem) -> dict[str, Entry]:
         if keys.network or (keys.options is not None and not has_photo_features(problem.layouts)):
             return {}
         of_rows = presets_for_rows(keys, _slots_of(problem), problem)
@@ -67,6 +69,8 @@ class MlpRecipe(NetworkRecipe):
 
     @classmethod
     def complete(cls, keys: RecipeKeys, problem: Problem, assets: Assets) -> Self:
+        if keys.reads not in (None, "all"):
+            require_rows(keys, problem)
         defaults = dict(MLPS[str(keys.network)])
         if keys.network == "tabular":
             defaults["batch_size"] = tabular_batch_size(problem.rows)
@@ -82,10 +86,7 @@ class MlpRecipe(NetworkRecipe):
         return cls._completed(keys, defaults, problem, assets, options=options, image_side=side)
 
     def blocks(self, layouts: Layouts) -> list[str]:
-        return [PIXELS] if self.augment else blocks_of_rows(layouts) or [PIXELS]
-
-    def affordable_learners(self) -> int | None:
-        return 4
+        return [PIXELS] if self.augment else blocks_of_rows(layouts, self.reads) or [PIXELS]
 
     @property
     def is_small(self) -> bool:
@@ -101,7 +102,7 @@ class MlpRecipe(NetworkRecipe):
             return Cost()
         options: Any = self.options
         hidden = options["hidden"]
-        bags = [slot for slot in _slots_of(problem) if slot.is_sparse]
+        bags = [slot for slot in _slots_of(problem) if slot.is_sparse and self.reads != "features"]
         term_weights = (hidden[0] if hidden else problem.n_classes) * sum(slot.levels for slot in bags)
 
         batch_size, steps = self.batch_and_steps(problem.rows)
@@ -169,7 +170,9 @@ class MlpRecipe(NetworkRecipe):
         if isinstance(layout, PixelLayout):
             return math.prod(layout.shape)
         frequencies: Any = self.options.get("frequencies", 0)
-        return sum(slot.levels or 1 + frequencies for slot in layout if not slot.is_sparse)
+        return problem.dense_inputs(self.blocks(problem.layouts)) + frequencies * sum(
+            not slot.levels for slot in layout
+        )
 
     def _require_suitable_keys(self) -> None:
         keys = "training.output: cosine, training.sampled_classes and training.optimizer: adagrad"

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from ecoc_tune.inputs.blocks import Slot
+from ecoc_tune.learners.entry import Entry
 from ecoc_tune.learners.recipe import Problem
 from ecoc_tune.space.keys import has_many_classes
 from ecoc_tune.space.ranges import Choose, Interval
@@ -35,6 +36,8 @@ class _Preset:
     output: OutputLayer | None = None
     sampled_classes: int | None = None
     batch_size: int | None = None
+    follows: str | None = None
+    expected_loss: float = 1.0
 
     def epochs_for(self, steps_in_an_epoch: int) -> int:
         if self.output == "cosine":  # a class of a few rows is learned only when they come round, however many steps
@@ -42,16 +45,22 @@ class _Preset:
         return default_epochs(steps_in_an_epoch, self.epochs, self.steps)
 
 
-# Each set is in the order in which a small budget tries it.
 _FOR_TABLES = {
-    "smooth": _Preset([256, 256], epochs=60, steps=1500, lr=2e-2, dropout=0.1, label_smoothing=0.1),
+    "smooth": _Preset([256, 256], epochs=40, steps=1000, lr=2e-2, dropout=0.1, label_smoothing=0.1),
     "gentle": _Preset(
         [128, 128], epochs=15, steps=400, lr=3e-3, frequencies=4, dropout=0.3, weight_decay=0.1, label_smoothing=0.05
     ),
     "detailed": _Preset(
-        [256, 256, 256], epochs=65, steps=1000, lr=2e-2, frequencies=16, dropout=0.05, label_smoothing=0.1
+        [256, 256, 256],
+        epochs=65,
+        steps=1000,
+        lr=2e-2,
+        frequencies=16,
+        dropout=0.05,
+        label_smoothing=0.1,
+        follows="smooth",
+        expected_loss=0.85,
     ),
-    "one_layer": _Preset([], epochs=15, steps=400, lr=3e-2),
 }
 # These use Adam with an L2 penalty. AdamW would move a rare term as far as a common one, and so memorise rows.
 # The penalties are for all the training rows together, and are divided by their number.
@@ -70,7 +79,7 @@ _FOR_HEADS = {
 }
 
 
-def presets_for_rows(keys: RecipeKeys, slots: list[Slot], problem: Problem) -> dict[str, RecipeKeys]:
+def presets_for_rows(keys: RecipeKeys, slots: list[Slot], problem: Problem) -> dict[str, Entry]:
     """Returns the presets by name, sized for these data."""
     has_terms = any(slot.has_terms for slot in slots)
     if has_many_classes(problem.n_classes) or (has_terms and problem.n_classes > _MOST_CLASSES_FOR_DENSE_TERMS):
@@ -82,7 +91,7 @@ def presets_for_rows(keys: RecipeKeys, slots: list[Slot], problem: Problem) -> d
     return _as_keys(presets, "tabular", keys, slots, problem.rows)
 
 
-def presets_for_heads(keys: RecipeKeys, problem: Problem, network: str | None = None) -> dict[str, RecipeKeys]:
+def presets_for_heads(keys: RecipeKeys, problem: Problem, network: str | None = None) -> dict[str, Entry]:
     presets = {"cosine": _cosine_preset([], problem.rows)} if has_many_classes(problem.n_classes) else _FOR_HEADS
     return _as_keys(presets, network, keys, [], problem.rows)
 
@@ -135,7 +144,7 @@ def default_epochs(steps_in_an_epoch: int, epochs: int, steps: int) -> int:
 
 def _as_keys(
     presets: dict[str, _Preset], network: str | None, keys: RecipeKeys, slots: list[Slot], rows: int
-) -> dict[str, RecipeKeys]:
+) -> dict[str, Entry]:
     if keys.output == "cosine" or keys.sampled_classes or keys.optimizer == "adagrad":  # these need a hidden layer
         presets = {name: preset for name, preset in presets.items() if preset.hidden}
 
@@ -145,7 +154,7 @@ def _as_keys(
         steps_in_an_epoch = rows // (keys.batch_size or batch_size)
         frequencies = min(preset.frequencies, _most_frequencies(slots))
         options: dict[str, Any] = {"hidden": preset.hidden, "frequencies": frequencies, "dropout": preset.dropout}
-        portfolio[name] = RecipeKeys(
+        of_preset = RecipeKeys(
             network=network,
             options=options,
             epochs=preset.epochs_for(steps_in_an_epoch),
@@ -158,6 +167,7 @@ def _as_keys(
             output=preset.output,
             sampled_classes=preset.sampled_classes,
         )
+        portfolio[name] = Entry(keys=of_preset, follows=preset.follows, expected_loss=preset.expected_loss)
     return portfolio
 
 

@@ -4,40 +4,44 @@ import time
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import Field
 
 from ecoc_tune.encoders.hub import Weights
-from ecoc_tune.errors import InputError, nearest_hint
 from ecoc_tune.inputs.blocks import Layout, Layouts, slots_in
 from ecoc_tune.learners.assignment import Assignment, TrainedLearner, TrainingData
-from ecoc_tune.learners.network_recipe import blocks_of_rows
-from ecoc_tune.learners.recipe import Assets, Problem, Recipe
+from ecoc_tune.learners.families.options import Options
+from ecoc_tune.learners.network_recipe import blocks_of_rows, require_rows
+from ecoc_tune.learners.recipe import Assets, Cost, Problem, Recipe
 from ecoc_tune.learners.user_code import Functions
-from ecoc_tune.space.training import RecipeKeys
+from ecoc_tune.space.training import Reads, RecipeKeys
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_matrix
     from torch import nn
 
+    from ecoc_tune.learners.row_scaler import RowScaler
+
 BOOSTED_TREES = "boosted_trees"
 _DEFAULTS = {"steps": 150, "lr": 0.1}
 _PENALTY = 1.0  # without one, the leaves of rare classes take huge values, and training diverges
+# Rough costs of one tree on one core.
+_SECONDS_FOR_A_FEATURE = 2e-5
+_SECONDS_FOR_A_CELL = 2e-9
+_SECONDS_FOR_A_ROW = 1e-7
 
 
-class _Options(BaseModel):
-    model_config = ConfigDict(extra="forbid", strict=True)
-
+class _Options(Options):
     leaves: int = Field(31, ge=2, le=4096)
     depth: int = Field(10, ge=1, le=32)  # a prediction takes a step for each level
     rows_in_a_leaf: int = Field(10, ge=1)
-    feature_share: float = Field(
-        0.7, gt=0, le=1
-    )  # of each tree; it is also what makes a plain ensemble's learners differ
+    feature_share: float = Field(0.7, gt=0, le=1)  # of each tree, which also makes a plain ensemble's learners differ
+    terms: bool = True  # whether it reads words, list items and large categories
 
 
 class TreesRecipe(Recipe):
     steps: int  # rounds of boosting, each of which grows a tree for every meta-class
     lr: float
+    reads: Reads = "all"
 
     @classmethod
     def claims(cls, network: str, freeze: float) -> bool:
@@ -45,14 +49,20 @@ class TreesRecipe(Recipe):
 
     @classmethod
     def complete(cls, keys: RecipeKeys, problem: Problem, assets: Assets) -> Self:
-        if not blocks_of_rows(problem.layouts):
-            raise InputError(f"{BOOSTED_TREES} cannot read pixels. Set data.encoder, so that it gets their features.")
-        if keys.weights:
-            raise InputError(f"training.weights does not apply to the network {BOOSTED_TREES!r}.")
-        return cls._from_keys(keys, _DEFAULTS, options=_checked(keys.options or {}))
+        require_rows(keys, problem)
+        return cls._from_keys(keys, _DEFAULTS, options=_Options.completed(keys))
 
     def blocks(self, layouts: Layouts) -> list[str]:
-        return blocks_of_rows(layouts)
+        return blocks_of_rows(layouts, self.reads)
+
+    def cost(self, problem: Problem) -> Cost:
+        features = problem.dense_inputs(self.blocks(problem.layouts))
+        for_a_tree = features * (_SECONDS_FOR_A_FEATURE + problem.rows * _SECONDS_FOR_A_CELL)
+        return Cost(seconds=self._trees(problem.n_classes) * (for_a_tree + problem.rows * _SECONDS_FOR_A_ROW))
+
+    @property
+    def is_small(self) -> bool:
+        return True
 
     def fit(self, assignments: list[Assignment], data: TrainingData) -> list[TrainedLearner]:
         return [self._fit_one(assignment, data) for assignment in assignments]
@@ -61,17 +71,31 @@ class TreesRecipe(Recipe):
         from torch import nn
 
         from ecoc_tune.learners.forest import Forest
-        from ecoc_tune.learners.row_scaler import RowScaler
 
-        scaler = RowScaler(slots_in(layout), robust=True)
+        scaler = self._scaler(layout)
         scaler.working_values = len(weights["roots"])
         return nn.Sequential(scaler, Forest(weights, n))
+
+    def untrained_weights(self, layout: Layout, n: int, functions: Functions) -> Weights:
+        """No tree can be larger or deeper than these."""
+        from ecoc_tune.learners.forest import largest_forest
+
+        options = _Options.model_validate(self.options)
+        return largest_forest(self._trees(n), options.leaves, options.depth)
 
     def batch_and_steps(self, rows: int) -> tuple[int, int]:
         return rows, self.steps
 
     def shortened(self, steps: int) -> Self:
         return self.model_copy(update={"steps": steps})
+
+    def _trees(self, n: int) -> int:
+        return self.steps * (1 if n == 2 else n)
+
+    def _scaler(self, layout: Layout) -> "RowScaler":
+        from ecoc_tune.learners.row_scaler import RowScaler
+
+        return RowScaler(slots_in(layout), robust=True, reads_terms=bool(self.options["terms"]))
 
     def _fit_one(self, assignment: Assignment, data: TrainingData) -> TrainedLearner:
         import lightgbm
@@ -81,7 +105,7 @@ class TreesRecipe(Recipe):
         began = time.perf_counter()
         rows = np.sort(next(assignment.epochs()))
         examples = lightgbm.Dataset(
-            _features_of(rows, data),
+            _features_of(rows, data, self._scaler(data.layout)),
             label=assignment.column[data.labels[rows]],
             weight=None if data.row_weights is None else data.row_weights[rows],
         )
@@ -113,26 +137,9 @@ class TreesRecipe(Recipe):
         }
 
 
-def _features_of(rows: np.ndarray, data: TrainingData) -> "csr_matrix":
+def _features_of(rows: np.ndarray, data: TrainingData, scaler: "RowScaler") -> "csr_matrix":
     """Returns what a network would see of the rows. It is sparse, since each text has few of all the terms."""
     from scipy.sparse import csr_matrix, vstack
 
-    from ecoc_tune.learners.row_scaler import RowScaler
-
-    scaler = RowScaler(slots_in(data.layout), robust=True).to(data.inputs.device)
+    scaler = scaler.to(data.inputs.device)
     return vstack([csr_matrix(scaler(batch).cpu().numpy()) for batch in data.inputs.batches(rows, scaler)], "csr")
-
-
-def _checked(options: dict[str, Any]) -> dict[str, Any]:
-    try:
-        return _Options.model_validate(options).model_dump()
-    except ValidationError as error:
-        first = error.errors()[0]
-        key = str(first["loc"][0])
-        if first["type"] == "extra_forbidden":
-            raise InputError(
-                f"unknown key training.options.{key}. {nearest_hint(key, _Options.model_fields)}"
-            ) from None
-        raise InputError(
-            f"training.options.{key} {first['msg'].removeprefix('Input ')}; got {first['input']!r}."
-        ) from None

@@ -1,15 +1,15 @@
 """Under a time budget, one learner is timed first, to see how many folds there is time for."""
 
-from ecoc_tune.searching.screening import first_look
-from ecoc_tune.searching.stages.recipes import RecipeProposer
+from ecoc_tune.searching.proposer import RecipeProposer
+from ecoc_tune.searching.recipe_space import first_ensemble
 from ecoc_tune.searching.stages.stage import Stage
 from ecoc_tune.searching.state import SearchState
 
 
 def folds_depend_on_time(state: SearchState) -> bool:
-    """Folds that the user set, or that already have learners, are always used."""
+    """Folds that the user set, or that already have learners, are always used. A mix keeps to the time itself."""
     given = state.manifest.given
-    is_open = given.data.folds is None and state.ledger.folds is None
+    is_open = not state.manifest.makes_a_mix and given.data.folds is None and state.ledger.folds is None
     return is_open and given.budget.time is not None and _banked_folds(state) < state.manifest.folds
 
 
@@ -27,7 +27,7 @@ class FoldStage(Stage):
         state = self.state
         if not self._has_timed_a_learner:
             self._has_timed_a_learner = True
-            look = first_look(self._first_rotation(), state.grid.n_classes)
+            look = first_ensemble(self._first_rotation(), state.grid.n_classes)
             state.scheduler.request(state.scheduler.missing([look], [0]))
         if state.scheduler.queue.unfinished:
             return False

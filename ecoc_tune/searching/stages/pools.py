@@ -3,7 +3,7 @@
 import dataclasses
 import math
 
-from ecoc_tune.ensemble.pools import Ensemble, Pool
+from ecoc_tune.ensemble.pools import Ensemble, Mix, Pool
 from ecoc_tune.searching.curves import forecast_pools
 from ecoc_tune.searching.forecast import Ending, PoolProgress
 from ecoc_tune.searching.samplers import POOL_SAMPLERS, PoolSampler, Sampler, optuna_sampler
@@ -89,7 +89,10 @@ class PoolStage(Stage):
 
     def choice(self) -> Choice | None:
         leader = self.state.aggregator.leader(self.candidates())
-        return Choice(leader, 0) if leader else None
+        return self.choice_of(leader) if leader else None
+
+    def choice_of(self, ensemble: Ensemble) -> Choice:
+        return Choice(Mix((ensemble,)), Ensemble(self._pools[self.grid.n_classes], ensemble.size), 0)
 
     def trainings_left(self) -> int:
         left = len(self.state.scheduler.queue.unfinished)
@@ -274,7 +277,7 @@ class PoolStage(Stage):
         kept_pools = {self._pools[n].name for n in [*promising, self.grid.n_classes]}
         kept_pools |= {learner.pool for learner in state.scheduler.queue.unfinished}
         if leader := self.choice():
-            kept_pools.add(leader.pick.pool.name)
+            kept_pools.add(leader.pick.members[0].pool.name)
         state.bank.keep_weights(
             [
                 learner

@@ -3,13 +3,14 @@
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 
-from ecoc_tune.ensemble.pools import Ensemble, Fold, Pool
+from ecoc_tune.ensemble.pools import Ensemble, Fold, Mix, Pool
 from ecoc_tune.searching.state import SearchState
 
 
 @dataclass(frozen=True)
 class Choice:
-    pick: Ensemble
+    pick: Mix
+    plain: Ensemble  # its baseline
     fold: Fold  # whose learners are tested and exported: None for the refit, or else the first fold
 
 
