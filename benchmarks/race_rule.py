@@ -59,7 +59,7 @@ def raced(places, name, price):
 
 
 def main():
-    given = arguments(__doc__, sets=TABLES, prices=[0.16, 0.08, 0.04, 0.02])
+    given = arguments(__doc__, sets=TABLES, prices=[0.32, 0.16, 0.08])
     logging.disable(logging.WARNING)
     rows = []
     figures = {price: [] for price in given.prices}

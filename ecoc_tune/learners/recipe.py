@@ -31,7 +31,6 @@ from ecoc_tune.space.training import RecipeKeys
 if TYPE_CHECKING:
     from torch import nn
 
-LARGEST_PACK = 8
 _SECONDS_IN_A_PACK = 20
 _MOST_TERM_BYTES_IN_A_PACK = 30e6  # in larger packs, each learner is slower than it is alone
 _USUAL_FEATURES = 1000
@@ -74,9 +73,7 @@ class Cost:
 
     def pack_size(self) -> int:
         """Returns how many such learners one trial should train."""
-        quick_enough = [
-            size for size in (LARGEST_PACK, 4, 2) if size * (self.seconds or math.inf) <= _SECONDS_IN_A_PACK
-        ]
+        quick_enough = [size for size in (8, 4, 2) if size * (self.seconds or math.inf) <= _SECONDS_IN_A_PACK]
         return next((size for size in quick_enough if 4 * size * self.term_weights <= _MOST_TERM_BYTES_IN_A_PACK), 1)
 
 

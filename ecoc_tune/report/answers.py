@@ -1,6 +1,6 @@
 """Which N and L, and what diversity bought, as sentences and tables. The terminal and the report share them."""
 
-from ecoc_tune.errors import counted, duration, size, some_of
+from ecoc_tune.errors import duration, size, some_of
 from ecoc_tune.report.formatting import Table, interval, percent, recipe_text, score_name, score_value
 from ecoc_tune.runs.answers import Answers, Trade
 from ecoc_tune.runs.results import Candidate, Results
@@ -57,12 +57,13 @@ def what_diversity_bought(results: Results, answers: Answers) -> list[str]:
         trade = max(answers.trades, key=lambda trade: trade.won_back - trade.given_up)
         wins = sum(trade.code_wins for trade in answers.trades)
         sentences.append(
-            f"Against the plain ensemble, {point_name(trade, results)} gave up {trade.given_up:.3f} "
-            f"in its average learner, and won back {trade.won_back:.3f} through diversity."
+            f"Against its plain ensemble of {trade.plain_learners}, {point_name(trade, results)} gave up "
+            f"{trade.given_up:.3f} in its average learner, and won back {trade.won_back:.3f} through diversity."
         )
-        sentences.append(
-            f"Diversity won back more than was given up for {wins} of {counted(len(answers.trades), 'code')}."
-        )
+        if len(answers.trades) > 1:
+            sentences.append(f"Of all {len(answers.trades)} codes, {wins} came out ahead.")
+        else:
+            sentences.append(f"So the {'code' if wins else 'plain ensemble'} came out ahead.")
     return sentences
 
 

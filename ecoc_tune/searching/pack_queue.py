@@ -5,7 +5,6 @@ from collections.abc import Callable
 from typing import Literal
 
 from ecoc_tune.ensemble.pools import Learner, Pool
-from ecoc_tune.learners.recipe import Recipe
 from ecoc_tune.learners.tasks import TrainingTask
 
 Pack = list[TrainingTask]
@@ -15,8 +14,10 @@ _RETRIES = {"lost": 4, "memory": 2, "error": 1}
 
 
 class PackQueue:
-    def __init__(self, pack_size: int, folds: int = 1, largest_pack: Callable[[Recipe], int] | None = None) -> None:
-        """`largest_pack` may give a recipe smaller packs."""
+    def __init__(
+        self, pack_size: int, folds: int = 1, largest_pack: Callable[[TrainingTask], int] | None = None
+    ) -> None:
+        """`largest_pack` may give a task a smaller pack."""
         self._largest_pack = largest_pack
         self.unfinished: set[Learner] = set()  # waiting or in training
         self._pack_size = pack_size
@@ -78,7 +79,7 @@ class PackQueue:
             index_in_recipe = learner.index // len(set(task.pool.recipes))
             position = index_in_recipe * folds + (learner.fold or 0)
             # Where a pack can hold all the folds of a learner, they stay together.
-            most = min(self._pack_size, self._largest_pack(task.recipe)) if self._largest_pack else self._pack_size
+            most = min(self._pack_size, self._largest_pack(task)) if self._largest_pack else self._pack_size
             size = most // folds * folds or most
             packs[task.pool, learner.recipe, is_refit, position // size].append(task)
         return list(packs.values())

@@ -19,7 +19,7 @@ from ecoc_tune.space.ranges import Params
 
 STEPS_IN_A_ROUND = 3
 _STEPS_IN_THE_FIRST_ROUND = 2
-PRICE_OF_COMPUTE = 0.06  # the share of the loss that a step must promise, to double the cost of the search
+PRICE_OF_COMPUTE = 0.08  # the share of the loss that a step must promise, to double the cost of the search
 # An untried ensemble that is expected to be as good as the mix promises this share of the loss. The promise falls
 # with this power of its expected loss.
 _PROMISE_OF_AN_EQUAL = 0.08

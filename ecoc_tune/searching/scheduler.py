@@ -1,5 +1,6 @@
 """Turns requests for learners into packs of training tasks, and banks the results."""
 
+import dataclasses
 import logging
 from collections.abc import Iterable, Sequence
 
@@ -7,7 +8,7 @@ from ecoc_tune.ensemble.codes import Codebook
 from ecoc_tune.ensemble.pools import Ensemble, Failed, Fold, Learner, Pool
 from ecoc_tune.inputs.splits import Splits
 from ecoc_tune.learners.assignment import TrainedLearner
-from ecoc_tune.learners.recipe import Problem, Recipe
+from ecoc_tune.learners.recipe import Problem
 from ecoc_tune.learners.tasks import TrainingTask, describe_pack
 from ecoc_tune.runs.bank import Bank
 from ecoc_tune.runs.folder import Manifest
@@ -16,6 +17,8 @@ from ecoc_tune.searching.pack_queue import PackQueue
 from ecoc_tune.space.keys import MAX_LEARNERS
 
 log = logging.getLogger(__name__)
+
+_SECONDS_THAT_REPAY_A_TRIAL = 4
 
 Requests = dict[Learner, Pool]  # learners to train, each with its pool
 
@@ -104,12 +107,15 @@ class Scheduler:
             )
         self.queue.finish(task)
 
-    def _largest_pack(self, recipe: Recipe) -> int:
+    def _largest_pack(self, task: TrainingTask) -> int:
         """A mix's recipes differ widely in cost, so each has a pack size of its own, unless the user set one."""
         manifest = self._manifest
         if not manifest.makes_a_mix or manifest.given.resources.pack:
             return MAX_LEARNERS
-        return recipe.cost(self._problem).pack_size()
+        cost = task.recipe.cost(dataclasses.replace(self._problem, n_classes=task.pool.n))
+        if cost.seconds and not cost.trains_in_packs:  # they are trained in turn, so a large pack needs no more memory
+            return max(cost.pack_size(), int(_SECONDS_THAT_REPAY_A_TRIAL / cost.seconds))
+        return cost.pack_size()
 
     def _codebook(self, pool: Pool) -> Codebook:
         if pool.name not in self._codebooks:

@@ -10,8 +10,8 @@ from ecoc_tune.inputs.columns.image import ImageNeeds
 from ecoc_tune.learners.entry import Entry
 from ecoc_tune.learners.families import family_of
 from ecoc_tune.learners.families.image_presets import keys_that_suit
+from ecoc_tune.learners.families.mix_entries import entries_of_a_mix
 from ecoc_tune.learners.families.neighbours import NeighboursRecipe
-from ecoc_tune.learners.families.other_entries import other_entries
 from ecoc_tune.learners.gpus import usable_gpus
 from ecoc_tune.learners.network_recipe import NetworkRecipe
 from ecoc_tune.learners.recipe import Assets, Problem, Recipe
@@ -71,7 +71,7 @@ class RecipeResolver:
         if not self._stored and not self._space.members and (has_ranges or len(self._members) == 1):
             self.portfolio = next(filter(None, (self._presets(member, problem) for member in self._members)), {})
             if self.portfolio and self._space.makes_a_mix and not has_ranges and not self._members[0].network:
-                self.portfolio = self.portfolio | other_entries(self.portfolio, problem)
+                self.portfolio = entries_of_a_mix(self.portfolio, problem)
         if has_ranges or self.portfolio or (self._stored and self._stored.searches_recipes):
             return self._searched_recipes(problem)
         return self._fixed_recipes(problem), None

@@ -8,7 +8,7 @@ from ecoc_tune.ensemble.scoring import scoring_for
 from ecoc_tune.errors import InputError
 from ecoc_tune.inputs.blocks import VALUES, slots_in
 from ecoc_tune.inputs.splits import Splits
-from ecoc_tune.learners.recipe import LARGEST_PACK, Cost, Problem, Recipe
+from ecoc_tune.learners.recipe import Cost, Problem, Recipe
 from ecoc_tune.runs.folder import Manifest
 from ecoc_tune.searching.budget import SearchCosts
 from ecoc_tune.searching.grid import Grid, check_grid, default_grid
@@ -23,6 +23,7 @@ _ROWS_FOR_ONE_FOLD_OF_IMAGES = 1000
 _MOST_LEARNERS_ON_PHOTOS = 8
 _MOST_LEARNERS_OF_A_MEMBER = 32
 _USUAL_LEARNERS_OF_A_MEMBER = 2
+_LARGEST_PACK_OF_A_MIX = 40
 # With many terms or classes, codes have rarely won, so the default search gives them only a brief look.
 _SECONDS_FOR_A_BRIEF_LOOK = 0.4  # of one learner in all folds; quicker ones get the usual search
 _SECONDS_IN_A_BRIEF_SEARCH = 30
@@ -220,7 +221,7 @@ class SearchSizer:
 
     def _default_pack_size(self) -> int:
         if self._space.makes_a_mix:  # each recipe has its own, up to this
-            return LARGEST_PACK
+            return _LARGEST_PACK_OF_A_MIX
         if not any(cost.trains_in_packs for cost in self._costs):
             return 1
         return Cost(self._seconds_for_a_learner, self._term_weights).pack_size()

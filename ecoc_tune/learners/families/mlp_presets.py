@@ -46,7 +46,7 @@ class _Preset:
 
 
 _FOR_TABLES = {
-    "smooth": _Preset([256, 256], epochs=40, steps=1000, lr=2e-2, dropout=0.1, label_smoothing=0.1),
+    "smooth": _Preset([256, 256], epochs=40, steps=1000, lr=2e-2, dropout=0.1, label_smoothing=0.1, expected_loss=0.9),
     "gentle": _Preset(
         [128, 128], epochs=15, steps=400, lr=3e-3, frequencies=4, dropout=0.3, weight_decay=0.1, label_smoothing=0.05
     ),
@@ -65,15 +65,27 @@ _FOR_TABLES = {
 # These use Adam with an L2 penalty. AdamW would move a rare term as far as a common one, and so memorise rows.
 # The penalties are for all the training rows together, and are divided by their number.
 _FOR_TERMS = {
-    "light": _Preset([64], epochs=10, steps=300, lr=2e-2, dropout=0.3, weight_decay=0.15, label_smoothing=0.05),
+    "light": _Preset(
+        [64], epochs=10, steps=300, lr=2e-2, dropout=0.3, weight_decay=0.15, label_smoothing=0.05, expected_loss=0.9
+    ),
     "firm": _Preset([32], epochs=12, steps=400, lr=2e-2, dropout=0.3, weight_decay=7),
-    "one_layer": _Preset([], epochs=10, steps=400, lr=3e-2, weight_decay=1),
+    "one_layer": _Preset([], epochs=10, steps=400, lr=3e-2, weight_decay=1, follows="firm"),
     "detailed": _Preset(
-        [64, 128], epochs=15, steps=600, lr=1e-2, frequencies=4, dropout=0.1, weight_decay=1, label_smoothing=0.05
+        [64, 128],
+        epochs=15,
+        steps=600,
+        lr=1e-2,
+        frequencies=4,
+        dropout=0.1,
+        weight_decay=1,
+        label_smoothing=0.05,
+        follows="firm",
     ),
 }
 _FOR_HEADS = {
-    "wide": _Preset([512], epochs=20, steps=400, lr=3e-3, dropout=0.5, weight_decay=0.1, label_smoothing=0.1),
+    "wide": _Preset(
+        [512], epochs=20, steps=400, lr=3e-3, dropout=0.5, weight_decay=0.1, label_smoothing=0.1, expected_loss=0.9
+    ),
     "one_layer": _Preset([], epochs=15, steps=400, lr=2e-3, weight_decay=0.5),
     "deep": _Preset([256, 256], epochs=20, steps=600, lr=3e-3, dropout=0.2, weight_decay=0.1, label_smoothing=0.1),
 }

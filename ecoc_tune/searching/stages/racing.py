@@ -279,6 +279,8 @@ class RaceStage(Stage):
         state = self.state
         if not len(state.splits.test):  # there will be no verdict
             return choice.plain.size
+        if self._runners[choice.plain.pool.recipes].entry.noise == 0:  # its learners would all be the same
+            return choice.plain.size
         for_one = self._seconds_to_refit(Mix((Ensemble(choice.plain.pool, 1),)))
         affordable = math.floor(max(self._seconds_to_refit(choice.pick), _SECONDS_FOR_ANY_BASELINE) / for_one)
         size = min(choice.pick.size, affordable + 1)

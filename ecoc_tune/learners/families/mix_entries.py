@@ -1,4 +1,4 @@
-"""The entries that only a mix races: learners of other kinds than the networks, which err on other rows."""
+"""The entries of a mix: the networks, and learners of other kinds, which err on other rows."""
 
 from ecoc_tune.inputs.blocks import VALUES, slots_in
 from ecoc_tune.learners.entry import Entry
@@ -11,34 +11,38 @@ from ecoc_tune.space.keys import has_many_classes
 from ecoc_tune.space.training import Reads, RecipeKeys
 
 _MOST_CLASSES_FOR_NEIGHBOURS = 250  # with more, few rows would meet one of their own class in a batch
+_NETWORKS_FOR_THE_COLUMNS_ALONE = {"gentle", "firm", "one_layer"}
 _FEWEST_CLASSES_FOR_CODES_TO_WIN = 20  # with trees
 
 
-def other_entries(networks: dict[str, Entry], problem: Problem) -> dict[str, Entry]:
+def entries_of_a_mix(networks: dict[str, Entry], problem: Problem) -> dict[str, Entry]:
     """Returns those that suit the data. `networks` are the default network's own entries."""
     if has_many_classes(problem.n_classes):
-        return {}
+        return networks
     layouts = problem.layouts
     has_features = bool(blocks_of_rows(layouts, "features"))
-    entries = {}
+    entries = dict(networks)
+    if has_features and VALUES in layouts:
+        # With these the mix can do without the encoder, and the columns cannot drown in its features.
+        for name in networks.keys() & _NETWORKS_FOR_THE_COLUMNS_ALONE:
+            keys = networks[name].keys.model_copy(update={"reads": "columns"})
+            entries[name] = networks[name].model_copy(update={"keys": keys})
+    elif has_features:
+        entries.pop("one_layer", None)  # the probe is the same model, better penalised
     if problem.dense_inputs(blocks_of_rows(layouts)):
         entries["probe"] = Entry(
             keys=RecipeKeys(network=LINEAR), comes_first=True, noise=0, expected_loss_of_a_code=None
         )
         if problem.n_classes <= _MOST_CLASSES_FOR_NEIGHBOURS:
-            entries["neighbours"] = Entry(keys=RecipeKeys(network=NEIGHBOURS))
+            entries["neighbours"] = Entry(
+                keys=RecipeKeys(network=NEIGHBOURS), expected_loss=1.05 if has_features else 0.95
+            )
     if any(not slot.is_sparse for slot in slots_in(layouts.get(VALUES))):
         entries |= _trees("columns" if has_features else "all", problem.n_classes)
         if "neighbours" in entries and not has_features:
             # Cosines let it tell close values apart, which helps where trees do well.
             with_cosines = RecipeKeys(network=NEIGHBOURS, options={"frequencies": 8})
             entries["detailed_neighbours"] = Entry(keys=with_cosines, follows="few_trees")
-    if has_features and VALUES in layouts and networks:
-        # With this entry the mix can do without the encoder, and the columns cannot drown in its features.
-        name, first = next(iter(networks.items()))
-        entries[f"{name}_on_columns"] = Entry(
-            keys=first.keys.model_copy(update={"reads": "columns"}), follows=name, expected_loss=1.1
-        )
     return entries
 
 
