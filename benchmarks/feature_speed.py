@@ -5,7 +5,7 @@ import time
 import numpy as np
 import torch
 from common import arguments, print_table
-from photos_and_text import as_table, unpacked
+from image_sets import as_table, unpacked
 from pretrained_peers import dinov2, outputs
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import cross_val_score

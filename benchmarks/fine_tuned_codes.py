@@ -1,7 +1,7 @@
 """Whether a code beats the plain ensemble of fine-tuned ResNet-18s on road signs, and what a shared stem costs."""
 
 from common import arguments, print_table, searched
-from photos_and_text import unpacked
+from image_sets import unpacked
 
 TRAINING = {"network": "timm/resnet18.a1_in1k", "image_size": 64, "epochs": 3, "lr": 1e-3, "weight_decay": 0.05}
 SHARING = {"whole networks": False, "a shared stem": 0.75}

@@ -2,7 +2,7 @@
 
 import pandas as pd
 from common import arguments, print_table
-from rivals import default_search
+from rivals import default_search, mix_of
 
 SETS = ["yeast", "plants-shape", "kropt"]
 MOST_ROWS = 5000
@@ -29,9 +29,9 @@ def main():
             searches[f"five times the {kind}"] = default_search(places, name, f"{run_name}-{kind}", keys, **data_keys)
         for title, (run, labels, cost) in searches.items():
             errors = round((1 - run.best.test_accuracy) * len(labels))
-            figures = [run.trainings, f"{cost['cpu_seconds']:.0f}", run.best.n, run.best.learners, errors]
+            figures = [run.trainings, f"{cost['cpu_seconds']:.0f}", mix_of(run), errors]
             rows.append([run_name, title, *figures, f"{run.best.test_log_loss:.4f}"])
-    print_table(["", "budget", "trainings", "CPU seconds", "N", "L", "test errors", "test log-loss"], rows)
+    print_table(["", "budget", "trainings", "CPU seconds", "the mix", "test errors", "test log-loss"], rows)
 
 
 if __name__ == "__main__":

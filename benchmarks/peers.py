@@ -80,10 +80,30 @@ def logistic(x, y, x_test, seconds):
     return _quick_pipeline(x, tuned_logistic_regression([0.3, 1, 10, 100])).fit(x, y).predict(x_test)
 
 
-def forest(x, y, x_test, seconds):
-    from sklearn.ensemble import RandomForestClassifier
+def extra_trees(x, y, x_test, seconds):
+    from sklearn.ensemble import ExtraTreesClassifier
 
-    return _quick_pipeline(x, RandomForestClassifier(300, random_state=0, n_jobs=CORES)).fit(x, y).predict(x_test)
+    return _quick_pipeline(x, ExtraTreesClassifier(300, random_state=0, n_jobs=CORES)).fit(x, y).predict(x_test)
+
+
+def lightgbm(x, y, x_test, seconds):
+    """Untuned, but for a penalty: without one, it diverges where some classes are rare."""
+    from lightgbm import LGBMClassifier
+
+    model = LGBMClassifier(reg_lambda=1, random_state=0, n_jobs=CORES, verbosity=-1)
+    return _quick_pipeline(x, model).fit(x, y).predict(x_test)
+
+
+def catboost(x, y, x_test, seconds):
+    """Untuned. It encodes all that are not numbers as categories, in its own way."""
+    from catboost import CatBoostClassifier
+
+    categories = list(x.select_dtypes(exclude="number"))
+    x, x_test = (
+        rows.assign(**{name: rows[name].fillna("").astype(str) for name in categories}) for rows in (x, x_test)
+    )
+    model = CatBoostClassifier(cat_features=categories, thread_count=CORES, verbose=0, allow_writing_files=False)
+    return model.fit(x, y).predict(x_test).ravel()
 
 
 def linear_svm(x, y, x_test, seconds):

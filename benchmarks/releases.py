@@ -1,21 +1,16 @@
-"""Every default, beside the same search by an earlier release: errors, CPU time and the time to a first model.
+"""Every default, beside the same search by an earlier release: errors, CPU time and the time for one row.
 
-EARLIER_RELEASE names a checkout of that release. Each search starts with no cached features.
+EARLIER_RELEASE names a checkout of that release. --latency names the sets whose exports are timed.
 """
 
-import json
 import os
-import shutil
 import statistics
-import sys
 import time
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
-from common import arguments, print_table, version_of
-from photos_and_text import as_table, unpacked
-from rivals import lead, measured
+from common import arguments, print_table
+from rivals import default_search, lead, mix_of, test_labels, test_rows
 
 import ecoc_tune
 
@@ -26,66 +21,41 @@ GROUPS = {
     "photos": ["gtsrb", "flowers102"],
     "catalogues": ["jobs1k", "jobs3k"],
 }
-THIS_RELEASE = Path(ecoc_tune.__file__).parents[1]
 
 
-def data_keys(places, name):
-    if name in GROUPS["photos"]:
-        return {"source": str(unpacked(places, name) / "train"), "test": str(unpacked(places, name) / "test")}
-    return places.source(name)
+def milliseconds_for_a_row(run, inputs):
+    """Of its ONNX export. Both releases' models are run by this one."""
+    model = ecoc_tune.load_model(run.export(run.path.parent / "export", onnx=True))
+    row = inputs[:1] if isinstance(inputs, list) else pd.read_csv(inputs, nrows=1).to_dict("records")
+    timings = []
+    for _ in range(30):
+        began = time.thread_time()
+        model.predict(row)
+        timings.append(time.thread_time() - began)
+    return 1000 * statistics.median(timings)
 
 
-def searched_by(checkout, places, name):
-    """Returns the folder that holds the run, and what the whole command cost."""
-    folder = places.out / "releases" / version_of(sorted(checkout.glob("ecoc_tune/**/*.py"))) / name
-    if not (folder / "cost.json").exists():
-        shutil.rmtree(folder, ignore_errors=True)
-        folder.mkdir(parents=True)
-        (folder / "space.yaml").write_text(json.dumps({"data": data_keys(places, name)}))
-        os.environ.update(PYTHONPATH=str(checkout), ECOC_TUNE_SHARDS=str(folder / "cache"))
-        began = time.time()
-        cost = measured([sys.executable, "-m", "ecoc_tune", "search", "space.yaml", "--out", "run"], folder)
-        (folder / "cost.json").write_text(json.dumps(cost | {"began": began}))
-    return folder, json.loads((folder / "cost.json").read_text())
-
-
-def test_rows(places, name):
-    """Returns what a model is given, and the true labels. An empty label is none."""
-    if name in GROUPS["photos"]:
-        table = as_table(unpacked(places, name), "test")
-        return table.image.tolist(), table.label.to_numpy()
-    data = places.source(name)
-    return data["test"], pd.read_csv(data["test"], dtype=str, keep_default_na=False)[data["label"]].to_numpy()
-
-
-def labels_of(folder, inputs):
-    if not (folder / "labels.json").exists():
-        labels = ecoc_tune.open_run(folder / "run").model().predict(inputs)
-        (folder / "labels.json").write_text(json.dumps(list(map(str, labels))))
-    return np.array(json.loads((folder / "labels.json").read_text()))
-
-
-def compared(places, name):
+def compared(places, name, *, with_latency):
     """Returns a row of the table, and the ratios of the errors and of the CPU time."""
-    inputs, truth = test_rows(places, name)
-    is_labelled = truth != ""
-    before, cost_before = searched_by(Path(os.environ["EARLIER_RELEASE"]), places, name)
-    now, cost = searched_by(THIS_RELEASE, places, name)
-    theirs, ours = (labels_of(folder, inputs)[is_labelled] for folder in (before, now))
-    truth = truth[is_labelled]
+    truth = test_labels(places, name)
+    before, theirs, cost_before = default_search(places, name, checkout=Path(os.environ["EARLIER_RELEASE"]))
+    now, ours, cost = default_search(places, name)
     errors = [int((labels != truth).sum()) for labels in (theirs, ours)]
     seconds = [cost_before["cpu_seconds"], cost["cpu_seconds"]]
-    members = ecoc_tune.open_run(now / "run").best.members
-    mix = ", ".join(f"{member['name']} (N={member['n']}, L={member['learners']})" for member in members)
-    row = [name, len(truth), *errors, lead(ours, theirs, truth).outcome, *map(round, seconds), mix]
+    inputs, _ = test_rows(places, name)
+    latencies = [f"{milliseconds_for_a_row(run, inputs):.1f}" if with_latency else "" for run in (before, now)]
+    row = [name, len(truth), *errors, lead(ours, theirs, truth).outcome, *map(round, seconds), *latencies, mix_of(now)]
     return row, (errors[1] + 1) / (errors[0] + 1), seconds[1] / seconds[0]
 
 
 def main():
-    given = arguments(__doc__, sets=[name for names in GROUPS.values() for name in names])
-    header = ["", "test rows", "errors before", "now", "now is", "CPU seconds before", "now", "the mix"]
+    sets = [name for names in GROUPS.values() for name in names]
+    given = arguments(__doc__, sets=sets, latency=sets)
+    header = ["", "test rows", "errors before", "now", "now is", "CPU seconds before", "now"]
+    header += ["ms for a row before", "now", "the mix"]
     for group, names in GROUPS.items():
-        if results := [compared(given.places, name) for name in names if name in given.sets]:
+        chosen = [name for name in names if name in given.sets]
+        if results := [compared(given.places, name, with_latency=name in given.latency) for name in chosen]:
             rows, errors, seconds = zip(*results, strict=True)
             print_table(header, rows)
             changes = statistics.geometric_mean(errors) - 1, statistics.geometric_mean(seconds)

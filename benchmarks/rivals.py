@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import shutil
 import subprocess
 import sys
 import threading
@@ -13,33 +14,62 @@ import numpy as np
 import pandas as pd
 import psutil
 from common import product_version, version_of
+from image_sets import PHOTOS, as_table, unpacked
 
 import ecoc_tune
 from ecoc_tune.ensemble.statistics import paired_difference
 
+THIS_RELEASE = Path(ecoc_tune.__file__).parents[1]
 
-def labelled_test_rows(places, name):
-    data = places.source(name)
-    return pd.read_csv(data["test"], dtype=str, keep_default_na=False)[data["label"]].to_numpy()
+
+def data_of(places, name):
+    """Returns the `data` keys of its search."""
+    if name in PHOTOS:
+        return {"source": str(unpacked(places, name) / "train"), "test": str(unpacked(places, name) / "test")}
+    if name == "fashion":
+        train, test = (str(unpacked(places, name) / f"{part}.csv") for part in ("train", "test"))
+        return {"source": train, "test": test, "label": "articleType"}
+    return places.source(name)
+
+
+def test_rows(places, name):
+    """Returns what a model is given, and the true labels. An empty label is none."""
+    if name in PHOTOS:
+        table = as_table(unpacked(places, name), "test")
+        return table.image.tolist(), table.label.to_numpy()
+    data = data_of(places, name)
+    return data["test"], pd.read_csv(data["test"], dtype=str, keep_default_na=False)[data["label"]].to_numpy()
 
 
 def test_labels(places, name):
-    labels = labelled_test_rows(places, name)
+    _, labels = test_rows(places, name)
     return labels[labels != ""]
 
 
-def default_search(places, name, run_name=None, keys=None, **data_keys):
-    """Returns the run, its labels for the test rows, and what the whole command cost."""
-    data = places.source(name)
-    folder = places.out / "defaults" / product_version() / (run_name or name)
+def default_search(places, name, run_name=None, keys=None, checkout=THIS_RELEASE, **data_keys):
+    """Returns the run, its labels for the test rows, and what the whole command cost.
+
+    A set's first search starts with no cached features.
+    """
+    of_release = places.out / "defaults" / version_of(sorted(checkout.glob("ecoc_tune/**/*.py")))
+    folder = of_release / (run_name or name)
     if not (folder / "cost.json").exists():
-        folder.mkdir(parents=True, exist_ok=True)
-        (folder / "space.yaml").write_text(json.dumps({"data": data | data_keys} | (keys or {})))
+        shutil.rmtree(folder, ignore_errors=True)
+        folder.mkdir(parents=True)
+        (folder / "space.yaml").write_text(json.dumps({"data": data_of(places, name) | data_keys} | (keys or {})))
+        os.environ.update(PYTHONPATH=str(checkout), ECOC_TUNE_SHARDS=str(of_release / name / "cache"))
         cost = measured([sys.executable, "-m", "ecoc_tune", "search", "space.yaml", "--out", "run"], folder)
         (folder / "cost.json").write_text(json.dumps(cost))
     run = ecoc_tune.open_run(folder / "run")
-    labels = run.model().predict(data["test"])[labelled_test_rows(places, name) != ""]
-    return run, labels, json.loads((folder / "cost.json").read_text())
+    inputs, truth = test_rows(places, name)
+    if not (folder / "labels.json").exists():
+        (folder / "labels.json").write_text(json.dumps(list(map(str, run.model().predict(inputs)))))
+    labels, cost = (json.loads((folder / f"{file}.json").read_text()) for file in ("labels", "cost"))
+    return run, np.array(labels)[truth != ""], cost
+
+
+def mix_of(run):
+    return ", ".join(f"{member['name']} (N={member['n']}, L={member['learners']})" for member in run.best.members)
 
 
 def measured(command, folder):

@@ -6,7 +6,7 @@ PEERS_PYTHON names the interpreter of an environment that has the peers. A bare 
 import statistics
 
 from common import arguments, print_table
-from rivals import default_search, lead, peer_labels, test_labels
+from rivals import default_search, lead, mix_of, peer_labels, test_labels
 
 TABLES = ["yeast", "plants-shape", "mfeat-factors", "texture", "pendigits", "letters", "kropt"]
 PEERS = {"realmlp": "RealMLP-TD", "autogluon": "AutoGluon", "svm": "RBF SVM"}
@@ -31,8 +31,7 @@ def main():
             [
                 name,
                 len(truth),
-                run.best.n,
-                run.best.learners,
+                mix_of(run),
                 run.trainings,
                 f"{cost['cpu_seconds']:.0f}",
                 own,
@@ -42,7 +41,7 @@ def main():
             ]
             + [", ".join(peer for peer in outcomes if outcomes[peer] == outcome) for outcome in ("better", "worse")]
         )
-    header = ["", "test rows", "N", "L", "trainings", "CPU seconds"]
+    header = ["", "test rows", "the mix", "trainings", "CPU seconds"]
     header += ["ecoc-tune", "its plain ensemble", "a single network"]
     print_table([*header, *map(PEERS.get, given.peers), "significantly better than", "worse than"], rows)
     if ratios:

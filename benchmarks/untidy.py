@@ -1,29 +1,30 @@
-"""Every default on untidy tables, beside quick scikit-learn pipelines.
+"""Every default on tables of unlike columns and on untidy ones, beside untuned trees and a tuned logistic regression.
 
 PEERS_PYTHON names the interpreter of an environment that has the peers.
 """
 
+import statistics
+
 from common import arguments, print_table
 from rivals import default_search, lead, peer_labels, test_labels
 
-PEERS = ["logistic", "forest"]
+PEERS = ["lightgbm", "catboost", "extra_trees", "logistic"]
 
 
 def main():
-    given = arguments(__doc__, sets=["nyc311", "netflix"])
+    given = arguments(__doc__, sets=["hpc-jobs", "diamonds", "forest-cover", "nyc311", "netflix"], peers=PEERS)
     rows = []
+    ratios = []
     for name in given.sets:
-        run, ours, cost = default_search(given.places, name)
+        _, ours, _ = default_search(given.places, name)
         truth = test_labels(given.places, name)
-        facts = [name, run.best.n, run.best.learners, f"{cost['cpu_seconds']:.0f}", f"{run.best.model_bytes / 1e6:.0f}"]
-        for peer in PEERS:
-            theirs = peer_labels(given.places, name, peer)
-            own, other = ((labels == truth).mean() for labels in (ours, theirs))
-            change = f"{(1 - own) / (1 - other) - 1:+.0%}"
-            rows.append([*facts, f"{own:.2%}", peer, f"{other:.2%}", change, lead(ours, theirs, truth).outcome])
-    print_table(
-        ["", "N", "L", "CPU seconds", "export, MB", "ecoc-tune", "peer", "its accuracy", "errors", "ecoc-tune is"], rows
-    )
+        theirs = [peer_labels(given.places, name, peer) for peer in given.peers]
+        own, *errors = (int((labels != truth).sum()) for labels in (ours, *theirs))
+        best = theirs[errors.index(min(errors))]
+        rows.append([name, len(truth), own, *errors, lead(ours, best, truth).outcome])
+        ratios.append((own + 1) / (min(errors) + 1))
+    print_table(["test errors", "test rows", "ecoc-tune", *given.peers, "against the best, ecoc-tune is"], rows)
+    print(f"Errors against each table's best peer: {statistics.geometric_mean(ratios) - 1:+.1%}")
 
 
 if __name__ == "__main__":

@@ -65,7 +65,7 @@ def leader_table(results: Results, most: int = _MOST_ROWS) -> Table:
             marks.append("plain")
         row = {
             "": ", ".join(marks),
-            **({"recipe": "a mix" if candidate.is_a_mix else candidate.name} if results.is_a_race else {}),
+            **({"recipe": "mix" if candidate.is_a_mix else candidate.name} if results.is_a_race else {}),
             "N": "" if candidate.is_a_mix else str(candidate.n),
             "L": str(candidate.learners),
             score_name(score): score_value(getattr(candidate, score), score),
