@@ -6,6 +6,7 @@ import time
 from collections import deque
 from collections.abc import Iterator
 from contextlib import ExitStack
+from dataclasses import dataclass
 from typing import Any
 
 import joblib
@@ -27,13 +28,21 @@ _MOST_RETRIES = 3
 Outcome = np.ndarray | list[str]  # a piece's features, or the names of its unreadable files
 
 
+@dataclass(frozen=True)
+class _Shared:
+    """References to what every worker needs. They go with each call, since Ray cannot restart an actor with them."""
+
+    encoder_and_format: Any
+    block: Any
+
+
 def compute_features(
     loaded: LoadedEncoder, input_format: InputFormat, block: Any, pieces: list[np.ndarray], resources: TrialResources
 ) -> Iterator[np.ndarray]:
     """Yields those of each piece of row numbers, in order. Images in shards are decoded, and no pixels are stored."""
-    shared = [ray.put(value) for value in (loaded, input_format, as_nodes_read_it(block))]
+    shared = _Shared(ray.put((loaded, input_format)), ray.put(as_nodes_read_it(block)))
     unreadable = []
-    with _EncoderPool(shared, pieces, resources) as pool:
+    with _EncoderPool(os.path.basename(loaded.encoder.network), shared, pieces, resources) as pool:
         for index in range(len(pieces)):
             try:
                 outcome = pool.outcome_of(index)
@@ -60,8 +69,9 @@ def workers_worth_having(seconds_of_work: float, slots_now: int, slots_wanted: i
 class _EncoderPool(ExitStack):
     """Hands each piece to the next worker that is free. Its workers end with its `with` block, and free their GPUs."""
 
-    def __init__(self, shared: list[Any], pieces: list[np.ndarray], resources: TrialResources) -> None:
+    def __init__(self, name: str, shared: _Shared, pieces: list[np.ndarray], resources: TrialResources) -> None:
         super().__init__()
+        self._name = name
         self._shared = shared
         self._pieces = pieces
         self._resources = resources
@@ -101,37 +111,37 @@ class _EncoderPool(ExitStack):
         seconds_of_work = seconds_spent / self._pieces_done * len(self._waiting) if has_a_pace else 0
         wanted = min(workers_worth_having(seconds_of_work, *self._slots), len(self._waiting))
         while self._workers < wanted:
-            worker = self._worker_class.remote(self._shared, self._resources)
+            worker = self._worker_class.remote(self._name, self._resources)
             self.callback(ray.kill, worker)
-            self._calls[worker.get_ready.options(name="Loading the encoder").remote()] = worker, None
+            self._calls[worker.get_ready.options(name="Loading the encoder").remote(self._shared)] = worker, None
             self._workers += 1
 
     def _give_a_piece(self, worker: Any) -> None:
         if self._waiting:
             piece = self._waiting.popleft()
             name = f"Features, piece {piece + 1} of {len(self._pieces)}"
-            self._calls[worker.features.options(name=name).remote(self._pieces[piece])] = worker, piece
+            self._calls[worker.features.options(name=name).remote(self._shared, self._pieces[piece])] = worker, piece
 
 
 class _EncoderOnAWorker:
     """Each call decodes its piece in a thread of its own, and then takes its turn on the device."""
 
-    def __init__(self, shared: list[Any], resources: TrialResources) -> None:
-        """The references come in a list, since Ray prints an error for a restartable actor that is given them bare."""
+    def __init__(self, name: str, resources: TrialResources) -> None:
         if not resources.gpus:
             hide_gpus()
-        self._loaded, self._input_format, self._block = ray.get(shared)
+        self._name = name
+        self._block: Any = None
         self._resources = resources
         self._turn = threading.Lock()
         self._worker: Any = None
 
     def __repr__(self) -> str:
-        return f"Encoder {os.path.basename(self._loaded.encoder.network)}"
+        return f"Encoder {self._name}"
 
-    def get_ready(self) -> int:
+    def get_ready(self, shared: _Shared) -> int:
         """Returns how many pieces it wants at once: one for each core that its share of the node's GPUs comes with."""
         with self._turn:
-            self._load()
+            self._load(shared)
         if not self._resources.gpus:
             return 1
         here = ray.get_runtime_context().get_node_id()
@@ -139,17 +149,20 @@ class _EncoderOnAWorker:
         cores = round(joblib.cpu_count() * self._resources.gpus / gpus_here)
         return min(max(cores, 2), _MOST_PIECES_AT_ONCE)
 
-    def features(self, rows: np.ndarray) -> Outcome:
+    def features(self, shared: _Shared, rows: np.ndarray) -> Outcome:
+        if self._block is None:
+            self._block = ray.get(shared.block)
         try:
             decoded = rows_on_this_node(self._block, rows)
         except UnreadableImagesError as error:
             return error.files
         with self._turn:
-            self._load()  # a worker that Ray has restarted gets no other call first
+            self._load(shared)  # a worker that Ray has restarted gets no other call first
             return self._worker.features(decoded)
 
-    def _load(self) -> None:
+    def _load(self, shared: _Shared) -> None:
         from ecoc_tune.learners.worker import FeatureWorker
 
         if self._worker is None:
-            self._worker = FeatureWorker(self._loaded, self._input_format, self._resources.cpus, self._resources.gpus)
+            loaded, input_format = ray.get(shared.encoder_and_format)
+            self._worker = FeatureWorker(loaded, input_format, self._resources.cpus, self._resources.gpus)

@@ -1,6 +1,5 @@
 """The encoders of `data.encoder`: those that the user names, or for `auto` those that suit the data."""
 
-import logging
 import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -20,9 +19,8 @@ from ecoc_tune.inputs.images import Fitting
 from ecoc_tune.inputs.input_format import InputFormat
 from ecoc_tune.inputs.table import Cells
 from ecoc_tune.inputs.tokens import Tokenizer
+from ecoc_tune.notes import note
 from ecoc_tune.space.keys import Data
-
-log = logging.getLogger(__name__)
 
 # All are under the Apache 2.0 licence. The second of each pair is for a GPU.
 _FOR_PHOTOS = ("facebook/dinov2-small", "facebook/dinov2-base")
@@ -142,7 +140,7 @@ class EncoderChoice:
             yield
         except InputError as error:
             cause = str(error).splitlines()[0].partition(": ")[2]
-            log.warning(f"The search goes on without a pretrained encoder, and may be less accurate: {cause}")
+            note(f"The search goes on without a pretrained encoder, and may be less accurate: {cause}")
 
 
 def plain_encoders(input_format: InputFormat) -> list[Encoder]:

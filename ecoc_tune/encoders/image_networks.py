@@ -1,7 +1,6 @@
 """The image networks of timm, transformers and torchvision: what they were trained on, and how they are built."""
 
 import json
-import logging
 import re
 from collections import OrderedDict
 from collections.abc import Mapping, Sequence
@@ -16,12 +15,12 @@ from ecoc_tune.encoders.transformers_models import colour_mapping, transformer_w
 from ecoc_tune.errors import InputError, first_line, nearest_hint, some_of
 from ecoc_tune.inputs.blocks import PixelLayout
 from ecoc_tune.inputs.columns.image import IMAGENET_STATISTICS, ChannelStatistics
+from ecoc_tune.notes import note
 from ecoc_tune.space.loading import is_user_function
 
 if TYPE_CHECKING:
     from torch import nn
 
-log = logging.getLogger(__name__)
 
 # Libraries publish a crop of the middle, but what tells the class may lie at an edge.
 _WHOLE_IMAGE: dict[str, Any] = {"crop": 1.0, "stretches": True}
@@ -237,7 +236,7 @@ def require_fitting_weights(network: "nn.Module", name: str, accounted_for: set[
             f"{len(parameters)} tensors are missing or differ in shape, such as {misfits[0]!r}."
         )
     if misfits:
-        log.warning(f"The pretrained weights have nothing that fits {some_of(misfits)}, which start afresh.")
+        note(f"The pretrained weights have nothing that fits {some_of(misfits)}, which start afresh.")
 
 
 def _read_timm_config(network: str) -> tuple[dict[str, Any], PretrainedInputs]:

@@ -1,6 +1,5 @@
 """Warnings about data that would make a search's figures misleading."""
 
-import logging
 from collections.abc import Collection
 
 import numpy as np
@@ -13,9 +12,9 @@ from ecoc_tune.inputs.dataset import Dataset
 from ecoc_tune.inputs.examples import Examples
 from ecoc_tune.inputs.table import Cells
 from ecoc_tune.inputs.values import folded, text_of
+from ecoc_tune.notes import note
 from ecoc_tune.space.keys import has_many_classes
 
-log = logging.getLogger(__name__)
 _FEWEST_ROWS = 30
 _MOST_ROWS = 50_000
 _NEARLY_ALL = 0.95
@@ -31,7 +30,7 @@ def warn_of_doubts(dataset: Dataset, parts: dict[str, Examples], vouched_for: Co
     _warn_of_copies_in_two_classes(dataset)
     leaking = [name for name in _leaking_columns(dataset, parts["train"], names) if name not in vouched_for]
     if leaking:
-        log.warning(
+        note(
             f"The label can be read off {some_of(leaking)} alone. "
             "If that is not known when you predict, list it in data.drop. If it is, name its kind in data.columns."
         )
@@ -72,14 +71,14 @@ def _warn_of_thin_classes(dataset: Dataset) -> None:
     for part, rows in (("validation", splits.validation), ("test", splits.test)):
         is_absent = is_trained & ~classes_in(rows)
         if len(rows) and is_absent.any() and not has_many_classes(len(dataset.classes)):
-            log.warning(f"These classes are trained on, but have no {part} rows: {listed(is_absent)}.")
+            note(f"These classes are trained on, but have no {part} rows: {listed(is_absent)}.")
     if (is_late := is_validated & ~is_trained).any():
-        log.warning(
+        note(
             f"These classes first occur in the validation rows: {listed(is_late)}. "
             "They count as mistakes during the search, and only the refit can learn them."
         )
     if (is_unseen := ~is_validated & ~is_trained).any():
-        log.warning(f"These classes occur only in test rows, where they count as mistakes: {listed(is_unseen)}.")
+        note(f"These classes occur only in test rows, where they count as mistakes: {listed(is_unseen)}.")
 
 
 def _warn_of_copies_in_two_classes(dataset: Dataset) -> None:
@@ -98,9 +97,7 @@ def _warn_of_copies_in_two_classes(dataset: Dataset) -> None:
         if count >= max(min(sizes[first], sizes[second]) / 2, 3)
     ]
     if pairs:
-        log.warning(
-            f"These classes hold the same examples: {some_of(pairs)}. Remove one, or merge them with data.relabel."
-        )
+        note(f"These classes hold the same examples: {some_of(pairs)}. Remove one, or merge them with data.relabel.")
 
 
 def _gives_label_away(cells: Cells, rows: np.ndarray, labels: np.ndarray, names: list[str], *, is_prose: bool) -> bool:

@@ -2,7 +2,6 @@
 
 import dataclasses
 import hashlib
-import logging
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -21,9 +20,8 @@ from ecoc_tune.inputs.spelling import as_spelled_in
 from ecoc_tune.inputs.splits import EarlierSides, Splits, split
 from ecoc_tune.inputs.survey import Survey
 from ecoc_tune.inputs.table import Cells, ReadOptions, Table, is_unnamed
+from ecoc_tune.notes import note
 from ecoc_tune.space.keys import Data
-
-log = logging.getLogger(__name__)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -149,7 +147,7 @@ def _weights(parts: dict[str, Examples]) -> np.ndarray | None:
     by_part = []
     for examples in parts.values():
         if examples.weights is None:
-            log.warning(f"{examples.origin} has no weights, so its rows all count alike.")
+            note(f"{examples.origin} has no weights, so its rows all count alike.")
             by_part.append(np.full(len(examples.labels), train.weights.mean()))
         else:
             by_part.append(examples.weights)
@@ -161,7 +159,7 @@ def _times(parts: dict[str, Examples], spec: Data) -> np.ndarray | None:
     if spec.time and parts["train"].times is None:
         raise InputError(f"data.time names a table's column; {parts['train'].origin} is none.")
     if (times := parts["train"].times) is not None and (count := np.isnan(times).sum()):
-        log.warning(f"{count:,} rows have no {spec.time!r}, so they are only trained on.")
+        note(f"{count:,} rows have no {spec.time!r}, so they are only trained on.")
     return times
 
 

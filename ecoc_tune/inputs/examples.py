@@ -1,7 +1,6 @@
 """Labelled examples, from a table or from inputs with their labels."""
 
 import dataclasses
-import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -20,9 +19,8 @@ from ecoc_tune.inputs.photos import photo_column, with_pictures
 from ecoc_tune.inputs.sources.unlabelled import Passed, as_table, passed_columns
 from ecoc_tune.inputs.table import SUMMARY_WORDS, Cells, Table, hint_on_columns, is_unnamed
 from ecoc_tune.inputs.values import as_arrow, as_text, distinct_texts, folded, label_key, text_of
+from ecoc_tune.notes import note
 from ecoc_tune.space.keys import Data
-
-log = logging.getLogger(__name__)
 
 _WORDS_FOR_NO_LABEL = {"unlabeled", "unlabelled", "unannotated", "unsup", "no label", "no_label", "nolabel"}
 _RULE_OF_WEIGHTS = "A weight is a number of 0 or more."
@@ -178,7 +176,7 @@ def with_meant_labels(examples: Examples, spec: Data, known_classes: Sequence[ob
     is_unlabelled = np.array([text == "" or folded(text) in words_for_none for text in texts], bool)[codes]
     if is_unlabelled.any():
         names = some_of(map(str, np.unique(as_text(labels[is_unlabelled]))))
-        log.warning(f"{examples.origin}: left out {is_unlabelled.sum():,} rows, since {names} stands for no label.")
+        note(f"{examples.origin}: left out {is_unlabelled.sum():,} rows, since {names} stands for no label.")
         examples = examples[np.flatnonzero(~is_unlabelled)]
     return dataclasses.replace(examples, labels=relabelled(examples.labels, spec.relabel, is_exact=spec.exact_labels))
 
@@ -207,12 +205,12 @@ def _labelled_rows(labels: Cells, *, is_exact: bool, known_classes: Sequence[obj
         is_lost |= [bool(text_of(value)) for value in values.to_pylist()]
     if is_lost.any():
         first = labels.row_names(unlabelled[is_lost][:1])
-        log.warning(f"{origin}: left out {is_lost.sum():,} rows with no label, from {first}.")
+        note(f"{origin}: left out {is_lost.sum():,} rows with no label, from {first}.")
 
     if is_labelled.any():
         last = np.flatnonzero(is_labelled)[-1]
         if folded(texts[last]) in SUMMARY_WORDS and (texts == texts[last]).sum() == 1:
-            log.warning(f"{origin}: left out the last row, {texts[last]!r}, as a summary of the others.")
+            note(f"{origin}: left out the last row, {texts[last]!r}, as a summary of the others.")
             is_labelled[last] = False
     return is_labelled
 

@@ -2,7 +2,6 @@
 
 import functools
 import io
-import logging
 import math
 import os
 import struct
@@ -22,9 +21,8 @@ from ecoc_tune.errors import InputError, some_of
 from ecoc_tune.inputs.blocks import short_digest
 from ecoc_tune.inputs.limits import require_room
 from ecoc_tune.inputs.locations import read_bytes
+from ecoc_tune.notes import note
 from ecoc_tune.space.loading import is_remote
-
-log = logging.getLogger(__name__)
 
 
 class Fitting(BaseModel):
@@ -112,7 +110,7 @@ def image_files(folder: str | Path) -> list[str]:
 
 def warn_of_other_files(files: list[str]) -> None:
     if files:
-        log.warning(f"Skipped {len(files):,} files that are not of a known image type: {some_of(files, 3)}.")
+        note(f"Skipped {len(files):,} files that are not of a known image type: {some_of(files, 3)}.")
 
 
 def is_image(file: str) -> bool:

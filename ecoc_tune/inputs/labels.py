@@ -1,6 +1,5 @@
 """Numbers for the classes and the groups of every row."""
 
-import logging
 import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
@@ -13,9 +12,8 @@ from ecoc_tune.inputs.examples import Examples
 from ecoc_tune.inputs.input_format import Label
 from ecoc_tune.inputs.label_cells import ONE_CLASS_TO_A_ROW
 from ecoc_tune.inputs.values import as_arrow, canonical, distinct_texts, label_key, text_of
+from ecoc_tune.notes import note
 from ecoc_tune.space.keys import MAX_CLASSES, has_many_classes
-
-log = logging.getLogger(__name__)
 
 _MOST_STRANGERS = 0.01
 _MOST_STRANGERS_AMONG_MANY = 0.25
@@ -44,7 +42,7 @@ def number_classes(
         if strangers and (part != "test" or (numbers >= len(classes)).mean() >= most_strangers):
             raise InputError(lacking)
         if strangers:
-            log.warning(f"{lacking} Their {(numbers >= len(classes)).sum()} rows count as mistakes.")
+            note(f"{lacking} Their {(numbers >= len(classes)).sum()} rows count as mistakes.")
     return classes, np.concatenate(numbered)
 
 
@@ -126,7 +124,7 @@ def _without_respellings(train: Examples, *, is_exact: bool) -> list[str]:
     for text in sorted(rows, key=lambda text: (len(text), text.isupper(), text)):
         spellings[text if is_exact else label_key(text)].append(text)
     if merged := sorted(text for of_class in spellings.values() if len(of_class) > 1 for text in of_class):
-        log.warning(
+        note(
             f"{train.origin}: labels that spell the same thing are one class: {some_of(merged, 6)}. "
             "To keep names apart, set data.exact_labels."
         )

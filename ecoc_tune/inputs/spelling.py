@@ -4,7 +4,6 @@ Records never do. For the rest, this module looks at whole columns before any ro
 with the other decimal mark or the other order of day and month. Encoding then reads each cell alone.
 """
 
-import logging
 from collections.abc import Iterable
 
 from ecoc_tune.inputs.columns.column import Spelled
@@ -12,8 +11,7 @@ from ecoc_tune.inputs.columns.date import Date
 from ecoc_tune.inputs.input_format import InputFormat
 from ecoc_tune.inputs.numerals import Evidence
 from ecoc_tune.inputs.table import ReadOptions, Source, Table
-
-log = logging.getLogger(__name__)
+from ecoc_tune.notes import note
 
 _SEVERAL_CELLS = 2
 _USUAL_SEPARATOR = ","
@@ -66,7 +64,7 @@ def _other_spelling(column: Spelled, evidence: Evidence, source: Source, trained
         return None
     is_news = column.spelling is not None or evidence.doubtful is not None
     if is_news and (column.spelling, spelling) != (None, "."):
-        log.warning(
+        note(
             f"{source.origin}: column {column.name!r} is not spelled as in training, "
             f"so all of it is read {column.describe_spelling(spelling)}."
         )

@@ -1,7 +1,6 @@
 """Split: stratified parts that keep each group on one side and each class in training."""
 
 import dataclasses
-import logging
 import warnings
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -10,9 +9,8 @@ import numpy as np
 
 from ecoc_tune.errors import InputError
 from ecoc_tune.inputs.related.returning import returning_rows, rows_for_the_refit, with_half_the_groups_dissolved
+from ecoc_tune.notes import note
 from ecoc_tune.space.keys import Data, has_many_classes
-
-log = logging.getLogger(__name__)
 
 _LEAST_SHARE_OF_NEW_GROUPS = 0.25
 DEFAULT_FRACTIONS = {"test": 0.2, "validation": 0.15}
@@ -341,7 +339,7 @@ def _of_new_groups(late: np.ndarray, early: np.ndarray, groups: np.ndarray, part
             "back, set data.group to none; otherwise remove data.time."
         )
     if len(unrelated) < len(late):
-        log.warning(
+        note(
             f"Left out {len(late) - len(unrelated):,} of the latest rows, whose groups begin before the {part} rows do."
         )
     return unrelated

@@ -4,7 +4,6 @@ Every source is a table. An array is a table of one column, and so is a folder o
 """
 
 import dataclasses
-import logging
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
@@ -31,8 +30,7 @@ from ecoc_tune.inputs.values import (
     text_of,
     type_of,
 )
-
-log = logging.getLogger(__name__)
+from ecoc_tune.notes import note
 
 Decimal = Literal[".", ","]
 Record = Mapping[Any, Any]
@@ -333,4 +331,4 @@ class Cells:
         self.source.warned.add((self.name, topic))
         marked = np.flatnonzero(rows)
         others = f" The same holds for {self.row_names(marked[1:])}." if len(marked) > 1 else ""
-        log.warning(f"{self.quoted(marked[0])} {complaint}{others}")
+        note(f"{self.quoted(marked[0])} {complaint}{others}")

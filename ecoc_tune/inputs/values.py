@@ -1,7 +1,6 @@
 """Single values as text, and columns of Python or Arrow values as plain Arrow arrays."""
 
 import datetime
-import logging
 import re
 import unicodedata
 from typing import Any
@@ -9,8 +8,6 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-
-log = logging.getLogger(__name__)
 
 _WHOLE = re.compile(r"(-?\d+)\.0+")
 # Accents, the vowel signs of Hebrew, Arabic and Syriac, and invisible joiners. Indic and Thai vowels are not optional.

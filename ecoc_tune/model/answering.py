@@ -1,8 +1,6 @@
 """A request's rows on their way to their answers. `server.py` has the HTTP round them."""
 
-import logging
 from collections import Counter
-from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -15,8 +13,7 @@ from ecoc_tune.inputs.sources.requests import encoded_rows
 from ecoc_tune.learners.description import Description
 from ecoc_tune.model.metrics import Metrics
 from ecoc_tune.model.predictor import Batch, Predictor
-
-_warnings_of_request: ContextVar[list[str] | None] = ContextVar("warnings", default=None)
+from ecoc_tune.notes import taking_notes
 
 
 @dataclass(frozen=True)
@@ -45,32 +42,21 @@ def answer_rows(rows: list[Any], predictor: Predictor, metrics: Metrics, top: in
     """`rows` come from `plain_rows`. They are encoded, compared with the training rows, answered and counted."""
     description = predictor.description
     answers = Answers()
-    _warnings_of_request.set(answers.warnings)
     shift_check = predictor.shift_check()
     counts: Counter[str] = Counter()
 
-    for blocks in encoded_rows(rows, description.input_format):
-        shift_check.add(blocks)
-        counts.update(metrics.counts_in(blocks))
-        metrics.add_inputs(blocks)
-        for batch in predictor.batches_of_encoded(blocks, min_probability):
-            answers.add(batch, description, top)
-            metrics.add_answers(batch.probabilities)
+    with taking_notes(is_logged=False) as notes:
+        for blocks in encoded_rows(rows, description.input_format):
+            shift_check.add(blocks)
+            counts.update(metrics.counts_in(blocks))
+            metrics.add_inputs(blocks)
+            for batch in predictor.batches_of_encoded(blocks, min_probability):
+                answers.add(batch, description, top)
+                metrics.add_answers(batch.probabilities)
+        shift_check.conclude("The request", may_refuse=False)
+    answers.warnings.extend(notes)
 
-    shift_check.conclude("The request", may_refuse=False)
     counts["unlike_rows"] = max(shift_check.unlike_rows().values(), default=0)
     counts["abstentions"] = answers.labels.count(None)
     metrics.add(counts)
     return answers
-
-
-def send_warnings_to_their_requests() -> None:
-    for name in ("ecoc_tune.inputs.table", "ecoc_tune.model.shift"):
-        logging.getLogger(name).addFilter(_divert_to_the_request)
-
-
-def _divert_to_the_request(record: logging.LogRecord) -> bool:
-    warnings = _warnings_of_request.get()
-    if warnings is not None:
-        warnings.append(record.getMessage())
-    return warnings is None

@@ -17,7 +17,7 @@ from starlette.requests import ClientDisconnect
 from ecoc_tune.errors import first_line
 from ecoc_tune.inputs.input_format import Label
 from ecoc_tune.inputs.sources.requests import BadRowError, plain_rows
-from ecoc_tune.model.answering import Answers, answer_rows, send_warnings_to_their_requests
+from ecoc_tune.model.answering import Answers, answer_rows
 from ecoc_tune.model.metrics import Metrics
 from ecoc_tune.model.predictor import Predictor
 
@@ -57,7 +57,6 @@ class PredictResponse(BaseModel):
 def app_for(predictor: Predictor) -> FastAPI:
     description = predictor.description
     metrics = Metrics(description)
-    send_warnings_to_their_requests()
     app = FastAPI(title="ecoc-tune", summary=f"Predicts one of {len(description.classes):,} classes.")
 
     # Work on a request can take hundreds of megabytes, so requests take turns. Small ones have a queue of their own,

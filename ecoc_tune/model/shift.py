@@ -3,7 +3,6 @@
 It never changes an answer.
 """
 
-import logging
 from collections.abc import Callable, Iterable
 
 import numpy as np
@@ -11,8 +10,7 @@ import numpy as np
 from ecoc_tune.errors import InputError, some_of
 from ecoc_tune.inputs.blocks import VALUES, Blocks, made_up_values
 from ecoc_tune.inputs.input_format import InputFormat
-
-log = logging.getLogger(__name__)
+from ecoc_tune.notes import note
 
 _FEWEST_ROWS_OF_A_FILE = 30
 _ROWS_TO_TRY = 64
@@ -62,7 +60,7 @@ class ShiftCheck:
         if complaint := self._complaint(origin):
             if may_refuse and self._is_a_whole_file:
                 raise InputError(f"{complaint} Mend it, or give --allow-shift (in Python, allow_shift=True).")
-            log.warning(f"{complaint} The answers may be wrong.")
+            note(f"{complaint} The answers may be wrong.")
 
     def _complaint(self, origin: str) -> str | None:
         unlike = self.unlike_rows()

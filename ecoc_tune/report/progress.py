@@ -65,7 +65,6 @@ class Progress(logging.Handler, Observer):
 
     def __init__(self) -> None:
         super().__init__()
-        self.warnings: list[str] = []
         self._log = logging.getLogger("ecoc_tune")
         self._console = _Screen(stderr=True, force_jupyter=False, force_terminal=sys.stderr.isatty())
         self._live = Live(console=self._console, transient=True, auto_refresh=False, redirect_stdout=False)
@@ -106,7 +105,6 @@ class Progress(logging.Handler, Observer):
     def emit(self, record: logging.LogRecord) -> None:
         message = record.getMessage()
         if record.levelno >= logging.WARNING:
-            self.warnings.append(message)
             message = f"Warning: {message}"
         if record.levelno > logging.DEBUG:
             self._console.print(Text(message), soft_wrap=True)

@@ -1,6 +1,5 @@
 """The points (N, L) of a search space, once the classes are known."""
 
-import logging
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -10,9 +9,8 @@ import numpy as np
 from ecoc_tune.ensemble.codes import Codebook
 from ecoc_tune.ensemble.pools import Pool
 from ecoc_tune.errors import InputError
+from ecoc_tune.notes import note
 from ecoc_tune.space.keys import MAX_TRAININGS, CodeKind, GridKeys, Range, SearchSpace, values_of, values_of_n
-
-log = logging.getLogger(__name__)
 
 _MOST_DEFAULT_POOLS = 7
 _FEWEST_DEFAULT_LEARNERS = 4
@@ -107,9 +105,9 @@ def check_grid(grid: Grid, space: SearchSpace, given: GridKeys) -> None:
     if space.strategy == "grid" and grid.whole_cost > MAX_TRAININGS:
         raise InputError(f"The grid needs {grid.whole_cost:,} trainings; the limit is {MAX_TRAININGS:,}.")
     if n_classes == 2 and not space.makes_a_mix:
-        log.warning("With 2 classes there is nothing to merge, so this searches only a plain ensemble's size.")
+        note("With 2 classes there is nothing to merge, so this searches only a plain ensemble's size.")
     if ns[-1] > n_classes:
-        log.warning(f"Left out N above {n_classes}, the number of classes.")
+        note(f"Left out N above {n_classes}, the number of classes.")
 
     too_short = []
     for n in ns:
@@ -121,4 +119,4 @@ def check_grid(grid: Grid, space: SearchSpace, given: GridKeys) -> None:
             too_short.append(f"N={n} with L below {grid.sizes[n][0]}")
     if too_short:
         named = ", ".join(too_short[:5]) + (" and more" if len(too_short) > 5 else "")
-        log.warning(f"Left out, as too short a code to tell {n_classes} classes apart: {named}.")
+        note(f"Left out, as too short a code to tell {n_classes} classes apart: {named}.")

@@ -1,7 +1,6 @@
 """`compare`: finished runs of one task, on rows that none of them trained on."""
 
 import functools
-import logging
 import statistics
 import time
 from collections.abc import Sequence
@@ -18,13 +17,13 @@ from ecoc_tune.inputs.labels import match_labels
 from ecoc_tune.inputs.table import ReadOptions
 from ecoc_tune.learners.user_code import Functions
 from ecoc_tune.model.predictor import Predictor
+from ecoc_tune.notes import taking_notes
 from ecoc_tune.report.comparison import ComparedRun, RunComparison, differing_settings
 from ecoc_tune.runs.snapshot import RunSnapshot
 from ecoc_tune.tasks.candidates import CandidateModels
 from ecoc_tune.tasks.evaluate import labelled_rows
 from ecoc_tune.tasks.preparing import PreparedSearch, data_of_run
 from ecoc_tune.tasks.unseen_rows import NoComparisonError, relabelled_predictions, sides_in
-from ecoc_tune.temporary import log_level
 
 _TIMINGS = 7
 
@@ -44,8 +43,7 @@ def compare(runs: Sequence[RunSnapshot], functions: Functions, data: Any, names:
     predictors = [own.predictor(run.candidate(None, None)) for own, run in zip(models, runs, strict=True)]
     with ExitStack() as stack:
         # These warnings would be about one model's reading of another's rows.
-        stack.enter_context(log_level("ecoc_tune.inputs", logging.ERROR))
-        stack.enter_context(log_level("ecoc_tune.model", logging.ERROR))
+        stack.enter_context(taking_notes(is_logged=False))
         parts: list[Examples] = []
         if data is not None:
             newest = max(predictors, key=lambda predictor: len(predictor.description.relabel))

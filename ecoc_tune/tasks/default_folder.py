@@ -1,18 +1,17 @@
 """The folder of a search that was given none. The same search gets the same folder, and so resumes."""
 
 import hashlib
-import logging
 from contextlib import suppress
 from pathlib import Path
 
 from ecoc_tune.errors import InputError
 from ecoc_tune.inputs.survey import Survey
 from ecoc_tune.learners.user_code import Functions, arguments_digest
+from ecoc_tune.notes import taking_notes
 from ecoc_tune.runs.folder import Manifest, RunFolder
 from ecoc_tune.runs.results import Ledger
 from ecoc_tune.space.keys import SearchSpace
 from ecoc_tune.tasks.resuming import StoredRun, as_the_run_reads
-from ecoc_tune.temporary import log_level
 
 
 def default_folder(runs: Path, space: SearchSpace, functions: Functions, data: Survey | None) -> Path:
@@ -29,7 +28,7 @@ def default_folder(runs: Path, space: SearchSpace, functions: Functions, data: S
 
     # The same data may have come in another form, or another release may have named the folder.
     for path in sorted(runs.glob("search-????????")):
-        with suppress(InputError), log_level("ecoc_tune", logging.ERROR):
+        with suppress(InputError), taking_notes(is_logged=False):
             other = RunFolder(path)
             manifest = other.manifest()
             if _has_same_keys(manifest, space, digests) and (data is None or _has_same_data(other, manifest, data)):

@@ -9,7 +9,6 @@ A resumed search takes its groups, splits and columns from the run, in `prepare_
 """
 
 import dataclasses
-import logging
 from collections.abc import Callable, Collection, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -37,6 +36,7 @@ from ecoc_tune.learners.classic import CLASSIC_MODELS
 from ecoc_tune.learners.recipe import Problem, blocks_read
 from ecoc_tune.learners.tasks import Workload
 from ecoc_tune.learners.user_code import Functions, require_named
+from ecoc_tune.notes import note, taking_notes
 from ecoc_tune.runs.folder import Manifest
 from ecoc_tune.runs.snapshot import RunSnapshot
 from ecoc_tune.searching.grid import Grid
@@ -46,9 +46,6 @@ from ecoc_tune.space.keys import SearchSpace
 from ecoc_tune.tasks.deciding import Decisions, Question, decide
 from ecoc_tune.tasks.recipes import RecipeResolver, encoder_choice_for
 from ecoc_tune.tasks.resuming import StoredRun, refuse_changes
-from ecoc_tune.temporary import log_level
-
-log = logging.getLogger(__name__)
 
 # Given a part's table and its rows' keys, it returns which of the rows an earlier run had.
 Earlier = Callable[[Table, np.ndarray], EarlierSides]
@@ -64,6 +61,9 @@ class PreparedSearch:
     parts: dict[str, Examples]
     workload: Workload  # of encoded inputs
     limits: ModelLimits
+
+    def with_notes(self, notes: list[str]) -> "PreparedSearch":
+        return dataclasses.replace(self, manifest=self.manifest.model_copy(update={"notes": list(notes)}))
 
 
 @dataclass(frozen=True)
@@ -88,9 +88,10 @@ class OpenedData:
 
 def prepare_afresh(space: SearchSpace, functions: Functions | None = None, data: Any = None) -> PreparedSearch:
     """Computes no features, so the groups are those that the pixels alone show."""
-    setup = Setup.of(space, functions or {})
-    with read_parts(space.data, data) as parts:
-        return prepare(open_data(setup, Survey.of(parts, space.data)))
+    with taking_notes(is_logged=True) as notes:
+        setup = Setup.of(space, functions or {})
+        with read_parts(space.data, data) as parts:
+            return prepare(open_data(setup, Survey.of(parts, space.data))).with_notes(notes)
 
 
 def open_data(setup: Setup, survey: Survey, *, is_retraining: bool = False) -> OpenedData:
@@ -130,7 +131,7 @@ def prepare(opened: OpenedData, features: np.ndarray | None = None, earlier: Ear
     )
     decisions = decide(question)
     if choice.is_automatic and decisions.encoders_break_the_limit():
-        log.warning("The search goes on without a pretrained encoder, since no model with one could meet the limit.")
+        note("The search goes on without a pretrained encoder, since no model with one could meet the limit.")
         if images:  # they were kept at the encoder's size
             images = DecodedImages.of(survey.image_cells, setup.resolver.image_needs(None))
         decisions = decide(_without_pretrained_encoders(question, images))
@@ -176,7 +177,7 @@ def data_of_run(
     folder = run.folder
     with ExitStack() as stack:
         try:
-            with log_level("ecoc_tune.inputs", logging.ERROR):  # the search has given its warnings
+            with taking_notes(is_logged=False):  # the search has given its warnings
                 known = Known.of(manifest.classes, manifest.input_format)
                 parts = stack.enter_context(read_parts(space.data, data, known=known, as_typed=as_typed))
                 stored = StoredRun(
@@ -214,7 +215,7 @@ def _prepared(
     layouts = decisions.problem.layouts
     _refuse_what_cannot_scale(decisions.manifest.given, dataset, recipes[0].blocks(layouts))
     if VALUES in dataset.blocks and VALUES not in blocks_read(recipes, layouts):
-        log.warning(f"{recipes[0].network} reads only the images, so the table's other columns are not used.")
+        note(f"{recipes[0].network} reads only the images, so the table's other columns are not used.")
 
     of_the_data = {
         "input_format": dataset.input_format,

@@ -1,5 +1,6 @@
 """What a user asks of a search, and how it is prepared while Ray starts."""
 
+import contextvars
 import dataclasses
 import threading
 import time
@@ -14,6 +15,7 @@ from ecoc_tune.cluster.job_driver import Job
 from ecoc_tune.inputs.sources.labelled import Known, read_parts
 from ecoc_tune.inputs.survey import Survey
 from ecoc_tune.learners.user_code import Functions
+from ecoc_tune.notes import taking_notes
 from ecoc_tune.runs.folder import RunFolder
 from ecoc_tune.runs.results import Results
 from ecoc_tune.runs.snapshot import RunSnapshot
@@ -54,6 +56,7 @@ class Preparation:
         self._request = request
         self._stack = stack
         self._executor = executor
+        self._notes = stack.enter_context(taking_notes(is_logged=True))
         self._slow_at = time.monotonic() + _QUICK_SECONDS
 
     def default_folder(self) -> Path:
@@ -72,7 +75,7 @@ class Preparation:
             for observer in observers:
                 observer.preparing(folder.path)
             features = photos.features(self._executor)
-        return self._beside_ray(lambda: prepare(opened, features, request.earlier))
+        return self._beside_ray(lambda: prepare(opened, features, request.earlier)).with_notes(self._notes)
 
     def of_stored(self, stored: StoredRun) -> PreparedSearch:
         """It starts no Ray, since a resumed run may have nothing left to train."""
@@ -102,7 +105,7 @@ class Preparation:
                 outcome.set_exception(error)
 
         # A daemon, so that Ctrl-C need not wait for it. Ray itself must start from the calling thread.
-        threading.Thread(target=attempt, daemon=True).start()
+        threading.Thread(target=contextvars.copy_context().run, args=[attempt], daemon=True).start()
         if not wait([outcome], timeout=max(self._slow_at - time.monotonic(), 0)).done:
             self._executor.start()
         return outcome.result()

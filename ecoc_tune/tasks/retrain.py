@@ -1,7 +1,6 @@
 """`retrain`: a run's recipe, N and L on new data, and whether the new model should replace the previous one."""
 
 import functools
-import logging
 import os
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -19,6 +18,7 @@ from ecoc_tune.inputs.table import Table
 from ecoc_tune.inputs.values import as_text
 from ecoc_tune.learners.user_code import Functions, require_named
 from ecoc_tune.model.predictor import Predictor
+from ecoc_tune.notes import taking_notes
 from ecoc_tune.report.retraining import led_by, no_comparison, recommendation
 from ecoc_tune.runs.folder import Manifest
 from ecoc_tune.runs.results import Candidate, Comparison, Results, Retraining
@@ -30,7 +30,6 @@ from ecoc_tune.tasks.candidates import CandidateModels, exported_fold
 from ecoc_tune.tasks.preparing import PreparedSearch
 from ecoc_tune.tasks.request import SearchRequest
 from ecoc_tune.tasks.unseen_rows import NoComparisonError, relabelled_predictions, sides_in
-from ecoc_tune.temporary import log_level
 
 _FEWEST_ROWS_TO_COMPARE = 20
 _KEYS_OF_A_SEARCH = {"training", "grid", "mix", "members", "strategy", "budget", "tolerance"}
@@ -106,7 +105,7 @@ def _with_comparison(
     comparisons = run.results.comparisons
     try:
         # These warnings would be about the previous model's reading of the new rows.
-        with log_level("ecoc_tune.inputs", logging.ERROR), log_level("ecoc_tune.model", logging.ERROR):
+        with taking_notes(is_logged=False):
             comparison, own_figures = _comparison(previous, previous_model, new_names, run, prepared)
         comparisons = [*comparisons, comparison]
         retraining = recommendation(changes, comparison, own_figures, run.results.score)
@@ -211,7 +210,7 @@ def _inputs_of(held_out: np.ndarray, prepared: PreparedSearch) -> Table:
 def _earlier_sides(previous: RunSnapshot, functions: Functions, table: Table, keys: np.ndarray) -> EarlierSides:
     """Where the previous run's rows cannot be told, all count as new. The comparison then says why there is none."""
     try:
-        with log_level("ecoc_tune.inputs", logging.ERROR):
+        with taking_notes(is_logged=False):
             sides = sides_in(previous, functions, table)
     except NoComparisonError:
         return EarlierSides.of_new_rows(len(table))

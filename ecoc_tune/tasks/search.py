@@ -68,7 +68,7 @@ def run_search(request: SearchRequest, executor: Executor) -> str:
                 first = stored.manifest.model_dump(include={"owner", "started", "notes"})
             else:
                 prepared = preparation.of_new(folder, [progress, executor])
-                first = {"started": started, "notes": list(progress.warnings)}
+                first = {"started": started}
             manifest = prepared.manifest.model_copy(
                 update=first | {"command": request.command(out), "sampler": sampler}
             )

@@ -3,7 +3,6 @@
 import dataclasses
 import functools
 import hashlib
-import logging
 import os
 from collections.abc import Callable, Iterable
 from functools import cached_property
@@ -22,9 +21,9 @@ from ecoc_tune.inputs.input_format import InputFormat
 from ecoc_tune.inputs.locations import object_store
 from ecoc_tune.inputs.numerals import numbers_in
 from ecoc_tune.inputs.table import BARE, Cells, Table
+from ecoc_tune.notes import taking_notes
 from ecoc_tune.space.keys import Data
 from ecoc_tune.space.loading import is_remote
-from ecoc_tune.temporary import log_level
 from ecoc_tune.upgrades.formats import knew_images_by_name
 
 
@@ -73,7 +72,7 @@ def _encoded_as_before(stored_manifest: Json, input_format: InputFormat, tables:
         tables = [dataclasses.replace(_without(_is_other_spelling, table, columns), mixed={}) for table in tables]
 
     keys = Data(decimal=stored_manifest["given"]["data"].get("decimal"))
-    with log_level("ecoc_tune.inputs", logging.ERROR):  # the search's own reading has given the warnings
+    with taking_notes(is_logged=False):  # the search's own reading has given the warnings
         return encode_parts(tables, input_format.model_copy(update={"columns": columns}), keys).side_by_side()
 
 

@@ -86,9 +86,9 @@ def test_default_recipes_keep_the_users_keys_and_shrink_to_a_budget(search_here)
     larger = search_here(space | {"budget": {"trainings": 36}}, data=rows)
     assert (larger._results.folds, larger.best.refit) == (1, True)
     tried = [row.recipe for row in larger._results.recipes if row.params.keys() == {"recipe"}]
-    assert len(tried) == 4
+    assert len(tried) == 3
     assert {keys["epochs"] for keys in tried} == {3}
-    assert [] in [keys["options"]["hidden"] for keys in tried]
+    assert len({tuple(keys["options"]["hidden"]) for keys in tried}) == 3
     assert search_here(space, data=rows, out="default")._results.folds == 5
     for network, training in (("mlp", {"network": "mlp"}), ("tabular", {"options": {"hidden": [8]}})):
         fixed = search_here(

@@ -1,7 +1,6 @@
 """One group for each row, from the user's `data.group` and from every relation that the data show."""
 
 import dataclasses
-import logging
 from dataclasses import dataclass
 from typing import Any
 
@@ -23,9 +22,8 @@ from ecoc_tune.inputs.related.near import Neighbours, named_alike, near_rows, sh
 from ecoc_tune.inputs.survey import Survey
 from ecoc_tune.inputs.table import Cells
 from ecoc_tune.inputs.values import canonical
+from ecoc_tune.notes import note
 from ecoc_tune.space.keys import Data
-
-log = logging.getLogger(__name__)
 
 _NOTHING = np.zeros((2, 0), int)
 _MOST_FEATURES_COMPARED = 256
@@ -54,7 +52,7 @@ def find_groups(survey: Survey, pixels: Any, features: np.ndarray | None = None)
     training_rows = len(parts["train"].labels)
     in_training, left_out = _joinable(compared.links(labels[:training_rows]), training_rows, spec.group_column)
     for reason in left_out:
-        log.warning(
+        note(
             f"Rows that are related by {reason!r} are not kept together, since most rows would then be one group. "
             "So the scores are for rows that have such relatives in training."
         )

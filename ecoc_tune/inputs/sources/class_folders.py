@@ -1,6 +1,5 @@
 """A folder of images or of documents for each class, here or in object storage."""
 
-import logging
 import os
 import re
 import unicodedata
@@ -17,9 +16,8 @@ from ecoc_tune.inputs.images import is_clutter, is_image, visible_entries, warn_
 from ecoc_tune.inputs.locations import address_within, remote_files
 from ecoc_tune.inputs.table import PART_OF_NAME, Table, parts_of_words
 from ecoc_tune.inputs.values import as_objects
+from ecoc_tune.notes import note
 from ecoc_tune.space.keys import Data
-
-log = logging.getLogger(__name__)
 
 _WORDS_BESIDE_A_PART = {"set", "data", "dataset", "images", "imgs", "split", "seg", "part"}
 _FOLD = re.compile(r"(fold|split|part|batch|set|shard|chunk|cv)[ _-]?\w{1,3}|holdout", re.I)
@@ -115,7 +113,7 @@ def parts_of_folder(folder: Folder, spec: Data) -> dict[str, Examples]:
 
     for name in sorted(subfolders.keys() - (parts.keys() & has_classes)):
         reason = "it has no class folders, so its images have no labels" if name in parts else "it is no part's"
-        log.warning(f"{subfolders[name].location} is left out, because {reason}.")
+        note(f"{subfolders[name].location} is left out, because {reason}.")
     return {
         part: _from_class_folders(subfolders[name], is_example, spec)
         for name, part in parts.items()
@@ -163,13 +161,11 @@ def _from_class_folders(folder: Folder, is_example: Callable[[str], bool], spec:
         )
     warn_of_other_files(others + [folder.location_of(name) for name in folder.files if not is_example(name)])
     if left_out:
-        log.warning(f"Left out {len(left_out):,} folders of masks or thumbnails: {some_of(left_out, 3)}.")
+        note(f"Left out {len(left_out):,} folders of masks or thumbnails: {some_of(left_out, 3)}.")
     if loose := sorted(filter(is_example, folder.files)):
-        log.warning(
-            f"{folder.location}: left out {len(loose):,} {kind} outside the class folders: {some_of(loose, 3)}."
-        )
+        note(f"{folder.location}: left out {len(loose):,} {kind} outside the class folders: {some_of(loose, 3)}.")
     if empty := [name for name, files in by_class.items() if not files]:
-        log.warning(f"{folder.location}: no {kind} in {some_of(empty)}.")
+        note(f"{folder.location}: no {kind} in {some_of(empty)}.")
 
     names = np.array([unicodedata.normalize("NFC", name) for name in by_class], dtype=object)
     labels = np.repeat(names, [len(files) for files in by_class.values()])

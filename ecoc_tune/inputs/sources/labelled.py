@@ -1,7 +1,6 @@
 """Read: labelled examples from any source, in the parts that the source itself has."""
 
 import dataclasses
-import logging
 import os
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
@@ -47,11 +46,9 @@ from ecoc_tune.inputs.sources.tables import (
 )
 from ecoc_tune.inputs.sources.unlabelled import is_frame
 from ecoc_tune.inputs.table import PART_OF_NAME, ReadOptions, Table, parts_of_words
+from ecoc_tune.notes import note, taking_notes
 from ecoc_tune.space.keys import Data
 from ecoc_tune.space.loading import DATA_SET_NAMES, is_remote
-from ecoc_tune.temporary import log_level
-
-log = logging.getLogger(__name__)
 
 PARTS = ("train", "validation", "test")
 _ARRAY_SUFFIXES = {"": "train", **{f"_{name}": part for name, part in PART_OF_NAME.items()}}
@@ -93,7 +90,7 @@ def read_parts(
                 found = reader.labelled_parts(choice, part)
                 parts[part] = found[part] if part in found else next(iter(found.values()))
             elif choice is not None and parts.pop(part, None) is not None:
-                log.warning(f"data.{part} is a fraction, so the source's own {part} part is not used.")
+                note(f"data.{part} is a fraction, so the source's own {part} part is not used.")
 
         if to_train and "train" not in parts:
             raise InputError(f"{spec.source or 'data'} has no training part, only {some_of(parts)}.")
@@ -111,7 +108,7 @@ def files_read_in(source: Path, spec: Data) -> list[Path]:
     if not source.is_dir() and not table_path(source):
         return [source]
     # The search will give these warnings.
-    with log_level("ecoc_tune.inputs", logging.ERROR), ExitStack() as cleanup:
+    with taking_notes(is_logged=False), ExitStack() as cleanup:
         reader = _Reader(spec, None, (), cleanup)
         parts = reader.read(source, "data")
     files = [*reader.tables_read]
@@ -149,7 +146,7 @@ class _Reader:
         }
         for part, examples in list(parts.items()):
             if part != "train" and len(examples.labels) == 0 and len(parts) > 1:
-                log.warning(f"The {part} part, in {examples.origin}, is left out, because it has no labels.")
+                note(f"The {part} part, in {examples.origin}, is left out, because it has no labels.")
                 del parts[part]
         return parts
 
@@ -186,7 +183,7 @@ class _Reader:
         if others := [name for name in sources if name not in parts]:
             if not all(map(is_dataset, sources.values())):
                 raise InputError(f"data has the entries {some_of(others)}. Its parts are train, validation and test.")
-            log.warning(f"data: left out {some_of(others)}, since the parts are train, validation and test.")
+            note(f"data: left out {some_of(others)}, since the parts are train, validation and test.")
         return {part: self._one_part(self.read(sources[name], f"data[{name!r}]"), part) for name, part in parts.items()}
 
     def _one_part(self, found: dict[str, Examples], part: str) -> Examples:
@@ -241,7 +238,7 @@ class _Reader:
         if self._spec.label and tables[0].name == "_classes.csv" and not has_label(tables[0], self._options):
             raise InputError(f"The tables of {origin} have a column for each class. Leave --label out to read those.")
         if unlabelled := [table.relative_to(folder).as_posix() for table in tables if table not in labelled]:
-            log.warning(f"{origin}: these tables have no labels, and are left out: {some_of(unlabelled)}.")
+            note(f"{origin}: these tables have no labels, and are left out: {some_of(unlabelled)}.")
 
         by_part = files_by_part(labelled, folder, origin)
         parts = {}
@@ -250,7 +247,7 @@ class _Reader:
             if len(files) == 1 and "=" not in str(files[0].relative_to(folder)):  # `year=2024` is a column
                 path, place = files[0], f"{origin}/{files[0].relative_to(folder).as_posix()}"
             if part != "train" and not any(has_label(file, self._options) for file in files):
-                log.warning(f"The {part} part, in {place}, is left out, because it has no labels.")
+                note(f"The {part} part, in {place}, is left out, because it has no labels.")
             elif len(by_part) == 1:
                 return self._from_files(path, files, place)
             else:

@@ -1,7 +1,6 @@
 """Which files or rows make up each part of a data set. The rules for files are those of Hugging Face's `datasets`."""
 
 import itertools
-import logging
 import os
 import re
 from collections.abc import Iterator
@@ -26,9 +25,8 @@ from ecoc_tune.inputs.table import (
     parts_of_words,
 )
 from ecoc_tune.inputs.values import folded
+from ecoc_tune.notes import note
 from ecoc_tune.space.keys import Data
-
-log = logging.getLogger(__name__)
 
 _DESCRIPTIONS = ("config.json", "dataset_info.json", "dataset_infos.json", "dataset_dict.json", "state.json")
 _NAMES_OF_A_SPLIT_COLUMN = ("split", "subset", "partition")
@@ -84,7 +82,7 @@ def files_by_part(tables: list[Path], folder: Path, origin: str) -> dict[str, li
     by_part = {part: _pieces_of_one_table(files, part, origin) for part, files in by_part.items()}
     used = {table for files in by_part.values() for table in files}
     if left_out := [table.relative_to(folder).as_posix() for table in tables if table not in used]:
-        log.warning(f"{origin}: these tables belong to no part, and are left out: {some_of(left_out)}.")
+        note(f"{origin}: these tables belong to no part, and are left out: {some_of(left_out)}.")
     return by_part
 
 

@@ -2,7 +2,6 @@
 
 import bisect
 import dataclasses
-import logging
 from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any
@@ -21,8 +20,6 @@ from ecoc_tune.inputs.sources.workbooks import read_sheets
 from ecoc_tune.inputs.table import ReadOptions, Source, Table
 from ecoc_tune.inputs.values import folded
 from ecoc_tune.space.loading import is_remote
-
-log = logging.getLogger(__name__)
 
 TABLE_FILES = "a .csv, .tsv, .json, .jsonl, .parquet or .xlsx table"
 

@@ -1,7 +1,6 @@
 """Inputs without labels, as callers hold them or in files, and their way to blocks."""
 
 import dataclasses
-import logging
 import os
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -25,8 +24,8 @@ from ecoc_tune.inputs.sources.tables import TABLE_FILES, read_pieces, table_path
 from ecoc_tune.inputs.spelling import as_spelled_in
 from ecoc_tune.inputs.table import BARE, SUMMARY_WORDS, ReadOptions, Record, Source, Table, respelled
 from ecoc_tune.inputs.values import as_objects, as_written, text_of
+from ecoc_tune.notes import taking_notes
 from ecoc_tune.space.loading import is_remote
-from ecoc_tune.temporary import log_level
 
 Passed = dict[str, list[str]]  # columns that go from the input to the output: kept ones, or the names of image files
 
@@ -138,7 +137,7 @@ def _file_pieces(
     if not input_format.is_bare and (file := table_path(path)):
         names = [*input_format.names, *keep]
         options = dataclasses.replace(options, encoding=options.encoding or input_format.encoding)
-        with log_level("ecoc_tune.inputs.sources", logging.ERROR):  # the second reading gives the same warnings
+        with taking_notes(is_logged=False):  # the second reading gives the same warnings
             input_format = as_spelled_in(read_pieces(file, origin, names, options), input_format, options)
         for table in read_pieces(file, origin, names, options):
             yield from _pieces(table, input_format, keep, is_file=True)

@@ -1,6 +1,5 @@
 """The tables of Excel and OpenDocument workbooks."""
 
-import logging
 import zipfile
 from collections.abc import Collection
 from pathlib import Path
@@ -12,8 +11,7 @@ from ecoc_tune.errors import InputError, first_line, nearest_hint, some_of
 from ecoc_tune.inputs.limits import require_room
 from ecoc_tune.inputs.table import ReadOptions, Source, Table
 from ecoc_tune.inputs.values import folded, text_of
-
-log = logging.getLogger(__name__)
+from ecoc_tune.notes import note
 
 _HEADER_ROWS = 60
 _COPIES = 2  # of a table in memory, while it is encoded
@@ -44,7 +42,7 @@ def read_sheets(path: Path, origin: str, wanted: Collection[str], options: ReadO
     for name, rows in sheets.items():
         if rows and name not in chosen and options.sheet not in sheets:
             reason = "is hidden" if name in hidden else "does not hold the table's columns"
-            log.warning(f"{origin}: the sheet {name!r} is left out, because it {reason}.")
+            note(f"{origin}: the sheet {name!r} is left out, because it {reason}.")
     return _as_tables({name: sheets[name] for name in chosen}, origin, wanted, options)
 
 

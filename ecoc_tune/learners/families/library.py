@@ -1,6 +1,5 @@
 """The image networks of timm, transformers and torchvision, fine-tuned or trained from scratch."""
 
-import logging
 from typing import TYPE_CHECKING, Any, Self
 
 from ecoc_tune.encoders.hub import Weights
@@ -16,6 +15,7 @@ from ecoc_tune.learners.families.trees import BOOSTED_TREES
 from ecoc_tune.learners.network_recipe import NetworkRecipe, image_side, pixels_for
 from ecoc_tune.learners.recipe import Assets, Problem
 from ecoc_tune.learners.user_code import Functions
+from ecoc_tune.notes import note
 from ecoc_tune.space.training import RecipeKeys
 
 if TYPE_CHECKING:
@@ -23,7 +23,6 @@ if TYPE_CHECKING:
 
     from ecoc_tune.encoders.pixels import Scaler
 
-log = logging.getLogger(__name__)
 
 FROM_SCRATCH: dict[str, Any] = {"lr": 3e-3, "label_smoothing": 0.1}
 FINE_TUNED: dict[str, Any] = {"lr": 3e-4, "epochs": 10, "batch_size": 32, "augment": ["shift"], "label_smoothing": 0.1}
@@ -70,7 +69,7 @@ class LibraryRecipe(ImageNetwork, NetworkRecipe):
 
     def checked(self, layouts: Layouts, assets: Assets) -> Self:
         if self.network == "alexnet" and not self.weights:
-            log.warning("alexnet trains from scratch. Its recipe is for fine-tuning: give training.weights.")
+            note("alexnet trains from scratch. Its recipe is for fine-tuning: give training.weights.")
         self._tried(self.layout(layouts), assets)
         return self
 

@@ -105,8 +105,11 @@ def _scaler(layout: Layout) -> "RowScaler":
 
 
 def _block_of_each_feature(layouts: Layouts, features: int) -> list[int]:
-    """The columns are block 0. The scaler puts all numbers first, and then the columns' flags and levels."""
+    """The columns are block 0, and all the encoders' features are block 1.
+
+    The scaler puts all numbers first, and then the columns' flags and levels.
+    """
     blocks = []
-    for number, (name, layout) in enumerate(layouts.items(), 1):
-        blocks += [0 if name == VALUES else number for slot in slots_in(layout) if not slot.levels]
+    for name, layout in layouts.items():
+        blocks += [0 if name == VALUES else 1 for slot in slots_in(layout) if not slot.levels]
     return blocks + [0] * (features - len(blocks))
