@@ -92,7 +92,16 @@ def test_a_search_under_a_long_tmpdir_has_a_dashboard_outlasts_its_reader_and_le
     wait_for(lambda: not any(folder.exists() for folder in new_folders), 60)
 
 
-def test_searches_through_tune_score_as_in_one_process(search_here):
+def test_a_search_through_tune_scores_as_in_one_process(search_here):
+    space = quick_space(space={"n": [2], "learners": [3]}, resources={"max_trials": 1})
+    Path("space.yaml").write_text(json.dumps(space))
+    script = "import ecoc_tune, tests.support; ecoc_tune.search('space.yaml', data=tests.support.blobs(), out='run')"
+    finish(start("-c", script, command=[sys.executable], env={"PYTHONPATH": str(ROOT)}))
+    assert scores(open_run("run")) == scores(search_here(space, data=blobs(), out="here"))
+
+
+@pytest.mark.slow
+def test_a_second_search_in_one_program_scores_as_in_one_process(search_here):
     space = quick_space(space={"n": [2], "learners": [3]}, resources={"max_trials": 1})
     of_images = space | {"training": {"network": "small_cnn", "options": {"width": 4}, "steps": 10}}
     script = (
@@ -101,7 +110,6 @@ def test_searches_through_tune_score_as_in_one_process(search_here):
         f"ecoc_tune.search({of_images!r}, data=pictures(), out='images')"
     )
     finish(start("-c", script, command=[sys.executable], env={"PYTHONPATH": str(ROOT)}))
-    assert scores(open_run("table")) == scores(search_here(space, data=blobs(), out="table-here"))
     assert scores(open_run("images")) == scores(search_here(of_images, data=pictures(), out="images-here"))
 
 

@@ -111,7 +111,9 @@ def test_the_default_search_races_kinds_tries_a_code_and_says_what_that_bought(r
     assert {"linear", "tabular"} <= {recipe.recipe["network"] for recipe in raced._results.recipes}
     assert (raced.candidates.n < 6).any()
     assert sum(member["weight"] for member in raced.best.members) == pytest.approx(1)
-    assert raced.best.learners == sum(member["learners"] for member in raced.best.members) == raced.baseline.learners
+    assert raced.best.learners == sum(member["learners"] for member in raced.best.members)
+    is_one_enough = raced.baseline.recipe["network"] == "linear"  # further probes would all be the same
+    assert raced.baseline.learners == (1 if is_one_enough else raced.best.learners)
     assert "the best single recipe" in raced.verdict.sentence
     assert "The cheapest model" in raced.verdict.sentence
     assert "--all-rows" in raced.verdict.sentence

@@ -7,6 +7,7 @@ import threading
 import time
 import warnings
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -91,7 +92,8 @@ def test_data_are_read_once_and_the_callers_settings_stay(search_here):
 def test_ray_starts_while_slow_data_loads(monkeypatch):
     monkeypatch.setattr("ecoc_tune.tasks.request._QUICK_SECONDS", 0)
     started = threading.Event()
-    assert Preparation(None, None, SimpleNamespace(start=started.set))._beside_ray(lambda: started.wait(30))
+    with ExitStack() as stack:
+        assert Preparation(None, stack, SimpleNamespace(start=started.set))._beside_ray(lambda: started.wait(30))
 
 
 def test_the_study_opens_in_optuna_dashboard(finished_run):

@@ -131,14 +131,23 @@ def _refuse_text_as_a_path(given: str, input_format: InputFormat) -> None:
     )
 
 
+def _read_quietly(tables: Iterator[Table]) -> Iterator[Table]:
+    """A file is read twice, and its second reading gives the same notes."""
+    while True:
+        with taking_notes(is_logged=False):
+            table = next(tables, None)
+        if table is None:
+            return
+        yield table
+
+
 def _file_pieces(
     path: Path, origin: str, input_format: InputFormat, options: ReadOptions, keep: Sequence[str]
 ) -> Iterator[Piece]:
     if not input_format.is_bare and (file := table_path(path)):
         names = [*input_format.names, *keep]
         options = dataclasses.replace(options, encoding=options.encoding or input_format.encoding)
-        with taking_notes(is_logged=False):  # the second reading gives the same warnings
-            input_format = as_spelled_in(read_pieces(file, origin, names, options), input_format, options)
+        input_format = as_spelled_in(_read_quietly(read_pieces(file, origin, names, options)), input_format, options)
         for table in read_pieces(file, origin, names, options):
             yield from _pieces(table, input_format, keep, is_file=True)
     elif input_format.images and len(input_format.names) == 1 and (path.is_dir() or is_image(path.name)):
