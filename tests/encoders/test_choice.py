@@ -122,7 +122,7 @@ def test_heads_that_are_right_already_spare_the_costlier_ways(search_here):
 
 @pytest.mark.slow
 def test_where_heads_err_pixels_are_tried_and_a_stopped_search_has_a_model(search_here):
-    x, y = pictures(3, rows=30)
+    x, y = pictures(3, rows=150)
     y[::4] = (y[::4] + np.arange(len(y[::4])) % 2 + 1) % 3
     space = {"data": {"folds": 1, "group": "none"}, "training": {"epochs": 2}, "refit": False}
 
