@@ -14,6 +14,7 @@ from ecoc_tune.inputs.profile import averages_of
 _SPREADS = np.array([-1.6, -0.9, -0.4, -0.1, 0.1, 0.4, 0.9, 1.6])
 BINS = len(_SPREADS) + 2  # the last is for empty cells
 _LEAST_SHARE_OF_A_LEVEL = 0.02  # rarer ones share a bin with those that are new
+_RARITY_OF_A_RARE_TERM = 5  # it is in about one row of 50
 _MOST_SLOTS_OF_A_COLUMN = 16
 _MOST_MEASURES = 256
 _MOST_ROWS = 20_000
@@ -93,10 +94,20 @@ def histograms_of(
         if not measures:
             return None
     pieces = np.array_split(rows, 1 + len(rows) // 256)
-    values = np.concatenate([histograms.measured(blocks.take(piece)) for piece in pieces])
+    values = np.concatenate([histograms.measured(_as_if_new(blocks.take(piece), measures)) for piece in pieces])
     histograms.cuts = list(map(_cuts_of, values.T, histograms.are_levels))
     histograms.counts = histograms.counted(values).tolist()
     return histograms
+
+
+def _as_if_new(copied_rows: Blocks, measures: list[tuple[str, int, Slot]]) -> Blocks:
+    """Takes the rarest terms out of training rows' bags. Without such a row, they would not be in the vocabulary."""
+    for _, start, slot in measures:
+        rarest = max(slot.rarity, default=0)
+        if rarest >= _RARITY_OF_A_RARE_TERM:
+            bags = copied_rows[VALUES][:, start : start + slot.width]
+            bags[bags >= np.argmax(slot.rarity)] = -1
+    return copied_rows
 
 
 def _measures_of(column: Column, start: int) -> list[tuple[str, int, Slot]]:
@@ -106,7 +117,7 @@ def _measures_of(column: Column, start: int) -> list[tuple[str, int, Slot]]:
         if not slot.names_subjects:
             measures.append((column.name or str(index), start, slot))
         start += slot.width
-    if column.shown_as == "text":  # new texts have fewer known words than those that the vocabulary was made of
+    if column.shown_as == "text":
         return measures[-1:]
     return measures[:: 1 + len(measures) // (_MOST_SLOTS_OF_A_COLUMN + 1)] if column.name else measures
 

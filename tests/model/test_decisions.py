@@ -165,6 +165,18 @@ def test_rows_like_those_of_training_raise_no_alarm(run, rows):
     assert found.expected_accuracy == pytest.approx(run.best.test_accuracy, abs=0.02 + 1 / rows**0.5)
 
 
+def test_texts_of_rare_terms_raise_no_alarm_until_they_change(search_here):
+    def with_places(rows, seed):
+        points = np.random.default_rng(seed).random((rows, 2))
+        return tickets(rows, seed).assign(place=[f"POINT ({x:.14f} {y:.14f})" for x, y in points])
+
+    space = LINEAR | {"data": {"label": "team", "folds": 1, "encoder": "none", "columns": {"place": "text"}}}
+    model = search_here(space, data=with_places(600, seed=0)).model()
+    new = with_places(600, seed=1)
+    assert ecoc_tune.drift(model, new).columns == []
+    assert ecoc_tune.drift(model, new.assign(place="not given")).columns == ["place"]
+
+
 def test_drift_names_what_has_moved(run, run_command):
     run.export("out", precision=0.9)
     NEW.assign(noise=NEW.noise + 0.6, channel=NEW.channel.replace("phone", "app")).to_csv("moved.csv", index=False)
