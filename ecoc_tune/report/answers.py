@@ -2,7 +2,7 @@
 
 from ecoc_tune.errors import duration, size, some_of
 from ecoc_tune.report.formatting import Table, interval, percent, recipe_text, score_name, score_value
-from ecoc_tune.runs.answers import Answers, Trade
+from ecoc_tune.runs.answers import Answers, Trade, validated_baseline
 from ecoc_tune.runs.results import Candidate, Results
 
 _Z = 1.96
@@ -75,7 +75,7 @@ def side_by_side_table(results: Results, answers: Answers) -> Table:
     roles = {
         "pick" if results.state == "finished" else "leader": best,
         "best code": answers.best_code,
-        "plain ensemble": results.baseline,
+        "plain ensemble": validated_baseline(results),
     }
     titles: dict[str, tuple[list[str], Candidate]] = {}
     for role, candidate in roles.items():

@@ -32,6 +32,7 @@ table { border-collapse: collapse; font-size: .9rem; font-variant-numeric: tabul
 th, td { padding: .25rem .7rem; border-bottom: 1px solid #e8ebef; text-align: right; white-space: nowrap }
 th:first-child, td:first-child, .words td, .words th { text-align: left }
 .words td { white-space: normal }
+.words td:last-child { min-width: 18em }
 pre { background: #f5f7f9; padding: .8rem; font-size: .85rem; white-space: pre-wrap; overflow-wrap: anywhere }
 .gallery { display: flex; flex-wrap: wrap; gap: 12px; }
 .gallery figure { margin: 0; width: 150px; font-size: 12px; overflow-wrap: break-word; white-space: pre-line }

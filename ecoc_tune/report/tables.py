@@ -7,7 +7,7 @@ from ecoc_tune.ensemble.statistics import ClassFigures, CoveragePoint
 from ecoc_tune.errors import duration, size
 from ecoc_tune.inputs.input_format import InputFormat
 from ecoc_tune.report.formatting import Table, interval, measure_name, percent, score_name, score_value, three_digits
-from ecoc_tune.runs.answers import pools_of
+from ecoc_tune.runs.answers import pools_of, validated_baseline
 from ecoc_tune.runs.listing import RunSummary
 from ecoc_tune.runs.results import Candidate, Comparison, Results, Scored
 
@@ -133,7 +133,7 @@ def diversity_table(results: Results, best_code: Candidate | None) -> Table:
         "double_fault": "double fault",
         "min_row_distance": "least row distance",
     }
-    ensembles = {"pick": results.best, "best code": best_code, "plain ensemble": results.baseline}
+    ensembles = {"pick": results.best, "best code": best_code, "plain ensemble": validated_baseline(results)}
     if results.best:
         ensembles = {
             title: row

@@ -52,6 +52,20 @@ def answers_of(results: Results) -> Answers:
     )
 
 
+def validated_baseline(results: Results) -> Candidate | None:
+    """A mix's baseline may have learners that only the refit trained, and validation rows say nothing of those."""
+    baseline = results.baseline
+    if baseline is None or not results.is_a_race:
+        return baseline
+    parts = [
+        candidate
+        for candidate in results.candidates
+        if (candidate.recipe_names, candidate.n) == (baseline.recipe_names, baseline.n)
+        and candidate.learners <= baseline.learners
+    ]
+    return max(parts, key=lambda candidate: candidate.learners, default=baseline)
+
+
 def pools_of(results: Results) -> list[list[Candidate]]:
     """Returns the candidates of each recipe and N, in ascending order of L."""
     pools: dict[tuple[str, int], list[Candidate]] = {}

@@ -13,6 +13,7 @@ import ecoc_tune
 from ecoc_tune import InputError, load_model
 from ecoc_tune.ensemble.pools import Ensemble, Failed
 from ecoc_tune.learners.entry import Entry
+from ecoc_tune.runs.answers import validated_baseline
 from ecoc_tune.searching.grid import Grid
 from ecoc_tune.searching.race import PRICE_OF_COMPUTE, Race, Runner
 from ecoc_tune.space.loading import load_space
@@ -119,6 +120,13 @@ def test_the_default_search_races_kinds_tries_a_code_and_says_what_that_bought(r
     assert "--all-rows" in raced.verdict.sentence
     proposed = {(trial.user_attrs["recipes"], trial.params["n"]) for trial in studies(raced.path)[0].trials}
     assert proposed == set(zip(raced.candidates.recipe_names, raced.candidates.n, strict=True))
+
+
+def test_validation_figures_name_only_the_learners_that_were_validated(raced):
+    results = raced._results
+    longer = results.model_copy(update={"baseline": results.baseline.model_copy(update={"learners": 32})})
+    assert validated_baseline(longer) in results.candidates
+    assert validated_baseline(longer).name == results.baseline.name
 
 
 def test_an_interrupted_race_has_a_model_and_ends_as_an_unbroken_one_does(raced, search_here):
