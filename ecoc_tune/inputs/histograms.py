@@ -101,12 +101,15 @@ def histograms_of(
 
 
 def _as_if_new(copied_rows: Blocks, measures: list[tuple[str, int, Slot]]) -> Blocks:
-    """Takes the rarest terms out of training rows' bags. Without such a row, they would not be in the vocabulary."""
+    """Takes the vocabulary's rarest terms out of these training rows, in place.
+
+    Such a term is known only because the row itself helped to make the vocabulary. In a new row, it would be unknown.
+    """
     for _, start, slot in measures:
-        rarest = max(slot.rarity, default=0)
-        if rarest >= _RARITY_OF_A_RARE_TERM:
+        if max(slot.rarity, default=0) >= _RARITY_OF_A_RARE_TERM:
+            first_of_the_rarest = np.argmax(slot.rarity)  # terms are numbered from the commonest
             bags = copied_rows[VALUES][:, start : start + slot.width]
-            bags[bags >= np.argmax(slot.rarity)] = -1
+            bags[bags >= first_of_the_rarest] = -1
     return copied_rows
 
 
@@ -117,7 +120,7 @@ def _measures_of(column: Column, start: int) -> list[tuple[str, int, Slot]]:
         if not slot.names_subjects:
             measures.append((column.name or str(index), start, slot))
         start += slot.width
-    if column.shown_as == "text":
+    if column.shown_as == "text":  # unknown words are usual in a new text, and unknown characters are not
         return measures[-1:]
     return measures[:: 1 + len(measures) // (_MOST_SLOTS_OF_A_COLUMN + 1)] if column.name else measures
 

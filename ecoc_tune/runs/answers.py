@@ -53,7 +53,10 @@ def answers_of(results: Results) -> Answers:
 
 
 def validated_baseline(results: Results) -> Candidate | None:
-    """A mix's baseline may have learners that only the refit trained, and validation rows say nothing of those."""
+    """Returns the baseline, with only the learners that were scored on validation rows.
+
+    A mix's baseline may have further learners, which only the refit trained.
+    """
     baseline = results.baseline
     if baseline is None or not results.is_a_race:
         return baseline

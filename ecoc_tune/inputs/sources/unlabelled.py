@@ -132,7 +132,7 @@ def _refuse_text_as_a_path(given: str, input_format: InputFormat) -> None:
 
 
 def _read_quietly(tables: Iterator[Table]) -> Iterator[Table]:
-    """A file is read twice, and its second reading gives the same notes."""
+    """Drops the notes of a file's first reading, since the second repeats them. The caller's own notes are kept."""
     while True:
         with taking_notes(is_logged=False):
             table = next(tables, None)
