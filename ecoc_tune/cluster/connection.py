@@ -115,7 +115,11 @@ def _start_here() -> Any:
 
 def _join(address: str, *, is_a_job: bool) -> Any:
     """A job runs on the cluster, and was sent with this package."""
-    if not is_a_job:
+    if is_a_job:
+        # Once the driver has joined, each node unpacks the job's folder anew, and nodes on one machine share that
+        # folder. So it may be deleted for a moment, and a process that was in it can no longer import torch.
+        os.chdir(os.pardir)
+    else:
         _require_reachable(address)
     try:
         return _init(address=address, runtime_env=None if is_a_job else {"py_modules": [str(PACKAGE_FOLDER)]})

@@ -113,6 +113,27 @@ def test_a_run_in_object_storage_outlives_its_head(search_here, s3_environment):
     assert scores(open_run("home")) == scores(search_here(space))
 
 
+_IMPORTED_WHILE_THE_DRIVER_JOINS = """
+import os, sys, time
+import ray
+
+if "search" in sys.argv:
+    while not ray.is_initialized():
+        time.sleep(0.1)
+    time.sleep(2)
+    os.getcwd()  # as importing torch does
+"""
+
+
+def test_a_job_outlasts_its_folder_which_a_second_node_on_the_machine_unpacks_again():
+    space = write_gated_space(PROJECT, space={"n": [3], "learners": [2]})
+    with (PROJECT / "gated_layers.py").open("a") as module:
+        module.write(_IMPORTED_WHILE_THE_DRIVER_JOINS)
+    with Cluster("--num-cpus=0") as cluster:
+        cluster.add_node("--num-cpus=1")
+        assert "Finished" in cli("submit", space, "--address", cluster.url, "--wait", env=cluster.env).stderr
+
+
 def test_a_cluster_with_authentication_off_gets_advice_that_works():
     space = write_space(PROJECT, resources={"max_trials": 1})
     with Cluster("--num-cpus=1", env={"RAY_AUTH_MODE": "disabled"}) as cluster:
