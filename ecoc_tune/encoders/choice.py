@@ -15,6 +15,7 @@ from ecoc_tune.encoders.text import TextEncoder
 from ecoc_tune.errors import InputError, some_of
 from ecoc_tune.inputs.columns.column import share
 from ecoc_tune.inputs.columns.image import ImageNeeds
+from ecoc_tune.inputs.columns.items import Items
 from ecoc_tune.inputs.images import Fitting
 from ecoc_tune.inputs.input_format import InputFormat
 from ecoc_tune.inputs.table import Cells
@@ -33,6 +34,7 @@ _CONVOLUTIONAL = "timm/resnet18.a1_in1k"
 _MOST_WORDS = 3_000_000
 _MOST_CLASSES = 500
 _FEWEST_WORDS_IN_A_TEXT = 3
+_MOST_WORDS_COUNTED = 256  # of a text, since an encoder reads no more
 _MOST_TOKENS_IN_AN_ENGLISH_WORD = 1.4
 _MOST_TOKENS_IN_A_WORD = 2.4  # of any language; with more, the text is codes
 _LEAST_FOREIGN_SHARE = 0.1  # of the texts
@@ -72,7 +74,7 @@ class EncoderChoice:
         if self._for_text and not texts:
             raise InputError("data.encoder needs a column of text, and there is none. Name one in data.columns.")
         if self.is_automatic:
-            texts = [cells for cells in texts if _words_in_a_text(cells) >= _FEWEST_WORDS_IN_A_TEXT]
+            texts = _worth_encoding(texts)
             words = sum(_words_in_a_text(cells) * len(cells.values) for cells in texts)
             if texts and self._text is None and words <= _MOST_WORDS and n_classes <= _MOST_CLASSES:
                 with self._going_on_without():
@@ -163,10 +165,20 @@ def _side_for(network: ImageNetwork, shape: tuple[int, int, int]) -> int:
     return min(_side_of(network), _SIDE_FOR_TINY_IMAGES) if max(shape[:2]) <= _TINY_SIDE else _side_of(network)
 
 
+def _worth_encoding(texts: list[Cells]) -> list[Cells]:
+    """Returns the columns of sentences. If there are none, lists will do, which may be short phrases with commas."""
+    long_enough = [cells for cells in texts if _words_in_a_text(cells) >= _FEWEST_WORDS_IN_A_TEXT]
+    return [cells for cells in long_enough if not Items.recognises(cells)] or long_enough
+
+
 def _words_in_a_text(cells: Cells) -> float:
-    """Some scripts have no spaces."""
-    lengths = [max(len(text.split()), 0 if text.isascii() else len(text) / 4) for text in cells.sample]
-    return float(np.mean(np.minimum(lengths or [0], 256)))
+    return float(np.mean([_count_words(text) for text in cells.sample] or [0]))
+
+
+def _count_words(text: str) -> float:
+    """Numbers are no words, and some scripts have no spaces."""
+    with_letters = sum(any(map(str.isalpha, word)) for word in text.split(maxsplit=_MOST_WORDS_COUNTED))
+    return min(max(with_letters, 0 if text.isascii() else len(text) / 4), _MOST_WORDS_COUNTED)
 
 
 def _is_in_another_script(text: str) -> bool:

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 _TOKENS_AT_ONCE = 2048
+_LEAST_SHARE_OF_THE_LONGEST = 0.8  # a shorter text waits for the next batch
 _LOWEST = -1e9
 
 
@@ -34,11 +35,13 @@ class TextEmbedding(nn.Module):
     def _by_length(self, tokens: Tensor) -> Tensor:
         """Texts of like length go together, so that little work is spent on padding."""
         lengths, order = (tokens >= 0).sum(dim=1).clamp(min=1).sort(descending=True, stable=True)
+        lengths = lengths.cpu()  # so that a GPU is waited for once, and not for each batch
         pieces = []
         start = 0
         while start < len(order):
             longest = int(lengths[start])
-            end = start + 1 + _TOKENS_AT_ONCE // longest
+            long_enough = int((lengths >= _LEAST_SHARE_OF_THE_LONGEST * longest).sum())
+            end = min(start + 1 + _TOKENS_AT_ONCE // longest, long_enough)
             pieces.append(self._embedded(tokens[order[start:end], :longest]))
             start = end
         return torch.cat(pieces)[order.argsort()]

@@ -82,6 +82,11 @@ class InputFormat(BaseModel):
     def text_cells(self, table: Table) -> list[Cells]:
         return [table.cells(column.name) for column in self.columns if isinstance(column, Text)]
 
+    def texts_not_encoded(self) -> set[str]:
+        """Returns the names of the columns of text that its encoder, if it has one, passes over."""
+        names = {column.name for column in self.columns if isinstance(column, Text)}
+        return names - set(self.tokenizer.columns) if self.tokenizer else set()
+
     def slots(self, block: str = VALUES) -> list[Slot]:
         return [slot for column in self.columns if column.block == block for slot in column.slots()]
 

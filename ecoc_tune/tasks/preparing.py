@@ -47,8 +47,13 @@ from ecoc_tune.tasks.deciding import Decisions, Question, decide
 from ecoc_tune.tasks.recipes import RecipeResolver, encoder_choice_for
 from ecoc_tune.tasks.resuming import StoredRun, refuse_changes
 
-# Given a part's table and its rows' keys, it returns which of the rows an earlier run had.
-Earlier = Callable[[Table, np.ndarray], EarlierSides]
+
+@dataclass(frozen=True)
+class Earlier:
+    """What a retraining takes over from the run that it repeats."""
+
+    sides: Callable[[Table, np.ndarray], EarlierSides]  # from a part's table and its rows' keys
+    texts_not_encoded: Collection[str]  # the columns that its encoder passed over
 
 
 @dataclass(frozen=True)
@@ -115,7 +120,10 @@ def prepare(opened: OpenedData, features: np.ndarray | None = None, earlier: Ear
     splits = split_rows(survey, grouping, sides)
 
     input_format = fit_format(survey.parts["train"], survey.kinds, splits, survey.keys, images)
-    tokenizer = choice.tokenizer_for(input_format.text_cells(survey.tables[0]), len(survey.classes))
+    texts = input_format.text_cells(survey.tables[0])
+    if earlier:
+        texts = [cells for cells in texts if cells.name not in earlier.texts_not_encoded] or texts
+    tokenizer = choice.tokenizer_for(texts, len(survey.classes))
     input_format = input_format.model_copy(update={"tokenizer": tokenizer})
 
     question = Question(
@@ -192,7 +200,7 @@ def data_of_run(
 def _earlier_sides(earlier: Earlier, survey: Survey, grouping: Grouping) -> EarlierSides:
     tables = survey.tables
     keys_of_parts = np.split(grouping.keys, np.cumsum([len(table) for table in tables])[:-1])
-    sides_of_parts = map(earlier, tables, keys_of_parts)
+    sides_of_parts = map(earlier.sides, tables, keys_of_parts)
     return EarlierSides(*map(np.concatenate, zip(*sides_of_parts, strict=True)))
 
 

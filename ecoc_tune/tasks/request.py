@@ -44,7 +44,7 @@ class SearchRequest:
     functions: Functions = dataclasses.field(default_factory=dict)
     sampler: Sampler | None = None
     job: Job | None = None  # if it was submitted to a cluster
-    earlier: Earlier | None = None  # for rows that should keep their sides from an earlier run
+    earlier: Earlier | None = None
     # Returns the final results with more in them, given the run as it then stands and its data.
     amend: Callable[[RunSnapshot, PreparedSearch], Results] | None = None
 

@@ -27,7 +27,7 @@ from ecoc_tune.space.keys import SearchSpace
 from ecoc_tune.space.loading import is_remote, load_space, user_networks
 from ecoc_tune.space.training import Training
 from ecoc_tune.tasks.candidates import CandidateModels, exported_fold
-from ecoc_tune.tasks.preparing import PreparedSearch
+from ecoc_tune.tasks.preparing import Earlier, PreparedSearch
 from ecoc_tune.tasks.request import SearchRequest
 from ecoc_tune.tasks.unseen_rows import NoComparisonError, relabelled_predictions, sides_in
 
@@ -77,7 +77,9 @@ def retraining_request(
         out,
         data=None if is_path else data,
         functions=functions,
-        earlier=functools.partial(_earlier_sides, previous, functions),
+        earlier=Earlier(
+            functools.partial(_earlier_sides, previous, functions), previous.manifest.input_format.texts_not_encoded()
+        ),
         amend=amend,
     )
 

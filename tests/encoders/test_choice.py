@@ -20,6 +20,7 @@ from ecoc_tune.encoders.image_networks import published
 from ecoc_tune.inputs.columns.image import DecodedImages
 from ecoc_tune.learners.families import image_presets
 from ecoc_tune.learners.worker import Worker
+from ecoc_tune.runs.snapshot import RunSnapshot
 from ecoc_tune.space.keys import Data
 from ecoc_tune.space.loading import load_space
 from ecoc_tune.tasks import features
@@ -99,6 +100,42 @@ def test_the_column_with_the_longest_texts_decides_the_language(monkeypatch, for
     foreign = [" ".join((text.split() * 2)[:foreign_words]) for text in messages(seed=1, alphabet="бгджзилф").text]
     messages().assign(names=foreign).to_csv("rows.csv", index=False)
     assert encoders_of(TEXT) == [expected]
+
+
+def with_other_texts():
+    rows = messages(rows=60)
+    rng = np.random.default_rng(0)
+    names = [" ".join(text.split()[:2]) for text in messages(seed=1).text]
+    return rows.assign(
+        subject=messages(rows=60, seed=2).text,
+        cast=[", ".join(rng.choice(names, 4)) for _ in rows.index],
+        place=[f"POINT ({x} {y})" for x, y in rng.normal(size=(len(rows), 2))],
+    )
+
+
+@pytest.mark.parametrize(
+    ("columns", "expected"),
+    [
+        (["text", "subject"], ["text", "subject"]),
+        (["text", "cast", "place"], ["text"]),
+        (["cast", "place"], ["cast"]),
+        (["place"], None),
+    ],
+)
+def test_the_encoder_reads_sentences_before_lists_and_never_numbers(columns, expected):
+    rows = with_other_texts()[[*columns, "kind"]]
+    keys = {"label": "kind", "columns": dict.fromkeys(columns, "text")}
+    tokenizer = prepare_afresh(load_space({"data": keys}), data=rows).manifest.input_format.tokenizer
+    assert (tokenizer and tokenizer.columns) == expected
+
+
+@pytest.mark.slow
+def test_a_retraining_encodes_the_same_columns(search_here, without_ray):
+    rows = with_other_texts().drop(columns="cast")
+    keys = {"label": "kind", "encoder": "auto", "columns": {"place": "text"}}
+    run = search_here({"data": keys, "training": QUICK, "space": POINT}, data=rows)
+    again = ecoc_tune.retrain(run, rows, out="again")
+    assert RunSnapshot.of(str(again.path)).manifest.input_format.tokenizer.columns == ["text", "subject"]
 
 
 def test_encoders_that_break_the_limit_are_left_out():

@@ -81,6 +81,12 @@ def test_a_step_must_promise_more_the_more_it_costs():
     assert next_steps(runners, {first.plain: 500}, price=0) == [("cheap", 8), ("costly", 8)]
 
 
+@pytest.mark.parametrize(("at_any_price", "expected"), [(2, []), (4, [("alone", 8)])])
+def test_an_entry_may_ask_for_learners_whatever_they_promise(at_any_price, expected):
+    alone = runner("alone", 1000, expected_loss_of_a_code=None, learners_at_any_price=at_any_price)
+    assert next_steps([alone], {alone.plain: 500}) == expected
+
+
 def test_with_nothing_left_to_gain_one_code_is_still_tried():
     runners = [runner("costly", 5), runner("cheap", 1), runner("untried", 1)]
     faultless = {runners[0].plain: 0.1, runners[1].plain: 0.1}
