@@ -25,7 +25,7 @@ GROUPS = {
 
 def milliseconds_for_a_row(run, inputs):
     """Of its ONNX export. Both releases' models are run by this one."""
-    model = ecoc_tune.load_model(run.export(run.path.parent / "export", onnx=True))
+    model = ecoc_tune.load_model(run.export(Path(run.path).with_name("export"), onnx=True))
     row = inputs[:1] if isinstance(inputs, list) else pd.read_csv(inputs, nrows=1).to_dict("records")
     timings = []
     for _ in range(30):
