@@ -77,10 +77,10 @@ def fit_format(
 ) -> InputFormat:
     """`examples` are the training part."""
     table = examples.inputs
-    # The latest rows, and held-out groups, bring new categories and words, which the refit must be able to learn.
-    vocabulary_rows = splits.training(None) if spec.time or splits.returning is not None else splits.fitting
-    vocabulary_rows = vocabulary_rows[vocabulary_rows < len(table)]
-    train = splits.fitting[splits.fitting < len(table)]
+    train, refit = (rows[rows < len(table)] for rows in (splits.fitting, splits.training(None)))
+    # The refit must be able to learn what validation rows bring: the latest words, and the ids of held-out groups.
+    rows_for_words = refit if spec.time else train
+    rows_for_levels = refit if spec.time or splits.returning is not None else train
 
     readings = {name: _readings(table.cells(name), kind, splits) for name, kind in kinds.items()}
     if all(reading == [Id] for reading in readings.values()):  # codes are then all that there is to learn from
@@ -95,11 +95,11 @@ def fit_format(
         cells = table.cells(name)
         for reading in readings[name]:
             if reading is Text:
-                columns.append(Text.fit(cells, vocabulary_rows, text_columns))
+                columns.append(Text.fit(cells, rows_for_words, text_columns))
             elif reading is Images and images:
                 columns.append(Images.of_decoded(images, splits.fitting))
             else:
-                columns.append(reading.fit(cells, vocabulary_rows if reading.has_vocabulary else train))
+                columns.append(reading.fit(cells, rows_for_levels if reading.has_vocabulary else train))
         findings[name] = _finding(kind, readings[name])
     forget_last_column()
     columns = with_gaps_between_dates([column for column in columns if column], table, train)

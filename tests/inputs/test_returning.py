@@ -6,7 +6,7 @@ import pytest
 
 import ecoc_tune
 from ecoc_tune.space.keys import Data
-from tests.support import load_dataset, table
+from tests.support import load_dataset, messages, table
 
 SPACE = {
     "data": {"label": "kind", "folds": 1},
@@ -119,3 +119,18 @@ def test_a_column_with_many_values_for_each_class_is_no_leak(others, caplog):
     )
     load_dataset(Data(label="kind"), frame[["shop", *others, "kind"]])
     assert "read off" not in caplog.text
+
+
+def test_words_that_only_validation_rows_have_stay_unknown():
+    """A learner that never met such a word would still have a vector for it, which is noise in its validation score."""
+    rows = messages(rows=100)
+    rows = pd.concat([rows, rows[:100]], ignore_index=True)
+    rows["text"] += [f" word{number % 400}" for number in rows.index]  # a row and its copy share one
+    dataset = load_dataset(Data(label="kind", folds=1), rows)
+    assert dataset.splits.returning is not None
+    (column,) = dataset.input_format.columns
+    trained = {f"word{row % 400}" for row in dataset.splits.train}
+    validated_twice = {f"word{row % 400}" for row in dataset.splits.validation if row >= 400} - trained
+    assert validated_twice
+    assert not column.words.places_of(validated_twice)
+    assert column.words.places_of(trained)
