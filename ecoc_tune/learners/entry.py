@@ -12,5 +12,4 @@ class Entry(BaseModel, frozen=True):
     expected_loss: float = 1.0  # as a multiple of the loss of the entry that it follows, or else of the mix so far
     expected_loss_of_a_code: float | None = 1.15  # as a multiple of its plain ensemble's; None if it gets no code
     noise: float = 0.15  # the share of one learner's loss that a large ensemble removes, until that is measured
-    learners_at_any_price: int = 1  # its plain ensemble grows to these, as far as the budget and the limits allow
     seconds: float | None = None  # for one learner, where its family cannot tell

@@ -109,9 +109,6 @@ class Race:
         return _affordable(worthwhile, STEPS_IN_A_ROUND, may_take)
 
     def _is_worthwhile(self, step: Step, price: float) -> bool:
-        pool = step.ensemble.pool
-        if pool == step.runner.plain and 0 < self._planned.get(pool, 0) < step.runner.entry.learners_at_any_price:
-            return True
         is_measurable = step.gain >= _LEAST_GAIN + _LEAST_STANDARD_ERRORS * math.sqrt(self._loss)
         return is_measurable and step.gain >= price * self._loss * math.log2(1 + step.seconds / self._spent)
 

@@ -81,12 +81,6 @@ def test_a_step_must_promise_more_the_more_it_costs():
     assert next_steps(runners, {first.plain: 500}, price=0) == [("cheap", 8), ("costly", 8)]
 
 
-@pytest.mark.parametrize(("at_any_price", "expected"), [(2, []), (4, [("alone", 8)])])
-def test_an_entry_may_ask_for_learners_whatever_they_promise(at_any_price, expected):
-    alone = runner("alone", 1000, expected_loss_of_a_code=None, learners_at_any_price=at_any_price)
-    assert next_steps([alone], {alone.plain: 500}) == expected
-
-
 def test_with_nothing_left_to_gain_one_code_is_still_tried():
     runners = [runner("costly", 5), runner("cheap", 1), runner("untried", 1)]
     faultless = {runners[0].plain: 0.1, runners[1].plain: 0.1}
@@ -162,6 +156,13 @@ def test_a_small_budget_is_kept(search_here, trainings):
     )
     assert 1 <= run.trainings <= trainings
     assert run.verdict
+
+
+def test_a_member_grows_as_far_as_the_budget_pays_for_it_and_its_refit(search_here):
+    training = {"network": "mlp", "options": {"hidden": [2]}, "epochs": 5, "lr": 0.03}
+    keys = {"data": {"folds": 1}, "training": training, "mix": True, "space": {"n": "all"}, "budget": {"trainings": 12}}
+    run = search_here(keys, data=blobs(classes=8, rows=200))
+    assert run.candidates.learners.max() == 4
 
 
 def test_a_kind_that_fails_is_passed_over(search_here):

@@ -15,7 +15,6 @@ _MOST_COSINES = 256
 _MOST_CLASSES_FOR_64_UNITS = 64
 _MOST_CLASSES_FOR_ONE_LAYER = 128
 _MOST_CLASSES_FOR_DENSE_TERMS = 500
-_LEARNERS_WITHOUT_A_RIVAL = 4  # with one recipe in the race, only more learners buy accuracy, and little past these
 _MANY_ROWS = 200_000
 _MOST_COSINE_EPOCHS = 30
 _BATCH_TO_DOUBLE = 256  # data with smaller batches have too few rows, and larger batches are large enough
@@ -39,7 +38,6 @@ class _Preset:
     batch_size: int | None = None
     follows: str | None = None
     expected_loss: float = 1.0
-    learners_at_any_price: int = 1
 
     def epochs_for(self, steps_in_an_epoch: int) -> int:
         if self.output == "cosine":  # a class of a few rows is learned only when they come round, however many steps
@@ -97,9 +95,7 @@ def presets_for_rows(keys: RecipeKeys, slots: list[Slot], problem: Problem) -> d
     """Returns the presets by name, sized for these data."""
     has_terms = any(slot.has_terms for slot in slots)
     if has_many_classes(problem.n_classes) or (has_terms and problem.n_classes > _MOST_CLASSES_FOR_DENSE_TERMS):
-        presets = {
-            "cosine": replace(_cosine_preset(slots, problem.rows), learners_at_any_price=_LEARNERS_WITHOUT_A_RIVAL)
-        }
+        presets = {"cosine": _cosine_preset(slots, problem.rows)}
     elif has_terms:
         presets = _presets_for_terms(slots, problem.rows, problem.n_classes)
     else:
@@ -183,12 +179,7 @@ def _as_keys(
             output=preset.output,
             sampled_classes=preset.sampled_classes,
         )
-        portfolio[name] = Entry(
-            keys=of_preset,
-            follows=preset.follows,
-            expected_loss=preset.expected_loss,
-            learners_at_any_price=preset.learners_at_any_price,
-        )
+        portfolio[name] = Entry(keys=of_preset, follows=preset.follows, expected_loss=preset.expected_loss)
     return portfolio
 
 

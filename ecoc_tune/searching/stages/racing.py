@@ -195,8 +195,10 @@ class RaceStage(Stage):
         missing = state.scheduler.missing(ensembles, state.folds)
         if self._makes_a_mix:
             choice = self.choice()
-            refitted = [*(choice.pick.members if choice else ()), *ensembles]
-            trainings = len(missing) + state.budget.costs.of_refit(sum(ensemble.size for ensemble in refitted))
+            members = choice.pick.members if choice else ()
+            # A step that grows a member takes that member's place.
+            refitted = {ensemble.pool: ensemble.size for ensemble in (*members, *ensembles)}
+            trainings = len(missing) + state.budget.costs.of_refit(sum(refitted.values()))
             seconds = sum(step.seconds for step in steps) + 2 * self._seconds_to_refit(choice.pick if choice else None)
             is_allowed = state.budget.allows_a_round(trainings, seconds * self._slowness())
         else:
