@@ -1,5 +1,6 @@
 """The sets of photos and text as files, which the product and its peers both read."""
 
+import shutil
 import zipfile
 
 import numpy as np
@@ -14,6 +15,8 @@ def unpacked(places, name):
     """Returns the folder in which a set lies as files, with `train` and `test` as class folders or tables."""
     if (places.data / "text" / name).exists():
         return places.data / "text" / name
+    if name.endswith("-50"):
+        return _with_50_rows_a_class(places, name)
     folder = places.out / "photos" / name
     if not folder.exists() and name == "cifar100-18k":
         arrays = np.load(places.data / f"{name}.npz")
@@ -24,6 +27,15 @@ def unpacked(places, name):
     elif not folder.exists():
         archive = f"{name}-folders.zip" if name == "omniglot242" else f"photos/{name}.zip"
         zipfile.ZipFile(places.data / archive).extractall(folder.parent)
+    return folder
+
+
+def _with_50_rows_a_class(places, name):
+    folder = places.out / name
+    folder.mkdir(exist_ok=True)
+    data = places.source(name)
+    for part, file in zip(PARTS, (data["source"], data["test"]), strict=True):
+        shutil.copyfile(file, folder / f"{part}.csv")
     return folder
 
 

@@ -16,12 +16,13 @@ from common import arguments, print_table, version_of
 from image_sets import PARTS, PHOTOS, as_table, unpacked
 from rivals import default_search, lead
 
-TEXTS = ["banking77", "clinc150"]
+WHOLE_TEXTS = ["banking77", "clinc150"]
+TEXTS = [*WHOLE_TEXTS, "banking77-50", "clinc150-50"]
 FASHION_WORDS = ["productDisplayName", "gender", "baseColour", "season", "year", "usage"]
 # Further searches of a set, by what they leave out.
 VARIANTS = {
     "fashion": {"photos alone": {"drop": FASHION_WORDS}, "no photos": {"drop": ["image"]}},
-    **{name: {"no encoder": {"encoder": "none"}} for name in TEXTS},
+    **{name: {"no encoder": {"encoder": "none"}} for name in WHOLE_TEXTS},
 }
 
 
