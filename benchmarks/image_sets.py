@@ -16,7 +16,7 @@ def unpacked(places, name):
     if (places.data / "text" / name).exists():
         return places.data / "text" / name
     if name.endswith("-50"):
-        return _with_50_rows_a_class(places, name)
+        return _copied_into_a_folder(places, name)
     folder = places.out / "photos" / name
     if not folder.exists() and name == "cifar100-18k":
         arrays = np.load(places.data / f"{name}.npz")
@@ -30,7 +30,7 @@ def unpacked(places, name):
     return folder
 
 
-def _with_50_rows_a_class(places, name):
+def _copied_into_a_folder(places, name):
     folder = places.out / name
     folder.mkdir(exist_ok=True)
     data = places.source(name)

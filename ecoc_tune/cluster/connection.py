@@ -116,8 +116,8 @@ def _start_here() -> Any:
 def _join(address: str, *, is_a_job: bool) -> Any:
     """A job runs on the cluster, and was sent with this package."""
     if is_a_job:
-        # Once the driver has joined, each node unpacks the job's folder anew, and nodes on one machine share that
-        # folder. So it may be deleted for a moment, and a process that was in it can no longer import torch.
+        # Leave the job's folder. When the driver joins, another node on this machine may delete it and unpack it
+        # again, and a process whose current folder was deleted cannot import torch.
         os.chdir(os.pardir)
     else:
         _require_reachable(address)

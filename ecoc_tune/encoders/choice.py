@@ -166,9 +166,13 @@ def _side_for(network: ImageNetwork, shape: tuple[int, int, int]) -> int:
 
 
 def _worth_encoding(texts: list[Cells]) -> list[Cells]:
-    """Returns the columns of sentences. If there are none, lists will do, which may be short phrases with commas."""
+    """Returns the columns of sentences.
+
+    Short sentences with commas can look like lists, so lists are kept where there is no other text to encode.
+    """
     long_enough = [cells for cells in texts if _words_in_a_text(cells) >= _FEWEST_WORDS_IN_A_TEXT]
-    return [cells for cells in long_enough if not Items.recognises(cells)] or long_enough
+    sentences = [cells for cells in long_enough if not Items.recognises(cells)]
+    return sentences or long_enough
 
 
 def _words_in_a_text(cells: Cells) -> float:
@@ -176,9 +180,10 @@ def _words_in_a_text(cells: Cells) -> float:
 
 
 def _count_words(text: str) -> float:
-    """Numbers are no words, and some scripts have no spaces."""
+    """A word needs a letter. Some scripts have no spaces, so outside ASCII four characters may count as a word."""
     with_letters = sum(any(map(str.isalpha, word)) for word in text.split(maxsplit=_MOST_WORDS_COUNTED))
-    return min(max(with_letters, 0 if text.isascii() else len(text) / 4), _MOST_WORDS_COUNTED)
+    by_characters = 0 if text.isascii() else len(text) / 4
+    return min(max(with_letters, by_characters), _MOST_WORDS_COUNTED)
 
 
 def _is_in_another_script(text: str) -> bool:

@@ -40,8 +40,8 @@ class TextEmbedding(nn.Module):
         start = 0
         while start < len(order):
             longest = int(lengths[start])
-            long_enough = int((lengths >= _LEAST_SHARE_OF_THE_LONGEST * longest).sum())
-            end = min(start + 1 + _TOKENS_AT_ONCE // longest, long_enough)
+            first_too_short = int((lengths >= _LEAST_SHARE_OF_THE_LONGEST * longest).sum())
+            end = min(start + 1 + _TOKENS_AT_ONCE // longest, first_too_short)
             pieces.append(self._embedded(tokens[order[start:end], :longest]))
             start = end
         return torch.cat(pieces)[order.argsort()]

@@ -83,9 +83,10 @@ class InputFormat(BaseModel):
         return [table.cells(column.name) for column in self.columns if isinstance(column, Text)]
 
     def texts_not_encoded(self) -> set[str]:
-        """Returns the names of the columns of text that its encoder, if it has one, passes over."""
-        names = {column.name for column in self.columns if isinstance(column, Text)}
-        return names - set(self.tokenizer.columns) if self.tokenizer else set()
+        """Returns the names of the columns of text that its encoder passes over. With no encoder, there are none."""
+        if self.tokenizer is None:
+            return set()
+        return {column.name for column in self.columns if isinstance(column, Text)} - set(self.tokenizer.columns)
 
     def slots(self, block: str = VALUES) -> list[Slot]:
         return [slot for column in self.columns if column.block == block for slot in column.slots()]

@@ -52,7 +52,8 @@ from ecoc_tune.tasks.resuming import StoredRun, refuse_changes
 class Earlier:
     """What a retraining takes over from the run that it repeats."""
 
-    sides: Callable[[Table, np.ndarray], EarlierSides]  # from a part's table and its rows' keys
+    # Given a part's table and its rows' keys, it returns which of the rows that run had.
+    sides: Callable[[Table, np.ndarray], EarlierSides]
     texts_not_encoded: Collection[str]  # the columns that its encoder passed over
 
 
